@@ -1,0 +1,1 @@
+"""Alembic migrations, run by the service at start. Never edit a released one."""

@@ -1,0 +1,1 @@
+"""The HTTP API and its state. Never imports TensorFlow, Keras or JAX."""

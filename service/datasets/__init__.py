@@ -1,0 +1,1 @@
+"""Users' files, read once into a clean stored form."""

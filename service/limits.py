@@ -1,0 +1,35 @@
+"""Every limit in one place. The catalog shows them; `FITD_MAX_<NAME>` overrides one."""
+
+from pydantic import PositiveInt
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+MIB, GIB = 2**20, 2**30
+
+
+class Limits(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="FITD_MAX_", frozen=True)
+
+    # Requests
+    body_bytes: PositiveInt = MIB
+    nesting: PositiveInt = 32
+    predict_bytes: PositiveInt = 256 * MIB
+    queued_jobs: PositiveInt = 10_000
+    open_streams: PositiveInt = 2_000
+
+    # Jobs
+    layers: PositiveInt = 1_000
+    parameters: PositiveInt = 2_000_000_000
+    activations: PositiveInt = 1_000_000_000
+    """The numbers that one sample makes in all layers together."""
+    epochs: PositiveInt = 100_000
+
+    # Uploads
+    upload_bytes: PositiveInt = 50 * GIB
+    inflated_bytes: PositiveInt = 100 * GIB
+    inflation_ratio: PositiveInt = 500
+    """How many times its size a file may inflate to, once that is over 256 MiB."""
+    columns: PositiveInt = 10_000
+    archive_entries: PositiveInt = 2_000_000
+    image_pixels: PositiveInt = 120_000_000
+    read_seconds: PositiveInt = 3_600
+    read_memory_bytes: PositiveInt = 16 * GIB
