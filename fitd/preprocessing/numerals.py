@@ -1,0 +1,65 @@
+"""Numbers as people and spreadsheets write them.
+
+Nearly every spelling shows which mark is the decimal one. Only the likes of 1,234 and 1.234 do
+not, and only they depend on the caller's `decimal`.
+"""
+
+import polars as pl
+
+AMBIGUOUS = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
+"""A number whose one mark may set off either decimals or thousands."""
+
+_LONGEST = 64
+_LOOKALIKES = {
+    **{chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-.,%$"},  # full-width forms
+    "\N{MINUS SIGN}": "-",
+    "\N{EN DASH}": "-",
+    "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+    "\N{NO-BREAK SPACE}": " ",
+    "\N{NARROW NO-BREAK SPACE}": " ",
+    "\N{THIN SPACE}": " ",
+}
+_CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD |EUR |GBP |CHF )"
+_DECORATION = rf"^([+-]?){_CURRENCY} ?| ?(?:\p{{Sc}}|%|USD|EUR|GBP|CHF)$"
+_COMMA_GROUPS = r"^[+-]?[1-9]\d{0,2}(?:(?:,\d{3})*|(?:,\d\d)+),\d{3}(?:\.\d*)?$"  # also 1,23,456
+_POINT_GROUPS = r"^[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?$"
+_SPACE_GROUPS = r"^[+-]?[1-9]\d{0,2}(?:[ ']\d{3})+(?:[.,]\d*)?$"
+
+
+def parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
+    """Float64 from trimmed strings, null where a cell is no number. NaN and infinity are kept."""
+    numbers = cells.cast(pl.Float64, strict=False)
+    if decimal == ",":
+        numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        numbers = numbers.set(cells.str.contains(_POINT_GROUPS) & ~_has_comma(cells), None)
+    if numbers.null_count() == cells.null_count():
+        return numbers
+    rest = (numbers.is_null() & (cells.str.len_bytes() <= _LONGEST)).arg_true()
+    return numbers.scatter(rest, _parse_formatted(cells.gather(rest), decimal))
+
+
+def _has_comma(cells: pl.Series) -> pl.Series:
+    return cells.str.contains(",", literal=True)
+
+
+def _parse_formatted(cells: pl.Series, decimal: str) -> pl.Series:
+    cell = pl.col("cell")
+    bare = (
+        cell.str.replace_many(_LOOKALIKES)
+        .str.replace(r"^\((.*[.,\p{Sc}].*|\d+)\)$", "-${1}")  # an accountant's negative
+        .str.replace(_DECORATION, "${1}")
+    )
+    is_decimal = cell.str.contains(AMBIGUOUS) & cell.str.contains(decimal, literal=True)
+    ungrouped = (
+        pl.when(is_decimal)
+        .then(cell)
+        .when(cell.str.contains(_COMMA_GROUPS))
+        .then(cell.str.replace_all(",", "", literal=True))
+        .when(cell.str.contains(_POINT_GROUPS))
+        .then(cell.str.replace_all(".", "", literal=True))
+        .when(cell.str.contains(_SPACE_GROUPS))
+        .then(cell.str.replace_all("[ ']", ""))
+        .otherwise(cell)
+    )
+    number = ungrouped.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return cells.to_frame("cell").select(bare).select(number).to_series()

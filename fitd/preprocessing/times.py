@@ -1,0 +1,135 @@
+"""Dates and times of day as people and spreadsheets write them."""
+
+import polars as pl
+
+DAY_AND_MONTH = r"^(?:[A-Za-z]+,? )?(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?\d\d"
+"""The start of a date whose day may come first or second."""
+
+_LONGEST = 64
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    spelling: str(number)
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for spelling in (name, name[:3], name[:4])
+}
+_WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
+_CLOCK = (
+    r"(?P<hour>[01]?[0-9]|2[0-4])[:.](?P<minute>[0-5][0-9])"
+    r"(?:[:.](?P<second>[0-5][0-9])(?:[.,](?P<fraction>[0-9]{1,9}))?)?"
+    r"(?:\s?(?P<half>[ap])\.?m\.?)?"
+)
+_ZONE = r" ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?(?: utc)?"
+_MOMENT = rf"^(?P<date>.+?)(?:(?:t|,? +|_| at ){_CLOCK}{_ZONE})?$"
+
+_YEAR, _SHORT_YEAR = r"(?P<year>[12]\d{3})", r"(?P<year>[12]\d{3}|\d\d)"
+_DAY, _NAME = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})\.?"
+_DATES = (
+    rf"{_YEAR}[-/.年년] ?(?P<month>\d\d?|[a-z]{{3,9}})(?:[-/.月월] ?{_DAY}[日일.]?|月)?",
+    rf"{_YEAR}(?:(?P<month>\d\d)(?P<day>\d\d))?",
+    rf"(?P<first>\d\d?)[-/.] ?(?P<other>\d\d?)[-/.] ?{_SHORT_YEAR}",
+    rf"{_DAY}\.?[-/ ]?{_NAME},?[-/ ]?{_SHORT_YEAR}",
+    rf"{_NAME}[-/ ]{_DAY},?[-/ ]{_SHORT_YEAR}",
+    rf"{_NAME},?[-/ ]{_SHORT_YEAR}",
+    rf"(?P<month>\d\d?)[-/]{_YEAR}",
+    rf"{_YEAR}[- ]?q(?P<quarter>[1-4])",
+    rf"q(?P<quarter>[1-4])[- ]{_YEAR}",
+)
+_DATE_PARTS = ("year", "month", "day", "first", "other", "quarter")
+_ISO_FORMATS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.fZ", "%Y-%m-%d")
+_SERIAL_OF_1970 = 25_569
+
+
+def parse_times(cells: pl.Series, day_first: bool) -> pl.Series:
+    """Naive microsecond datetimes from trimmed strings, null where a cell is no time."""
+    if cells.str.contains(r"^[12]\d{3}-\d\d-\d\d").all():
+        for iso in _ISO_FORMATS:
+            if not _parse_iso(cells.drop_nulls().head(1), iso).has_nulls():
+                times = _parse_iso(cells, iso)
+                if times.null_count() == cells.null_count():
+                    return times
+    spellings = cells.filter(cells.str.len_bytes() <= _LONGEST).unique()
+    times = _parse_written(spellings, day_first).fill_null(_parse_counted(spellings))
+    return cells.replace_strict(spellings, times, default=None, return_dtype=pl.Datetime("us"))
+
+
+def parse_clocks(cells: pl.Series) -> pl.Series:
+    """Times of day as HH:MM:SS, with a fraction only if there is one. Null for anything else."""
+    is_clock = cells.str.contains(r"^\d\d?(?::\d\d|\.\d\d\.\d\d)")  # 12.30 is a number
+    parts = cells.set(~is_clock, None).str.to_lowercase().str.extract_groups(f"^{_CLOCK}$")
+    clock = (pl.datetime(1970, 1, 1) + _since_midnight()).dt.to_string("%H:%M:%S%.f")
+    clocks = parts.struct.unnest().select(pl.when(pl.col("hour").is_not_null()).then(clock))
+    return clocks.to_series().alias(cells.name)
+
+
+def _parse_iso(cells: pl.Series, iso: str) -> pl.Series:
+    return cells.str.to_datetime(
+        iso, time_unit="us", strict=False, cache=False
+    ).dt.replace_time_zone(None)
+
+
+def _parse_written(cells: pl.Series, day_first: bool) -> pl.Series:
+    lowered = cells.str.to_lowercase().str.replace(_WEEKDAY, "")
+    parts = lowered.str.extract_groups(_MOMENT).struct.unnest()
+    dates = parts["date"].drop_nulls().unique()
+    midnight = pl.col("date").replace_strict(
+        dates, _parse_dates(dates, day_first), default=None, return_dtype=pl.Datetime("us")
+    )
+    east = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    offset = pl.duration(minutes=east * (_whole("zone_hour") * 60 + _whole("zone_minute")))
+    return parts.select(midnight + _since_midnight() - offset).to_series()
+
+
+def _parse_dates(dates: pl.Series, day_first: bool) -> pl.Series:
+    forms = [dates.str.extract_groups(f"^{form}$").struct.unnest() for form in _DATES]
+    parts = pl.DataFrame(
+        pl.select(pl.coalesce(form[part] for form in forms if part in form)).to_series()
+        for part in _DATE_PARTS
+    )
+    first, other = _integer("first"), _integer("other")
+    first_is_day = (first > 12) | ((other <= 12) & day_first)
+    day = pl.coalesce(_integer("day"), pl.when(first_is_day).then(first).otherwise(other), 1)
+    month = pl.coalesce(
+        pl.col("month").replace(_MONTHS),
+        pl.when(first_is_day).then(other).otherwise(first).cast(pl.String),
+        (_integer("quarter") * 3 - 2).cast(pl.String),
+        pl.lit("1"),
+    )
+    year = _integer("year")
+    century = pl.when(year < 69).then(2000).when(year < 100).then(1900).otherwise(0)  # as in POSIX
+    written = parts.select(pl.format("{}-{}-{}", year + century, month, day)).to_series()
+    return _parse_iso(written, "%Y-%m-%d")
+
+
+def _parse_counted(cells: pl.Series) -> pl.Series:
+    """A spreadsheet's serial days, or Unix seconds or milliseconds: their ranges lie apart."""
+    count = pl.col("count")
+    milliseconds = (
+        pl.when(count.is_between(10_000, 80_000))
+        .then(((count - _SERIAL_OF_1970) * 86_400).round() * 1_000)
+        .when(count.is_between(1e8, 5e9))
+        .then(count * 1_000)
+        .when(count.is_between(1e11, 5e12))
+        .then(count)
+    )
+    time = (milliseconds * 1_000).round().cast(pl.Int64).cast(pl.Datetime("us"))
+    return cells.cast(pl.Float64, strict=False).to_frame("count").select(time).to_series()
+
+
+def _since_midnight() -> pl.Expr:
+    hour, half = _whole("hour"), pl.col("half")
+    return pl.duration(
+        hours=pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p")),
+        minutes=_whole("minute"),
+        seconds=_whole("second"),
+        microseconds=pl.col("fraction").str.pad_end(6, "0").str.head(6).cast(pl.Int64).fill_null(0),
+    )
+
+
+def _integer(part: str) -> pl.Expr:
+    return pl.col(part).cast(pl.Int64, strict=False)
+
+
+def _whole(part: str) -> pl.Expr:
+    return _integer(part).fill_null(0)
