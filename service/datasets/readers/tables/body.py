@@ -1,0 +1,130 @@
+"""Which of a grid's rows below the header are data, and the mending of ragged ones."""
+
+import re
+from collections.abc import Iterator
+
+import polars as pl
+
+from fitd.errors import InvalidInputError
+from fitd.preprocessing.cells import PADDING
+from service.datasets.readers.tables.layout import Layout, are_values
+from service.datasets.readers.tables.source import CELLS, LINE, SURPLUS, Request
+from service.datasets.readers.tables.survey import NO_VALUE
+
+_MOST_FOOTERS = 20
+_TOTAL = re.compile(
+    r"(?:(?:grand |sub-?)?total[se]?|sum|summe|gesamt|insgesamt|totaal|итого|合計|合计|总计"
+    r"|average|mean)\b[\W\d]*(?:rows|records)?",
+    re.IGNORECASE,
+)
+
+
+def data_rows(
+    batches: Iterator[pl.DataFrame], layout: Layout, request: Request, joiner: str = " "
+) -> Iterator[pl.DataFrame]:
+    """The batches of a grid, trimmed, and without the rows that are not data."""
+    held = None  # The last rows wait until it is known whether they end the file.
+    for raw in batches:
+        batch = _without_filler(_rejoined(raw, layout, request, joiner), layout, request)
+        rows = batch if held is None else pl.concat([held, batch])
+        held = rows.tail(2 * _MOST_FOOTERS)
+        if rows.height > held.height:
+            yield _squared(rows.head(-held.height), layout, request)
+    if held is not None:
+        yield _squared(_without_footer(held, layout, request), layout, request)
+
+
+def _rejoined(batch: pl.DataFrame, layout: Layout, request: Request, joiner: str) -> pl.DataFrame:
+    spills = pl.col(SURPLUS).is_not_null()
+    if layout.ends_in_text or len(layout.header) == 1 > len(layout.value_columns):
+        last = str(len(layout.header) - 1)
+        lines = batch.select(pl.col(LINE).filter(spills)).to_series()
+        what = "Joined text that had spilled past the last column back onto it"
+        request.findings.note_lines("spilled_rows", what, lines)
+        batch = batch.with_columns(
+            pl.when(spills)
+            .then(pl.col(last) + joiner + pl.col(SURPLUS))
+            .otherwise(last)
+            .alias(last),
+            pl.lit(None, pl.String).alias(SURPLUS),
+        )
+    return batch.with_columns(CELLS.str.strip_chars(PADDING))
+
+
+def _without_filler(batch: pl.DataFrame, layout: Layout, request: Request) -> pl.DataFrame:
+    first, last = pl.col("0"), pl.col(str(len(layout.header) - 1))
+    is_empty = pl.all_horizontal(CELLS.fill_null("") == "") & pl.col(SURPLUS).is_null()
+    batch = _skip(batch, is_empty, request, "empty_rows", "Skipped empty rows")
+
+    # A hashtag or an order number starts with # too, but its row is whole.
+    is_comment = first.str.starts_with("```") | (first.str.starts_with("#") & last.is_null())
+    batch = _skip(batch, is_comment, request, "comment_lines", "Skipped comments")
+
+    names = [(str(place), name.lower()) for place, name in enumerate(layout.header) if name][:8]
+    if len(names) > 1 or (names and layout.value_columns):
+        is_header = pl.all_horizontal(
+            pl.col(at).str.to_lowercase() == name for at, name in names[:1]
+        )
+        if batch.select(is_header.any()).item():
+            is_header = pl.all_horizontal(
+                pl.col(at).str.to_lowercase() == name for at, name in names
+            )
+            batch = _skip(batch, is_header, request, "repeated_header", "Skipped repeated headers")
+    return batch
+
+
+def _without_footer(rows: pl.DataFrame, layout: Layout, request: Request) -> pl.DataFrame:
+    cells = rows.select(CELLS).rows()
+    end = len(cells)
+    while end > max(1, len(cells) - _MOST_FOOTERS) and _is_footer(cells[:end], layout):
+        end -= 1
+    what = "Skipped totals or notes below the table"
+    request.findings.note_lines("footer_lines", what, rows[LINE][end:])
+    return rows.head(end)
+
+
+def _is_footer(rows: list[tuple[str | None, ...]], layout: Layout) -> bool:
+    """Whether the last of these rows is a total or a note."""
+    *above, row = rows
+    filled = {place: cell for place, cell in enumerate(row) if cell and cell not in NO_VALUE}
+    if not filled or len(row) == 1:
+        return False
+    place, label = next(iter(filled.items()))
+    if any(other[place] == label for other in above):
+        return False
+    if _TOTAL.fullmatch(label):
+        return filled.keys() - {place} <= layout.value_columns and bool(layout.value_columns)
+    if place > 0 or are_values([label])[0]:
+        return False
+    if len(filled) > 1:
+        return label.endswith(":") and len(filled) == 2 < len(row)
+    is_out_of_place = 0 in layout.value_columns or row[-1] is None or len(row) > 2
+    is_remark = bool(re.search(r"[:©*]|\s\S+\s", label)) or 0 in layout.value_columns
+    is_usual = sum(not any(other[1:]) for other in above) > len(above) / 2
+    return is_out_of_place and is_remark and not is_usual
+
+
+def _squared(batch: pl.DataFrame, layout: Layout, request: Request) -> pl.DataFrame:
+    width = len(layout.header)
+    is_long = pl.col(SURPLUS).is_not_null()
+    remedy = "Put quotes around cells that hold the delimiter, or set the option `delimiter`."
+    if request.known and (long := batch.filter(is_long)).height:
+        # Predictions are matched to rows by position, so none may be skipped.
+        raise InvalidInputError(f"Line {long[LINE][0]} has more than {width} cells. {remedy}")
+    what = f"Skipped rows with more than {width} cells"
+    batch = _skip(batch, is_long, request, "long_rows", what, remedy)
+
+    last = max((place for place, name in enumerate(layout.header) if name), default=width - 1)
+    what = f"Filled rows that have fewer than {last + 1} cells with missing values"
+    request.findings.note_lines("short_rows", what, batch[LINE].filter(batch[str(last)].is_null()))
+    return batch.drop(SURPLUS)
+
+
+def _skip(
+    batch: pl.DataFrame, unwanted: pl.Expr, request: Request, code: str, what: str, remedy: str = ""
+) -> pl.DataFrame:
+    mask = batch.select(unwanted.fill_null(False)).to_series()
+    if not mask.any():
+        return batch
+    request.findings.note_lines(code, what, batch[LINE].filter(mask), remedy)
+    return batch.filter(~mask)

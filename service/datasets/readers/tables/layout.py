@@ -1,0 +1,246 @@
+"""Where the table starts in a grid of cells, and whether it has a header.
+
+The evidence is the columns of values (numbers or times): a header has words above them.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import polars as pl
+
+from fitd.errors import InvalidInputError
+from fitd.preprocessing.cells import PADDING, Spelling, as_numbers, as_times, fold_name
+from fitd.preprocessing.times import parse_clocks
+from service.datasets.readers.tables.source import Request, Row
+from service.datasets.readers.tables.survey import NO_VALUE
+
+HEAD_ROWS = 500
+_MOST_TITLES = 60
+_LONGEST_NAME = 60
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: list[str]
+    """Blank names if the table has no header."""
+    has_header: bool
+    first_line: int
+    value_columns: frozenset[int]
+    ends_in_text: bool
+    """Whether the last column is prose, in which a delimiter may have gone unquoted."""
+
+
+def are_values(cells: Sequence[str]) -> list[bool]:
+    """Which cells are numbers, times or booleans."""
+    series = pl.Series(cells, dtype=pl.String)
+    is_value = as_numbers(series, Spelling()).is_not_null()
+    rest = series.set(is_value, None)
+    is_value |= as_times(rest, Spelling()).is_not_null() | parse_clocks(rest).is_not_null()
+    return is_value.fill_null(False).to_list()
+
+
+def is_comment(text: str) -> bool:
+    return text.startswith(("#", "```", "//"))
+
+
+def find_layout(head: Sequence[Row], request: Request) -> Layout:
+    """The layout of a grid that starts with these rows."""
+    trimmed = (Row(line, [cell.strip(PADDING) for cell in cells]) for line, cells in head)
+    rows = [row for row in trimmed if any(row.cells) and not _is_directive(row)]
+    if not rows:
+        raise InvalidInputError("The file has only empty cells. Check its export.", code="empty")
+    grid = _Grid(rows)
+    request.check_width(grid.width)
+    start, has_header = _find_start(grid, request)
+    titles = [row.line for row in head if row.line < rows[start].line]
+    request.findings.note_lines("title_lines", "Skipped lines above the table", titles)
+
+    body = rows[start + has_header :]
+    if not body:
+        raise InvalidInputError(
+            "The file has a header and no rows. If its one line is data, set `header` to false.",
+            code="no_rows",
+        )
+    if has_header:
+        header, first_line = _header(rows[start], body, grid.width), _after(rows[start], head)
+        if len(body) > 1 and grid.is_units(body[0]):
+            request.findings.note_lines("units_row", "Skipped a row of units", [body[0].line])
+            first_line = _after(body[0], head)
+    else:
+        header, first_line = [""] * grid.width, body[0].line
+    request.check_width(len(header))
+    ends_in_text = len(header) - 1 not in grid.value_columns and _is_prose(body, len(header) - 1)
+    return Layout(header, has_header, first_line, grid.value_columns, ends_in_text)
+
+
+class _Grid:
+    """The first rows that hold anything, and what their columns are like."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self.rows = rows
+        # The later half is the table proper, whatever stands above it.
+        self.lower = rows[min(len(rows) // 2, _MOST_TITLES) :]
+        widths = Counter(len(row.cells) for row in [*self.lower, *rows])
+        self.width = max(widths, key=lambda width: (widths[width] * min(width, 3), width))
+        cells = list({cell for row in rows for cell in row.cells})
+        self._values = {c for c, is_value in zip(cells, are_values(cells), strict=True) if is_value}
+        self.value_columns = frozenset(filter(self._holds_values, range(self.width)))
+
+    def _holds_values(self, place: int) -> bool:
+        cells = [cell for cell in _column(self.lower, place) if cell not in NO_VALUE]
+        return sum(cell in self._values for cell in cells) > 0.6 * len(cells)
+
+    def words_and_values(self, row: Row) -> tuple[int, int]:
+        """How many of each the row has in the columns of values."""
+        cells = [cell for place, cell in enumerate(row.cells) if place in self.value_columns]
+        values = sum(cell in self._values for cell in cells)
+        return sum(cell not in NO_VALUE for cell in cells) - values, values
+
+    def is_wordy(self, row: Row) -> bool:
+        words, values = self.words_and_values(row)
+        return words > values
+
+    def is_units(self, row: Row) -> bool:
+        words, values = self.words_and_values(row)
+        filled = [cell for cell in row.cells if cell not in NO_VALUE]
+        is_bracketed = all(cell[0] in "([" for cell in filled)
+        return words > 0 == values and (words > 1 or len(filled) == 1 or is_bracketed)
+
+    def is_numbered(self, row: Row) -> bool:
+        """Whether the row names columns by years or positions, and the rows below do not."""
+        below = [other for other in self.lower if other is not row]
+        return _counts_up(row) and not any(map(_counts_up, below)) and bool(below)
+
+
+def _find_start(grid: _Grid, request: Request) -> tuple[int, bool]:
+    """The index of the table's first row, and whether that is a header."""
+    rows, chosen = grid.rows[:_MOST_TITLES], request.options.header
+    known = set(request.known_by_name)
+    matches = [len(known.intersection(map(fold_name, row.cells))) for row in rows] if known else [0]
+    if chosen is not False and max(matches) > (matches[0] < max(matches)) * (len(known) > 2):
+        return matches.index(max(matches)), True
+
+    start = _first_full_row(grid)
+    if chosen is False:
+        return start, False
+    if (named := _row_of_names(grid, start)) is not None:
+        return named, True
+    if chosen or (not grid.value_columns and _heads_words(grid, start, request)):
+        return start, True
+    if not request.known:
+        request.findings.note(
+            "no_header",
+            "The first row looks like data, so the columns are named column_1, column_2, …",
+            "Name them with the option `columns`, or set `header` to true.",
+        )
+    return start, False
+
+
+def _first_full_row(grid: _Grid) -> int:
+    """The first row that is no title, comment or detail of the export."""
+    usual = sorted(_filled(row) for row in grid.lower)[len(grid.lower) // 2]
+    for index, row in enumerate(grid.rows[:_MOST_TITLES]):
+        words, values = grid.words_and_values(row)
+        is_sparse = _filled(row) < min(2, usual) or _filled(row) <= usual / 2
+        is_title = is_sparse and (len(row.cells) < grid.width or words >= values)
+        is_remark = is_comment(row.cells[0]) and len(row.cells) != grid.width
+        is_detail = row.cells[0].endswith(":") and _filled(row) <= 2
+        is_index_header = row.cells[0] == "" and all(row.cells[1:]) and len(row.cells) == 2
+        if is_index_header or not (is_title or is_remark or is_detail):
+            return index
+    return 0
+
+
+def _row_of_names(grid: _Grid, start: int) -> int | None:
+    """The fullest row of words above the data. Group names and units are less varied."""
+    best, best_variety, fullest_data = None, 0, 0
+    for index, row in enumerate(grid.rows[start:_MOST_TITLES], start):
+        variety = len(set(row.cells[: grid.width + 1]) - {""})
+        if grid.is_wordy(row) or (index == start and grid.is_numbered(row)):
+            if variety > best_variety and _filled(row) > fullest_data:
+                best, best_variety = index, variety
+        else:
+            fullest_data = max(fullest_data, _filled(row))
+    if best is None and any(map(grid.is_wordy, grid.rows[start : start + 1])):
+        return start
+    return best
+
+
+def _heads_words(grid: _Grid, start: int, request: Request) -> bool:
+    """Whether a table with no column of values has a header: a name does not recur below."""
+    first, *below = grid.rows[start:]
+    below = [row for row in below if row.cells != first.cells]
+    if request.known and all(re.fullmatch(r"column_\d+", column.name) for column in request.known):
+        return False
+    if any(cell and cell in _column(below, place) for place, cell in enumerate(first.cells)):
+        return False
+    if max(map(len, first.cells)) > _LONGEST_NAME:
+        return False
+    columns = [_column(below, place) for place in range(grid.width)]
+    if not any(len(set(cells)) <= len(cells) / 2 for cells in columns):
+        request.findings.note_lines(
+            "header_assumed",
+            "Took the first row for a header, though nothing sets it apart",
+            [first.line],
+            "If it is data, set the option `header` to false.",
+        )
+    return True
+
+
+def _header(row: Row, body: list[Row], width: int) -> list[str]:
+    names = list(row.cells)
+    names[0] = re.sub(r"^# +(?=\S)(?!of )", "", names[0])  # as NumPy writes a header
+    if names[0] == "#" and len(names) == width + 1:
+        del names[0]
+    if len(names) == width - 1 and _has_row_names(body, width):
+        names.insert(0, "")
+    names += [""] * (width - len(names))
+    named = max((n for n, name in enumerate(names, 1) if not _is_unnamed(name)), default=0)
+    spilled = sum(any(row.cells[named:]) for row in body)
+    if named and spilled < len(body) / 2 and _is_prose(body, named - 1, words=4):
+        return names[:named]
+    return names
+
+
+def _has_row_names(body: list[Row], width: int) -> bool:
+    """R writes them in a first column that the header does not count."""
+    return len(set(_column(body, 0))) == len(body) and any(_column(body, width - 1))
+
+
+def _is_prose(body: list[Row], place: int, words: float = 2) -> bool:
+    cells = [cell for cell in _column(body, place) if cell]
+    spaces = sum(cell.count(" ") + (not cell.isascii()) * len(cell) / 4 for cell in cells)
+    return spaces + len(cells) >= words * len(cells) and len(set(cells)) > len(cells) / 2
+
+
+def _counts_up(row: Row) -> bool:
+    numbers = [int(cell) for cell in row.cells if re.fullmatch(r"[0-9]{1,4}", cell)]
+    steps = {later - earlier for earlier, later in pairwise(numbers)}
+    if len(steps) != 1 or len(numbers) < _filled(row) / 2:
+        return False
+    are_years = min(numbers) >= 1800 and max(numbers) <= 2100 and steps != {0}
+    return are_years or (steps == {1} and numbers[0] == 0 and len(numbers) > 2)
+
+
+def _is_unnamed(name: str) -> bool:
+    return not name or name.startswith("Unnamed: ")
+
+
+def _is_directive(row: Row) -> bool:
+    return row.cells[0].startswith("```") or (row.line == 1 and row.cells[0][:4].lower() == "sep=")
+
+
+def _after(row: Row, head: Sequence[Row]) -> int:
+    """The line after a row, which may take up several."""
+    return next(later.line for later in head if later.line > row.line)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row.cells))
+
+
+def _column(rows: Sequence[Row], place: int) -> list[str]:
+    return [row.cells[place] for row in rows if place < len(row.cells)]
