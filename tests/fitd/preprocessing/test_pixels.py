@@ -1,0 +1,91 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from fitd.errors import InvalidInputError, TooLargeError
+from fitd.preprocessing.pixels import FORMATS, decode, load
+
+NOISE = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
+
+
+def saved(image, format="PNG", **options):
+    image.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def flat(mode, colour, format="PNG", **options):
+    return saved(Image.new(mode, (8, 8), colour), format, **options)
+
+
+def test_an_image_of_the_right_size_is_unchanged():
+    pixels = decode(saved(Image.fromarray(NOISE)), (4, 6, 3))
+    assert pixels.dtype == np.uint8
+    assert np.array_equal(pixels, NOISE)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_is_stretched_to_height_and_width(format):
+    image = Image.new("RGB", (400, 400), "black")
+    image.paste("white", (0, 0, 400, 200))
+    pixels = decode(saved(image, format), (10, 3, 1))
+    assert pixels.shape == (10, 3, 1)
+    assert pixels[:4].min() > 250
+    assert pixels[6:].max() < 5
+
+
+COLOURS = {
+    "grey": (flat("L", 90), [90, 90, 90]),
+    "one bit": (flat("1", 1), [255, 255, 255]),
+    "palette": (flat("P", (10, 20, 30)), [10, 20, 30]),
+    "clear palette": (flat("P", (10, 20, 30), transparency=0), [255, 255, 255]),
+    "clear": (flat("RGBA", (9, 9, 9, 0)), [255, 255, 255]),
+    "half clear": (flat("RGBA", (255, 0, 0, 128)), [255, 127, 127]),
+    "clear grey": (flat("LA", (0, 128)), [127, 127, 127]),
+    "cmyk": (flat("CMYK", (255, 0, 0, 0), "JPEG"), [0, 255, 255]),
+    "16 bits": (flat("I;16", 100 * 257), [100, 100, 100]),
+    "16-bit pgm": (flat("I;16", 100 * 257, "PPM"), [100, 100, 100]),
+    "fractions": (flat("F", 0.2, "TIFF"), [51, 51, 51]),
+}
+
+
+@pytest.mark.parametrize("case", COLOURS)
+def test_colours(case):
+    image, colour = COLOURS[case]
+    assert decode(image, (1, 1, 3)).ravel().tolist() == colour
+
+
+def test_colour_to_grey_is_by_luminance():
+    assert decode(flat("RGB", (0, 255, 0)), (1, 1, 1)).item() == 150
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_turns_the_image_once(format, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    image = Image.fromarray(NOISE)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(saved(image, exif=exif)))))
+    file = saved(image, format, exif=exif)
+    picture = load(file, at_least=1)
+    assert (picture.height, picture.width) == upright.shape[:2]
+    assert np.array_equal(decode(file, upright.shape), upright)
+
+
+def test_damaged_exif_is_ignored():
+    assert decode(flat("L", 90, exif=b"Exif\0\0garbage"), (1, 1, 1)).item() == 90
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"a,b\n", saved(Image.fromarray(NOISE))[:60], flat("L", 0, "EPS"), flat("L", 0, "PCX")],
+    ids=["empty", "text", "cut", "eps", "pcx"],
+)
+def test_what_is_no_ordinary_image_is_refused(content):
+    with pytest.raises(InvalidInputError, match="JPEG, PNG"):
+        decode(content, (1, 1, 3))
+
+
+def test_a_huge_image_is_refused_from_its_header():
+    with pytest.raises(TooLargeError):
+        decode(b"P5 100000 100000 255 ", (1, 1, 1))
