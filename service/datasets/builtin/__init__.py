@@ -1,14 +1,18 @@
 """The datasets that every service has. Importing this loads only their facts."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from fitd.errors import NotFoundError, suggest
-from service.datasets.profile import Part, Profile, ReadOptions
-from service.limits import Limits
+
+if TYPE_CHECKING:
+    from service.datasets.profile import Part, Profile
+    from service.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ def build(name: str, into: Path, limits: Limits) -> Profile:
         raise NotFoundError(f"There is no built-in dataset {name!r}. {suggest(name, BUILTINS)}")
     # Imported late, so that the API process can list the facts without loading any reader.
     from service.datasets.builtin.recipes import RECIPES
+    from service.datasets.profile import ReadOptions
     from service.datasets.readers import read
 
     with TemporaryDirectory(dir=into) as scratch:

@@ -33,10 +33,12 @@ def obtain(source: Source, scratch: Path) -> Path:
     """A file with one of the source's hashes: the cached one, or a download into `scratch`."""
     home = Path(os.environ.get("KERAS_HOME") or "~/.keras").expanduser()
     cached = [home / "datasets" / name for name in source.cached_as]
+    stale = ""
     for path in cached:
         with suppress(OSError):
             if _sha256(path) in source.sha256:
                 return path
+            stale = f" The cached {path.name} was passed over, because it has the wrong hash."
 
     mirror = os.environ.get("FITD_DATASET_MIRROR")
     url = f"{mirror.rstrip('/')}/{source.name}" if mirror else source.url
@@ -44,10 +46,9 @@ def obtain(source: Source, scratch: Path) -> Path:
     if fault := _download(url, download, source):
         # The mirror's address may hold a password, and any user can read this message.
         origin = "FITD_DATASET_MIRROR" if mirror else source.url
-        stale = " (the file there now has the wrong hash)" if os.path.isfile(cached[0]) else ""  # noqa: PTH113
         raise UnavailableError(
-            f"Could not get {source.name} from {origin}: {fault}. Upload the data yourself, or put "
-            f"a copy of {source.url} at {cached[0]}{stale}, or set FITD_DATASET_MIRROR to a server "
+            f"Could not get {source.name} from {origin}: {fault}.{stale} Upload the data yourself, "
+            f"or put a copy of {source.url} at {cached[0]}, or set FITD_DATASET_MIRROR to a server "
             "that has it, or use the dataset 'digits', which needs no network.",
             code="dataset_unavailable",
         )

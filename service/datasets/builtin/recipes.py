@@ -25,7 +25,7 @@ MNIST = Source(
     max_bytes=16 * MIB,
     cached_as=("mnist.npz",),
 )
-# The second hash of each is Debian's, whose gzip header has no name or time.
+# The second hash of each is Debian's: the same bytes under another gzip header.
 FASHION_MNIST = tuple(
     Source(f"{_KERAS}/{name}", sha256, max_bytes=32 * MIB, cached_as=(f"fashion-mnist/{name}",))
     for name, sha256 in {

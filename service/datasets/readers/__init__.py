@@ -1,27 +1,12 @@
-"""Users' files, whatever they are wrapped in, to the stored form that `profile` describes."""
+"""Users' files, whatever they are wrapped in, to the stored form that `profile` describes.
 
-from collections.abc import Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
+archives  unwraps the uploads to plain members, within the `allowance`
+contents  picks the members that are data, and so the kind of dataset
+arrays    stores arrays: `keys` pairs them, `blocks` streams them, `targets` finds the classes
+images    stores images, which `folders` labels
+tables    stores tables
+"""
 
-from fitd.errors import InvalidInputError
-from service.datasets.profile import Column, Profile, ReadOptions, Upload
-from service.datasets.readers.archives import Unpacker
-from service.datasets.readers.arrays import read_arrays
-from service.datasets.readers.formats import Format
-from service.limits import Limits
+from service.datasets.readers.uploads import read, read_samples
 
-
-def read(
-    uploads: Sequence[Upload],
-    into: Path,
-    options: ReadOptions,
-    limits: Limits,
-    known: Sequence[Column] = (),
-) -> Profile:
-    """Reads one dataset into the empty folder `into`."""
-    with TemporaryDirectory(dir=into) as scratch:
-        members = Unpacker(uploads, Path(scratch), limits).members()
-        if arrays := [member for member in members if member.format in (Format.NPY, Format.IDX)]:
-            return read_arrays(arrays, into)
-    raise InvalidInputError("The upload holds no arrays. Send an .npz file or a set of IDX files.")
+__all__ = ["read", "read_samples"]

@@ -40,7 +40,7 @@ def part_of(path: str) -> Part | None:
 def in_order(found: Mapping[Part, T]) -> dict[Part, T]:
     """Train, validation, test. Without a training part, the first one found stands as it."""
     first, *others = (part for part in PARTS if part in found)
-    return {"train": found[first]} | {part: found[part] for part in others}
+    return {"train": found[first], **{part: found[part] for part in others}}
 
 
 def natural_order(names: Iterable[str]) -> list[str]:

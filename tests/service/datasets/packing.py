@@ -1,0 +1,111 @@
+"""Small files of every format, made in memory, and a way to read them as uploads."""
+
+import io
+import os
+import struct
+import tarfile
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from service.datasets.profile import Profile, ReadOptions, Upload
+from service.datasets.readers import read, read_samples
+from service.limits import Limits
+
+SHARED = Path(os.environ.get("FITD_TEST_DATA", Path(__file__).parents[4] / "shared" / "data"))
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+needs_fashion_mnist = pytest.mark.skipif(
+    not FASHION_MNIST.is_dir(), reason="Debian's dataset-fashion-mnist is not installed"
+)
+
+
+@dataclass
+class Stored:
+    profile: Profile
+    folder: Path
+
+    @property
+    def files(self):
+        return sorted(path.name for path in self.folder.iterdir())
+
+    @property
+    def warnings(self):
+        return {notice.code: notice for notice in self.profile.warnings}
+
+    def array(self, name):
+        return np.load(self.folder / f"{name}.npy")
+
+    def column(self, name):
+        (path,) = self.folder.glob("*.parquet")
+        return pq.read_table(path)[name].to_pylist()
+
+
+def stored(tmp_path, files, *, samples=False, **limits):
+    """Reads `files`, a map of names to bytes. A failure must leave nothing behind."""
+    base = Path(tempfile.mkdtemp(dir=tmp_path))
+    uploads = [Upload(name, base / str(index)) for index, name in enumerate(files)]
+    for upload in uploads:
+        upload.path.write_bytes(files[upload.name])
+    into = base / "into"
+    into.mkdir()
+    reader, given = (read_samples, uploads[0]) if samples else (read, uploads)
+    try:
+        return Stored(reader(given, into, ReadOptions(), Limits(**limits)), into)
+    except Exception:
+        assert not list(into.iterdir())
+        raise
+
+
+def shared(name):
+    if not (SHARED / name).is_file():
+        pytest.skip(f"{name} is not in FITD_TEST_DATA")
+    return {name: (SHARED / name).read_bytes()}
+
+
+def npy(array):
+    np.save(buffer := io.BytesIO(), array)
+    return buffer.getvalue()
+
+
+def npz(**arrays):
+    np.savez_compressed(buffer := io.BytesIO(), **arrays)
+    return buffer.getvalue()
+
+
+def idx(array):
+    code = {"uint8": 0x08, "int16": 0x0B, "float32": 0x0D}[array.dtype.name]
+    header = struct.pack(f">xxBB{array.ndim}I", code, array.ndim, *array.shape)
+    return header + array.astype(array.dtype.newbyteorder(">")).tobytes()
+
+
+def picture(colour="red", size=(4, 3), mode="RGB", format="PNG", **options):
+    Image.new(mode, size, colour).save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def tarred(files, compression="", **options):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode=f"w:{compression}", **options) as archive:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            if isinstance(content, Path):
+                entry.type, entry.linkname = tarfile.SYMTYPE, str(content)
+                archive.addfile(entry)
+            else:
+                entry.size = len(content)
+                archive.addfile(entry, io.BytesIO(content))
+    return buffer.getvalue()

@@ -1,0 +1,143 @@
+import tarfile
+
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from fitd.errors import InvalidInputError, TooLargeError
+from service.datasets.readers import images
+from tests.service.datasets.packing import picture, shared, stored, tarred, zipped
+
+RED, BLUE = picture("red"), picture("blue")
+
+
+@pytest.fixture
+def archive(tmp_path):
+    return lambda files, **more: stored(tmp_path, {"photos.zip": zipped(files)}, **more)
+
+
+@pytest.mark.parametrize("pack", [zipped, tarred, lambda files: tarred(files, "gz")])
+def test_rows_are_the_files_own_bytes_part_after_part(tmp_path, pack):
+    files = {"w/test/c2/a.PNG": RED, "w/train/c10/b.jpg": BLUE, "w/Val/c2/c": RED}
+    data = stored(tmp_path, {"upload": pack(files | {"w/train/c2/d.png": RED})})
+    assert list(data.profile.parts.items()) == [("train", 2), ("validation", 1), ("test", 1)]
+    assert (data.profile.classes, data.profile.sample_shape) == (["c2", "c10"], [3, 4, 3])
+    assert data.column("name")[:3] == ["w/train/c10/b.jpg", "w/train/c2/d.png", "w/Val/c2/c"]
+    assert data.column("label") == ["c10", "c2", "c2", "c2"]
+    assert data.column("image") == [BLUE, RED, RED, RED]
+    assert (data.files, data.warnings) == (["images.parquet"], {})
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels", "test_rows", "loose"),
+    [
+        ("a/b/cat a/b/dog", "cat dog", 0, 0),
+        ("w\\cat w\\dog", "cat dog", 0, 0),
+        ("cat/indoors cat/outdoors dog", "cat cat dog", 0, 0),
+        ("car train plane", "car train plane", 0, 0),
+        ("train/car train/train test/train", "car train train", 1, 0),
+        ("train/cat train/dog", "cat dog", 0, 0),
+        ("test/cat test/dog", "cat dog", 0, 0),
+        ("s_train/s_train/a s_train/s_train/b s_test/s_test/a s_pred/s_pred", "a b a", 1, 1),
+        ("cat/train cat/test dog/train", "cat dog cat", 1, 0),
+        ("train/cat train/dog test", "cat dog", 0, 1),
+        ("train/cat train/dog test/test", "cat dog", 0, 1),
+        (". w/cat w/dog", "cat dog", 0, 1),
+        ("Dataset/0 Dataset/1 Dataset/2 Dataset/3 Dataset/4 Examples", "0 1 2 3 4", 0, 1),
+    ],
+)
+def test_layouts(archive, folders, labels, test_rows, loose):
+    data = archive({f"{folder}/1.png": RED for folder in folders.split()})
+    assert data.column("label") == labels.split()
+    assert data.profile.parts.get("test", 0) == test_rows
+    assert [notice.count for notice in data.profile.warnings] == [loose] * bool(loose)
+
+
+def test_an_archive_for_each_class(tmp_path):
+    files = {"cats.zip": zipped({"1.png": RED}), "dogs.tar.gz": tarred({"1.png": BLUE}, "gz")}
+    assert stored(tmp_path, files).column("label") == ["cats", "dogs"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (". other/..", "one class 'other'"),
+        (".", "No image to train on lies in a class folder. Found '1.png'"),
+        ("train test", "No image to train on"),
+    ],
+)
+def test_images_need_classes(archive, folders, message):
+    with pytest.raises(InvalidInputError, match=message):
+        archive({f"{folder}/1.png": RED for folder in folders.split()})
+
+
+def test_what_is_left_out_is_told(archive):
+    photo = picture(size=(64, 64), format="JPEG")
+    bad = {"cat/cut.jpg": photo[:-40], "dog/page.JPG": b"<html>", "bird/empty.png": b""}
+    strays = {"labels.csv": b"a,b\n", "cat/Thumbs.db": b"", "__MACOSX/cat/._1.png": b""}
+    data = archive({"cat/1.png": RED, "dog/1.png": BLUE} | bad | strays)
+    assert (data.profile.parts, data.profile.classes) == ({"train": 2}, ["cat", "dog"])
+    assert data.warnings["undecodable_images"].count == 3
+    assert all(name in data.warnings["undecodable_images"].message for name in bad)
+    assert data.warnings["skipped_files"].count == 3
+
+
+def test_a_class_that_training_lacks_is_told(archive):
+    data = archive(dict.fromkeys(["train/cat/1.png", "train/dog/1.png", "test/cats/1.png"], RED))
+    assert "'cats'" in data.warnings["untrained_classes"].message
+
+
+def test_spellings_of_a_class_are_merged(archive):
+    folders = ["café ", "Cafe\u0301", "Cafe\u0301", "CAFÉ", "tea"]
+    data = archive({f"{folder}/{n}.png": RED for n, folder in enumerate(folders)})
+    assert data.column("label") == ["Café"] * 4 + ["tea"]
+    assert "'CAFÉ'" in data.warnings["merged_classes"].message
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        tarred({"thé/1.png": RED, "z/1.png": RED}, encoding="latin-1", format=tarfile.GNU_FORMAT),
+        zipped({"th?/1.png": RED, "z/1.png": RED}).replace(b"th?", "thé".encode("cp437")),
+        zipped({"th??/1.png": RED, "z/1.png": RED}).replace(b"th??", "thé".encode()),
+    ],
+    ids=["latin-1 tar", "cp437 zip", "unflagged utf-8 zip"],
+)
+def test_names_in_old_encodings(tmp_path, content):
+    assert stored(tmp_path, {"upload": content}).profile.classes == ["thé", "z"]
+
+
+def test_the_shape_is_the_median_image_upright(archive):
+    (exif := Image.Exif())[0x0112] = 6
+    sideways = picture(90, (400, 200), "L", "JPEG", exif=exif)
+    files = {"a/1.png": picture("grey"), "a/2.jpg": sideways, "b/3.png": picture(0, (9_000, 30))}
+    assert archive(files).profile.sample_shape == [400, 200, 1]
+    assert archive(files | {"a/1.png": RED}).profile.sample_shape == [400, 200, 3]
+
+
+def test_pixels_are_limited(archive):
+    files = {"a/1.png": RED, "b/wide.png": picture(size=(5, 3))}
+    with pytest.raises(TooLargeError, match=r"'b/wide.png' .* 12 pixels.*FITD_MAX_IMAGE_PIXELS"):
+        archive(files, image_pixels=12)
+
+
+def test_row_groups_are_bounded_in_bytes(archive, monkeypatch):
+    monkeypatch.setattr(images, "GROUP_BYTES", 2 * len(RED))
+    data = archive({f"{n % 2}/{n}.png": RED for n in range(5)})
+    assert pq.read_metadata(data.folder / "images.parquet").num_row_groups == 3
+
+
+def test_images_to_predict_on(tmp_path, archive):
+    one = stored(tmp_path, {"upload": RED}, samples=True)
+    assert (one.column("image"), one.column("label")) == ([RED], [None])
+    several = archive({"z.png": RED, "test/a.png": BLUE, "train/b/c.png": RED}, samples=True)
+    assert several.column("name") == ["z.png", "test/a.png", "train/b/c.png"]
+    assert several.profile.parts == {"train": 3}
+    with pytest.raises(InvalidInputError, match=r"'b\.png' is damaged"):
+        archive({"a.png": RED, "b.png": b"<html>"}, samples=True)
+
+
+def test_sign_language_digits(tmp_path):
+    data = stored(tmp_path, shared("sign-language-digits.zip"))
+    assert (data.profile.parts, data.profile.sample_shape) == ({"train": 251}, [100, 100, 3])
+    assert data.profile.classes == list("0123456789")
