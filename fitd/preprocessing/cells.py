@@ -4,6 +4,7 @@ An upload is stored through these functions and rows to predict pass through the
 cell and its stored form give the same value. Each takes a series of any type.
 """
 
+import re
 import unicodedata
 from typing import Literal
 
@@ -24,6 +25,7 @@ MISSING = frozenset(
 left out: among labels they are usually answers, and among numbers they are no number anyway."""
 
 PADDING = " \t\r\n\v\f\0\x1a\x85\xa0\u2003\u2009\u200b\u202f\u3000\ufeff"
+_TYPOGRAPHY = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2013": "-"}
 _TRUTHS = {"true": 1.0, "True": 1.0, "TRUE": 1.0, "false": 0.0, "False": 0.0, "FALSE": 0.0}
 
 
@@ -90,6 +92,7 @@ def fold(labels: pl.Series) -> pl.Series:
     strings = as_strings(labels)
     spellings = strings.drop_nulls().unique()
     keys = spellings.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
+    keys = keys.str.replace_many(_TYPOGRAPHY)
     # Plain digits stay as they are: 007 is not 7, and a long code has more digits than a float.
     is_fraction = keys.str.contains(r"^[+-]?(?:0|[1-9]\d*)?(?:\.\d*(?:e[+-]?\d+)?|e[+-]\d+)$")
     numbers = as_strings(keys.set(~is_fraction, None).cast(pl.Float64, strict=False))
@@ -99,8 +102,9 @@ def fold(labels: pl.Series) -> pl.Series:
 
 def fold_name(name: str) -> str:
     """The key under which column names that differ only in case and spacing are equal."""
-    words = unicodedata.normalize("NFKC", name.strip(PADDING)).casefold().replace("_", " ").split()
-    return " ".join(words) or name.strip(PADDING)
+    key = unicodedata.normalize("NFKC", name.strip(PADDING)).casefold()
+    # Between digits a gap has meaning: pixel_1_11 is not pixel_11_1.
+    return re.sub(r"(?<!\d)_|_(?!\d)", "", re.sub(r"[\s_]+", "_", key)) or key
 
 
 def _naive(times: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ import polars as pl
 AMBIGUOUS = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
 """A number whose one mark may set off either decimals or thousands."""
 
-_LONGEST = 64
+_PLAUSIBLE = r"^\D{0,6}\d[\d\s.,'\u2019\uff0c\uff0e]*(?:[eE][+-]?\d+)?\D{0,5}$"
 _LOOKALIKES = {
     **{chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-.,%$"},  # full-width forms
     "\N{MINUS SIGN}": "-",
@@ -28,18 +28,15 @@ _SPACE_GROUPS = r"^[+-]?[1-9]\d{0,2}(?:[ ']\d{3})+(?:[.,]\d*)?$"
 
 def parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
     """Float64 from trimmed strings, null where a cell is no number. NaN and infinity are kept."""
-    numbers = cells.cast(pl.Float64, strict=False)
-    if decimal == ",":
+    if decimal == ".":
+        numbers = cells.cast(pl.Float64, strict=False)
+    else:
         numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-        numbers = numbers.set(cells.str.contains(_POINT_GROUPS) & ~_has_comma(cells), None)
+        numbers = numbers.set(cells.str.contains(_POINT_GROUPS), None)
     if numbers.null_count() == cells.null_count():
         return numbers
-    rest = (numbers.is_null() & (cells.str.len_bytes() <= _LONGEST)).arg_true()
+    rest = (numbers.is_null() & cells.str.contains(_PLAUSIBLE)).arg_true()
     return numbers.scatter(rest, _parse_formatted(cells.gather(rest), decimal))
-
-
-def _has_comma(cells: pl.Series) -> pl.Series:
-    return cells.str.contains(",", literal=True)
 
 
 def _parse_formatted(cells: pl.Series, decimal: str) -> pl.Series:
@@ -47,6 +44,7 @@ def _parse_formatted(cells: pl.Series, decimal: str) -> pl.Series:
     bare = (
         cell.str.replace_many(_LOOKALIKES)
         .str.replace(r"^\((.*[.,\p{Sc}].*|\d+)\)$", "-${1}")  # an accountant's negative
+        .str.replace(r"^([\d., ]+)-$", "-${1}")  # and a ledger's
         .str.replace(_DECORATION, "${1}")
     )
     is_decimal = cell.str.contains(AMBIGUOUS) & cell.str.contains(decimal, literal=True)

@@ -5,7 +5,7 @@ import polars as pl
 DAY_AND_MONTH = r"^(?:[A-Za-z]+,? )?(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?\d\d"
 """The start of a date whose day may come first or second."""
 
-_LONGEST = 64
+_PLAUSIBLE = r"^[ -/:-~]{0,24}[0-9][ -~年月日년월일\s]{1,48}$"
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
 )
@@ -49,7 +49,9 @@ def parse_times(cells: pl.Series, day_first: bool) -> pl.Series:
                 times = _parse_iso(cells, iso)
                 if times.null_count() == cells.null_count():
                     return times
-    spellings = cells.filter(cells.str.len_bytes() <= _LONGEST).unique()
+    spellings = cells.filter(cells.str.contains(_PLAUSIBLE)).unique()
+    if spellings.is_empty():
+        return cells.clear(len(cells)).cast(pl.Datetime("us"))
     times = _parse_written(spellings, day_first).fill_null(_parse_counted(spellings))
     return cells.replace_strict(spellings, times, default=None, return_dtype=pl.Datetime("us"))
 
@@ -57,6 +59,8 @@ def parse_times(cells: pl.Series, day_first: bool) -> pl.Series:
 def parse_clocks(cells: pl.Series) -> pl.Series:
     """Times of day as HH:MM:SS, with a fraction only if there is one. Null for anything else."""
     is_clock = cells.str.contains(r"^\d\d?(?::\d\d|\.\d\d\.\d\d)")  # 12.30 is a number
+    if not is_clock.any():
+        return cells.clear(len(cells))
     parts = cells.set(~is_clock, None).str.to_lowercase().str.extract_groups(f"^{_CLOCK}$")
     clock = (pl.datetime(1970, 1, 1) + _since_midnight()).dt.to_string("%H:%M:%S%.f")
     clocks = parts.struct.unnest().select(pl.when(pl.col("hour").is_not_null()).then(clock))
@@ -83,9 +87,8 @@ def _parse_written(cells: pl.Series, day_first: bool) -> pl.Series:
 
 def _parse_dates(dates: pl.Series, day_first: bool) -> pl.Series:
     forms = [dates.str.extract_groups(f"^{form}$").struct.unnest() for form in _DATES]
-    parts = pl.DataFrame(
-        pl.select(pl.coalesce(form[part] for form in forms if part in form)).to_series()
-        for part in _DATE_PARTS
+    parts = pl.select(
+        pl.coalesce(form[part] for form in forms if part in form) for part in _DATE_PARTS
     )
     first, other = _integer("first"), _integer("other")
     first_is_day = (first > 12) | ((other <= 12) & day_first)

@@ -128,7 +128,8 @@ def test_different_codes_stay_apart():
 
 
 def test_names_fold_over_case_and_spacing():
-    assert fold_name("\ufeff Body  Mass ") == fold_name("body_mass") != fold_name("bodymass")
+    assert fold_name("\ufeff Body  Mass ") == fold_name("body_mass") == fold_name("BodyMass")
+    assert fold_name("pixel_1_11") != fold_name("pixel_11_1")
 
 
 @pytest.mark.parametrize("dtype", [pl.Null, pl.String, pl.Float64, pl.Boolean, pl.Date])

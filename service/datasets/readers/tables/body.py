@@ -53,23 +53,21 @@ def _rejoined(batch: pl.DataFrame, layout: Layout, request: Request, joiner: str
 
 def _without_filler(batch: pl.DataFrame, layout: Layout, request: Request) -> pl.DataFrame:
     first, last = pl.col("0"), pl.col(str(len(layout.header) - 1))
-    is_empty = pl.all_horizontal(CELLS.fill_null("") == "") & pl.col(SURPLUS).is_null()
-    batch = _skip(batch, is_empty, request, "empty_rows", "Skipped empty rows")
+    if batch.select((first.fill_null("") == "").any()).item():
+        is_empty = pl.all_horizontal(CELLS.fill_null("") == "") & pl.col(SURPLUS).is_null()
+        batch = _skip(batch, is_empty, request, "empty_rows", "Skipped empty rows")
 
     # A hashtag or an order number starts with # too, but its row is whole.
     is_comment = first.str.starts_with("```") | (first.str.starts_with("#") & last.is_null())
     batch = _skip(batch, is_comment, request, "comment_lines", "Skipped comments")
 
     names = [(str(place), name.lower()) for place, name in enumerate(layout.header) if name][:8]
-    if len(names) > 1 or (names and layout.value_columns):
-        is_header = pl.all_horizontal(
-            pl.col(at).str.to_lowercase() == name for at, name in names[:1]
-        )
-        if batch.select(is_header.any()).item():
-            is_header = pl.all_horizontal(
-                pl.col(at).str.to_lowercase() == name for at, name in names
-            )
-            batch = _skip(batch, is_header, request, "repeated_header", "Skipped repeated headers")
+    matches = [pl.col(place).str.to_lowercase() == name for place, name in names]
+    # In a lone column of words, the name may well be a cell.
+    is_telling = len(names) > 1 or (names and layout.value_columns)
+    if is_telling and batch.select(matches[0].any()).item():
+        is_header = pl.all_horizontal(matches)
+        batch = _skip(batch, is_header, request, "repeated_header", "Skipped repeated headers")
     return batch
 
 

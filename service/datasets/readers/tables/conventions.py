@@ -5,12 +5,12 @@ cells, the file's other columns, the model's training data, and a default with a
 """
 
 from collections.abc import Sequence
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from fitd.preprocessing.cells import Spelling
 from service.datasets.profile import Dialect
 from service.datasets.readers.tables.source import Request
-from service.datasets.readers.tables.survey import Survey
+from service.datasets.readers.tables.survey import Mark, Survey
 
 _Answer = TypeVar("_Answer")
 
@@ -39,21 +39,28 @@ class Conventions:
             return usual.model_copy(update={"day_first": day_first})
         return usual
 
-    def _decimal(self, name: str, survey: Survey, usual: Spelling) -> Literal[".", ","]:
-        mark = self._request.options.decimal or _only(survey.marks) or self._mark
-        if mark is None and self._request.known:
-            mark = usual.decimal
-        if mark is None and (number := survey.doubtful_number):
+    def _decimal(self, name: str, survey: Survey, usual: Spelling) -> Mark:
+        certain = self._request.options.decimal or _only(survey.marks)
+        number = survey.doubtful_number
+        if certain or number is None:
+            return certain or self._mark or usual.decimal
+        if self._mark:
+            mark = self._mark
+            is_doubtful = mark == "," and mark in number and survey.plain > 0  # 1,360 beside 955
+        elif self._request.known:
+            return usual.decimal
+        else:
             # Semicolons come from locales with decimal commas. Even so, 1.234 is rarely 1234.
             mark = "," if self._delimiter == ";" and "," in number else "."
-            if "," in number or self._delimiter == ";":
-                role = "decimals" if mark in number else "thousands"
-                self._request.findings.note(
-                    "ambiguous_decimal",
-                    f"In {name!r}, the mark in {number!r} was taken to set off {role}",
-                    f"If that is wrong, set the option `decimal` to {'.,'[mark == '.']!r}.",
-                )
-        return "," if mark == "," else "."
+            is_doubtful = "," in number or self._delimiter == ";"
+        if is_doubtful:
+            role, other = "decimals" if mark in number else "thousands", "," if mark == "." else "."
+            self._request.findings.note(
+                "ambiguous_decimal",
+                f"In {name!r}, the mark in {number!r} was taken to set off {role}",
+                f"If not, set the option `decimal` to {other!r}.",
+            )
+        return mark
 
     def _order(self, name: str, survey: Survey, usual: Spelling) -> bool:
         findings = self._request.findings
@@ -69,7 +76,7 @@ class Conventions:
                     "ambiguous_dates",
                     f"In {name!r}, dates such as {date!r} were read with the "
                     f"{'day' if day_first else 'month'} first, though nothing shows the order",
-                    f"If that is wrong, set the option `day_first` to {str(not day_first).lower()}.",
+                    f"If not, set the option `day_first` to {str(not day_first).lower()}.",
                 )
         if (not day_first) in survey.day_orders:
             first, other = ("day", "month") if day_first else ("month", "day")

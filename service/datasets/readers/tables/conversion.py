@@ -6,18 +6,22 @@ from fitd.preprocessing.cells import as_labels, as_numbers, as_times
 from fitd.preprocessing.times import parse_clocks
 from service.datasets.readers.tables.findings import Findings, quoted
 from service.datasets.readers.tables.plan import Plan
-from service.datasets.readers.tables.survey import NO_VALUE, Survey
+from service.datasets.readers.tables.survey import NO_VALUE
 
 _EXPECTED = {"integers": "numbers", "clocks": "times of day"}
 
 
-def convert(
-    cells: pl.Series, lines: pl.Series, plan: Plan, survey: Survey, findings: Findings
-) -> pl.Series:
+def convert(cells: pl.Series, lines: pl.Series, plan: Plan, findings: Findings) -> pl.Series:
+    survey = plan.column.survey
+    if survey.is_plain and plan.form == "integers":
+        return cells.cast(pl.Int64, strict=False).alias(plan.name)
+    if survey.is_plain and plan.form == "numbers" and plan.spelling.decimal == ".":
+        return cells.cast(pl.Float64, strict=False).alias(plan.name)
+
     values = _values(cells, plan).alias(plan.name)
     if values.null_count() > cells.null_count():
         lost = pl.DataFrame({"cell": cells, "line": lines}).filter(values.is_null() & (cells != ""))
-        _note_lost(lost, plan, survey, findings)
+        _note_lost(lost, plan, findings)
     if plan.merges:
         findings.note_lines(
             "merged_labels",
@@ -32,8 +36,6 @@ def _values(cells: pl.Series, plan: Plan) -> pl.Series:
     match plan.form:
         case "integers":  # Not by way of floats, which would round a long id.
             integers = cells.cast(pl.Int64, strict=False)
-            if integers.null_count() == cells.null_count():
-                return integers
             return integers.fill_null(as_numbers(cells, plan.spelling).cast(pl.Int64, strict=False))
         case "numbers":
             return as_numbers(cells, plan.spelling)
@@ -47,10 +49,10 @@ def _values(cells: pl.Series, plan: Plan) -> pl.Series:
             return cells.replace("", None)
 
 
-def _note_lost(lost: pl.DataFrame, plan: Plan, survey: Survey, findings: Findings) -> None:
+def _note_lost(lost: pl.DataFrame, plan: Plan, findings: Findings) -> None:
     is_absent = lost["cell"].is_in(list(NO_VALUE))
     if is_absent.any():
-        written = pl.Series(sorted(survey.absent.keys() - {""}))
+        written = pl.Series(sorted(plan.column.survey.absent))
         spellings = quoted(written.filter(_values(written, plan).is_null()))
         what = f"In {plan.name!r}, read {spellings} as missing"
         findings.note_lines("missing_values", what, lost["line"].filter(is_absent))

@@ -16,7 +16,7 @@ from service.datasets.readers.tables.layout import HEAD_ROWS, Layout, find_layou
 from service.datasets.readers.tables.source import Request, Source
 from service.datasets.readers.tables.splitter import NONE, WHITESPACE, Splitter
 
-BLOCK_CHARACTERS = 2**24
+BLOCK_CHARACTERS = 2**23
 _HEAD_CHARACTERS = 2**20
 _UNDECODED = "\N{REPLACEMENT CHARACTER}"
 

@@ -74,14 +74,13 @@ def _is_one_column(lines: Sequence[str], request: Request) -> bool:
         return False
     if fold_name(name.strip('"')) in request.known_by_name:
         return True
-    return len(name.split()) < 2 + any("," in cell for cell in cells) * 2 and (
-        bool(cells) and sum(are_values(cells)) >= 0.9 * len(cells)
-    )
+    most_words = 3 if any("," in cell for cell in cells) else 1  # more are names of columns
+    return len(name.split()) <= most_words and sum(are_values(cells)) > 0.9 * len(cells)
 
 
 def _hides_columns(table: list[list[str]]) -> bool:
     """Whether most rows are left with runs of numbers in one cell."""
-    run = re.compile(rf"\s*{_NUMBER}(?: +{_NUMBER}){{2}}|\s*\d+ +\d+,? *$" r"|\s*\d+ {2,}\d")
+    run = re.compile(rf"\s*{_NUMBER}(?:(?: +{_NUMBER}){{2}}| {{2,}}\d)")
     cells = [next((cell for cell in row if run.match(cell)), "") for row in table[:50]]
     runs = [cell.strip() for cell in cells if cell]
     return len(runs) - sum(are_values(runs)) > 0.8 * len(cells)

@@ -1,16 +1,19 @@
 """The stored columns, counted and typed. Ids, categories and text differ in how they repeat."""
 
+import math
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from fitd.preprocessing.cells import ColumnType
 from service.datasets.profile import Column
 from service.datasets.readers.tables.plan import Plan
-from service.datasets.readers.tables.survey import Survey
 
 _CELLS_AT_ONCE = 10_000_000
 _ENOUGH_ROWS = 20
@@ -22,69 +25,101 @@ _ID_NAME = re.compile(
 _MEASURE_NAME = re.compile(r"(?i)(?:^|[\W_])(?:year|yr|jahr|age|price|cost|amount)s?(?:$|[\W_])")
 
 
-def describe(path: Path, rows: int, columns: Sequence[tuple[Plan, Survey]]) -> list[Column]:
-    table = pl.scan_parquet(path, glob=False)
-    step = max(1, _CELLS_AT_ONCE // rows)
-    described = []
-    for start in range(0, len(columns), step):
-        some = list(enumerate(columns[start : start + step], start))
-        figures = table.select(_figures(place, plan) for place, (plan, _) in some)
-        for (_, (plan, survey)), found in zip(some, figures.collect().row(0), strict=True):
-            described.append(
-                Column(
-                    name=plan.name,
-                    type=_type(plan, survey, found),
-                    missing=rows - found["present"],
-                    distinct=found["distinct"],
-                    spelling=plan.spelling,
-                )
+@dataclass
+class _Figures:
+    present: int = 0
+    distinct: int = 0
+    steps: int = 0
+    """How many numbers are one more than the one before."""
+    low: float = math.inf
+    high: float = -math.inf
+    are_whole: bool = True
+    hashes: list[NDArray[np.uint64]] = field(default_factory=list)
+
+    def add(self, values: pl.Series) -> None:
+        values = values.drop_nulls() if values.has_nulls() else values
+        self.present += len(values)
+        self.hashes.append(_sorted_unique(values.hash().to_numpy()))
+        if values.dtype.is_numeric() and len(values):
+            numbers = values.to_numpy()
+            self.steps += int(np.count_nonzero(numbers[1:] == numbers[:-1] + 1))
+            self.low, self.high = min(self.low, numbers.min()), max(self.high, numbers.max())
+            self.are_whole = self.are_whole and bool((numbers == numbers.round()).all())
+
+
+def describe(path: Path, plans: Sequence[Plan]) -> list[Column]:
+    with pq.ParquetFile(path) as file:
+        rows = file.metadata.num_rows
+        step = max(1, _CELLS_AT_ONCE // rows)
+        groups = (plans[start : start + step] for start in range(0, len(plans), step))
+        return [
+            Column(
+                name=plan.name,
+                type=_type(plan, figures),
+                missing=rows - figures.present,
+                distinct=figures.distinct,
+                spelling=plan.spelling,
             )
-    return described
+            for some in groups
+            for plan, figures in zip(some, _count(file, [p.name for p in some]), strict=True)
+        ]
 
 
-def _figures(place: int, plan: Plan) -> pl.Expr:
-    values = pl.nth(place).drop_nulls()  # By place, as a name such as ^a$ would be a pattern.
-    figures = {"present": values.len(), "distinct": values.hash().n_unique()}
-    if plan.form == "integers":
-        figures |= {"low": values.min(), "high": values.max(), "steps": (values.diff() == 1).sum()}
-    return pl.struct(**figures).alias(str(place))
+def _count(file: pq.ParquetFile, names: list[str]) -> list[_Figures]:
+    """Distinct values are counted by their hashes, so that no column of text is held whole."""
+    counted = [_Figures() for _ in names]
+    for group in range(file.num_row_groups):
+        table = pl.DataFrame(file.read_row_group(group, names).select(names))
+        for figures, values in zip(counted, table, strict=True):
+            figures.add(values)
+    for figures in counted:
+        figures.distinct = len(_sorted_unique(np.concatenate(figures.hashes)))
+    return counted
 
 
-def _type(plan: Plan, survey: Survey, found: dict[str, Any]) -> ColumnType:
+def _sorted_unique(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """As `np.unique`, which would hash them again."""
+    ordered = np.sort(hashes)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+
+
+def _type(plan: Plan, figures: _Figures) -> ColumnType:
     if plan.known:
         return plan.known.type
     match plan.form:
-        case "integers":
-            return "id" if _numbers_rows(plan, found) else "number"
-        case "numbers":
-            return "number"
+        case "integers" | "numbers":
+            return "id" if _is_numeric_id(plan, figures) else "number"
         case "times":
             return "time"
         case "clocks":
             return "category"
-    return _type_of_strings(plan, survey, found["present"], found["distinct"])
+    return _type_of_strings(plan, figures.present, figures.distinct)
 
 
-def _numbers_rows(plan: Plan, found: dict[str, Any]) -> bool:
-    present, distinct = found["present"], found["distinct"]
-    if present < 2 or _MEASURE_NAME.search(plan.name):
+def _is_numeric_id(plan: Plan, figures: _Figures) -> bool:
+    present, distinct = figures.present, figures.distinct
+    if present < 2 or not figures.are_whole or _MEASURE_NAME.search(plan.name):
         return False
     # Row numbers may start again in each part, and lose a few where rows were skipped.
-    counts_up = found["steps"] >= 0.95 * (present - 1)
-    if plan.is_index or _ID_NAME.search(plan.name):
+    counts_up = figures.steps >= 0.95 * (present - 1)
+    if _is_named_as_id(plan):
         return distinct == present or counts_up
-    are_years = found["low"] >= 1500 and found["high"] <= 2200
-    is_shuffled_count = distinct == present == found["high"] - found["low"] + 1
-    is_count = (counts_up and distinct > present / 3) or is_shuffled_count
+    are_years = figures.low >= 1500 and figures.high <= 2200
+    is_shuffled_count = distinct == present == float(figures.high) - float(figures.low) + 1
+    is_count = (counts_up and distinct >= present / 3) or is_shuffled_count
     return is_count and present >= _ENOUGH_ROWS and not are_years
 
 
-def _type_of_strings(plan: Plan, survey: Survey, present: int, distinct: int) -> ColumnType:
+def _is_named_as_id(plan: Plan) -> bool:
+    return plan.column.is_index or bool(_ID_NAME.search(plan.name))
+
+
+def _type_of_strings(plan: Plan, present: int, distinct: int) -> ColumnType:
+    survey = plan.column.survey
     if not survey.present or not present:
         return "category"
     words, variety = survey.words / survey.present, distinct / present
-    is_named_id = plan.is_index or _ID_NAME.search(plan.name)
-    if is_named_id and distinct == present > 1 and words < 3:
+    if _is_named_as_id(plan) and distinct == present > 1 and words < 3:
         return "id"
     if words >= 4 and (variety > 0.5 or distinct > 200 or (words >= 8 and distinct > 20)):
         return "text"

@@ -16,9 +16,15 @@ _MARKS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes firs
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-# What spreadsheets save in. Among all its encodings the detector often picks an exotic one.
-_WESTERN = "cp1252"
-_LATIN = [_WESTERN, "cp1250", "cp1254", "cp1257", "mac_roman"]
+# On a few accents or one name the detector is no better than chance. So Latin encodings are told
+# apart by whether their letters make up one language's alphabet, and it gets only likely others.
+_ALPHABETS = {
+    "cp1252": ("àâçèéêëîïôùûüœ", "äöüßé", "áéíñóúü¿¡", "àáâãçéêíóôõú", "àèéìòù", "åäæöøé"),
+    "cp1250": ("ąćęłńóśźż", "áčďéěíňóřšťúůýž", "áéíóöőúüű", "čćđšž", "ăâîşţ"),
+    "cp1254": ("çğöşüİ\N{LATIN SMALL LETTER DOTLESS I}",),
+    "mac_roman": ("àâçèéêëîïôùûü", "äöüßé", "áéíñóúü"),
+}
+_TYPOGRAPHY = "\u2018\u2019\u201c\u201d\u2013\u2014…«»°µ\xa0"
 _OTHER_SCRIPTS = ["cp1251", "cp932", "gb18030", "cp949", "big5", "cp1253", "cp1255", "cp1256"]
 
 
@@ -92,27 +98,28 @@ def _legacy_encoding(block: bytes) -> str:
     # Digits and ASCII words would drown the few bytes that tell encodings apart.
     fields = [field for field in re.split(rb'[,;\t"\r\n]', block) if not field.isascii()]
     sample = b"\n".join(list(dict.fromkeys(fields))[:2_000])
-    matches = list(
-        charset_normalizer.from_bytes(
-            sample, cp_isolation=_LATIN if _looks_latin(sample) else _OTHER_SCRIPTS
-        )
-    )
-    if not matches:
-        return _western(block)
-    best = matches[0]
-    for match in matches:
-        is_close = match.chaos <= best.chaos + 0.02 and match.coherence >= best.coherence - 0.15
-        if is_close and _WESTERN in match.could_be_from_charset:
-            return _western(block)
-    return best.encoding
+    if not _looks_latin(sample):
+        match = charset_normalizer.from_bytes(sample, cp_isolation=_OTHER_SCRIPTS).best()
+        if match:
+            return match.encoding
+    fits = {encoding: _alphabet_fit(sample, encoding) for encoding in _ALPHABETS}
+    best = max(fits, key=fits.__getitem__)
+    if fits[best] > max(0.9, fits["cp1252"] + 0.1):
+        return best
+    # Windows' own encoding leaves these five bytes undefined.
+    return "latin-1" if re.search(rb"[\x81\x8d\x8f\x90\x9d]", block) else "cp1252"
+
+
+def _alphabet_fit(sample: bytes, encoding: str) -> float:
+    """The share of the characters beyond ASCII, inside words, that one language accounts for."""
+    text = sample[:_BLOCK_BYTES].decode(encoding, "replace")
+    marks = re.findall(r"(?<=[A-Za-z])[^\0-\x7f]+(?=[A-Za-z])|[^\0-\x7f](?=[a-z]{3})", text)
+    letters = "".join(marks)
+    alphabets = (set(own + own.upper() + _TYPOGRAPHY) for own in _ALPHABETS[encoding])
+    return max(sum(map(own.__contains__, letters)) for own in alphabets) / max(1, len(letters))
 
 
 def _looks_latin(sample: bytes) -> bool:
     """Accents stand alone among ASCII letters, while other scripts come in runs."""
     in_runs = sum(map(len, re.findall(rb"[\x80-\xff]{4,}|(?:[\x81-\x9f][\x40-\xfc]){3,}", sample)))
     return in_runs < len(re.findall(rb"[\x80-\xff]", sample)) / 3
-
-
-def _western(block: bytes) -> str:
-    """Windows' encoding, unless the file uses the five bytes that it leaves undefined."""
-    return "latin-1" if re.search(rb"[\x81\x8d\x8f\x90\x9d]", block) else _WESTERN

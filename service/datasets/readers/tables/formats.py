@@ -14,13 +14,13 @@ from service.datasets.readers.tables.workbook import read_workbook
 from service.limits import MIB, Limits
 
 _WORKBOOK_MEMBERS = {"xl/workbook.xml": "xlsx", "xl/workbook.bin": "xlsb", "content.xml": "ods"}
-_JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:[\[{]|\]\s*$))')
+_JSON = re.compile(r'(?:(?:#|//|```).*\n)*\s*(?:\{\s*["}]|\[\s*(?:[\[{]|\]\s*$))')
 
 
 def open_source(path: Path, request: Request) -> Source:
     with path.open("rb") as file:
         magic = file.read(8)
-    if magic.startswith(b"PAR1") and not magic[4:5].isalnum() and magic[4:5] not in b",;\t |":
+    if re.match(rb"PAR1[^ -~\t\r\n]", magic):  # A header may start with those letters too.
         return read_parquet(path, request)
     if magic.startswith(b"PK\x03\x04"):
         return read_workbook(path, _zipped_workbook(path, request.limits), request)

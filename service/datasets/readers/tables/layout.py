@@ -104,10 +104,18 @@ class _Grid:
         return words > values
 
     def is_units(self, row: Row) -> bool:
+        """Whether a row just below the header holds units, or rules it off."""
         words, values = self.words_and_values(row)
         filled = [cell for cell in row.cells if cell not in NO_VALUE]
-        is_bracketed = all(cell[0] in "([" for cell in filled)
-        return words > 0 == values and (words > 1 or len(filled) == 1 or is_bracketed)
+        if all(re.fullmatch(r"[-=:]*|[(\[]\D.*", cell) for cell in row.cells):
+            return values == 0 and bool(self.value_columns or not filled)
+        return words > 0 == values and (words > 1 or len(filled) == 1)
+
+    def is_subheading(self, row: Row) -> bool:
+        """Whether a second row of words names the columns, and the one above only groups them."""
+        words, _ = self.words_and_values(row)
+        units = sum(bool(re.search(r"^.{0,4}$|[\d/%°(\[]", cell)) for cell in row.cells)
+        return words == len(self.value_columns) > 1 and units < len(row.cells) / 2
 
     def is_numbered(self, row: Row) -> bool:
         """Whether the row names columns by years or positions, and the rows below do not."""
@@ -117,11 +125,9 @@ class _Grid:
 
 def _find_start(grid: _Grid, request: Request) -> tuple[int, bool]:
     """The index of the table's first row, and whether that is a header."""
-    rows, chosen = grid.rows[:_MOST_TITLES], request.options.header
-    known = set(request.known_by_name)
-    matches = [len(known.intersection(map(fold_name, row.cells))) for row in rows] if known else [0]
-    if chosen is not False and max(matches) > (matches[0] < max(matches)) * (len(known) > 2):
-        return matches.index(max(matches)), True
+    chosen = request.options.header
+    if chosen is not False and (named := _row_of_known_names(grid, request)) is not None:
+        return named, True
 
     start = _first_full_row(grid)
     if chosen is False:
@@ -133,10 +139,19 @@ def _find_start(grid: _Grid, request: Request) -> tuple[int, bool]:
     if not request.known:
         request.findings.note(
             "no_header",
-            "The first row looks like data, so the columns are named column_1, column_2, …",
+            "The first row looks like data, so the columns are named column_1 and so on",
             "Name them with the option `columns`, or set `header` to true.",
         )
     return start, False
+
+
+def _row_of_known_names(grid: _Grid, request: Request) -> int | None:
+    """The row that names most of a model's columns. Below the first, one name may be chance."""
+    known = set(request.known_by_name)
+    rows = grid.rows[:_MOST_TITLES] if known else []
+    matches = [len(known.intersection(map(fold_name, row.cells))) for row in rows]
+    most = max(matches, default=0)
+    return matches.index(most) if most > 1 or matches[:1] == [1] else None
 
 
 def _first_full_row(grid: _Grid) -> int:
@@ -160,11 +175,12 @@ def _row_of_names(grid: _Grid, start: int) -> int | None:
     for index, row in enumerate(grid.rows[start:_MOST_TITLES], start):
         variety = len(set(row.cells[: grid.width + 1]) - {""})
         if grid.is_wordy(row) or (index == start and grid.is_numbered(row)):
-            if variety > best_variety and _filled(row) > fullest_data:
+            is_better = variety + grid.is_subheading(row) > best_variety
+            if is_better and _filled(row) > fullest_data:
                 best, best_variety = index, variety
         else:
             fullest_data = max(fullest_data, _filled(row))
-    if best is None and any(map(grid.is_wordy, grid.rows[start : start + 1])):
+    if best is None and grid.is_wordy(grid.rows[start]):
         return start
     return best
 

@@ -10,7 +10,9 @@ import polars as pl
 from fitd.preprocessing.cells import MISSING, Spelling, as_times, fold, fold_name
 from service.datasets.profile import Column
 from service.datasets.readers.tables.conventions import Conventions
+from service.datasets.readers.tables.findings import Findings
 from service.datasets.readers.tables.source import Request
+from service.datasets.readers.tables.staging import StagedColumn
 from service.datasets.readers.tables.survey import Survey
 
 Form = Literal["integers", "numbers", "times", "clocks", "labels", "raw"]
@@ -21,55 +23,74 @@ _STRAY_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Plan:
-    name: str
+    column: StagedColumn
     form: Form
     spelling: Spelling = field(default_factory=Spelling)
     merges: dict[str, str] = field(default_factory=dict)
     """Rarer spellings of a label, to its commonest."""
     known: Column | None = None
-    is_index: bool = False
-    """Whether it is a first column with no name, as pandas and R write row labels."""
+
+    @property
+    def name(self) -> str:
+        return self.column.name
 
 
-def plan_column(name: str, survey: Survey, conventions: Conventions, request: Request) -> Plan:
+def plan_column(column: StagedColumn, conventions: Conventions, request: Request) -> Plan:
     if request.known:
-        return _plan_known(name, survey, conventions, request)
+        return _plan_known(column, conventions, request)
+    name, survey, findings = column.name, column.survey, request.findings
     form, unit = _form(name, survey)
-    spelling = conventions.spelling(name, survey, form, Spelling(unit=unit))
+    if form == "labels":
+        return _plan_labels(column, findings)
     if unit:
-        request.findings.note("units_dropped", f"Read {name!r} as numbers of {unit!r}")
+        findings.note("units_dropped", f"Read {name!r} as numbers of {unit!r}")
     if form == "times" and survey.numbers > survey.times:
         what = f"Read the numbers in {name!r} as dates, such as {_example_date(survey)}"
-        request.findings.note("numbers_as_dates", what, "Rename the column if they are not.")
-    if form != "labels":
-        return Plan(name, form, spelling)
+        findings.note("numbers_as_dates", what, "Rename the column if they are not.")
+    if column.is_declared_string and form != "clocks":
+        what = f"Read {name!r} as {form}, though the file types it as strings"
+        findings.note("retyped_column", what)
+    return Plan(column, form, conventions.spelling(name, survey, form, Spelling(unit=unit)))
+
+
+def _plan_labels(column: StagedColumn, findings: Findings) -> Plan:
+    name, survey = column.name, column.survey
     if survey.numbers > survey.present / 2:
-        _note_mixed(name, survey, request)
-    if _is_na_a_label(survey):
-        spelling = spelling.model_copy(update={"na_is_label": True})
-        request.findings.note(
+        cause = "some of its cells are not numbers"
+        if survey.has_codes:
+            cause = "it has leading zeros or very long numbers"
+        findings.note(
+            "numbers_as_text",
+            f"Kept {name!r} as text, since {cause}",
+            "To use it as numbers, say so in the job's `data.types`.",
+        )
+    if na_is_label := _is_na_a_label(survey):
+        findings.note(
             "na_is_label",
             f"Kept 'NA' in {name!r} as a label, since the others are codes like it",
             "If it means missing, list it in the job's `data.missing_values`.",
             count=survey.absent["NA"],
         )
-    return Plan(name, form, spelling, _merges(survey))
+    return Plan(column, "labels", Spelling(na_is_label=na_is_label), _merges(survey))
 
 
-def _plan_known(name: str, survey: Survey, conventions: Conventions, request: Request) -> Plan:
-    known = request.known_by_name.get(fold_name(name))
+def _plan_known(column: StagedColumn, conventions: Conventions, request: Request) -> Plan:
+    known, survey = request.known_by_name.get(fold_name(column.name)), column.survey
     if known is None:
-        return Plan(name, "raw")
+        return Plan(column, "raw")
+    found, unit = _form("", survey)
     form: Form = "labels"
     if known.type == "number":
         form = "numbers"
     elif known.type == "time":
         form = "times"
-    elif known.type == "id" and _form("", survey)[0] == "integers":
-        form = "integers"
-    elif known.type == "category" and survey.clocks == survey.present > 0:
-        form = "clocks"
-    return Plan(name, form, conventions.spelling(name, survey, form, known.spelling), known=known)
+    elif (known.type, found) in (("id", "integers"), ("id", "numbers"), ("category", "clocks")):
+        form = found
+    usual = known.spelling
+    if unit and not usual.unit and form == "numbers":
+        request.findings.note("units_dropped", f"Read {column.name!r} as numbers of {unit!r}")
+        usual = usual.model_copy(update={"unit": unit})
+    return Plan(column, form, conventions.spelling(column.name, survey, form, usual), known=known)
 
 
 def _form(name: str, survey: Survey) -> tuple[Form, str]:
@@ -115,15 +136,6 @@ def _counts_days(name: str, survey: Survey) -> bool:
 def _example_date(survey: Survey) -> str:
     number = min(survey.few_numbers)
     return f"{number} for {as_times(pl.Series([number]), Spelling()).item():%Y-%m-%d}"
-
-
-def _note_mixed(name: str, survey: Survey, request: Request) -> None:
-    if survey.has_codes:
-        what = f"Kept {name!r} as text, since it has leading zeros or very long numbers"
-    else:
-        what = f"Kept {name!r} as text, since some of its cells are not numbers"
-    remedy = "To use it as numbers, say so in the job's `data.types`."
-    request.findings.note("numbers_as_text", what, remedy, count=survey.present - survey.numbers)
 
 
 def _is_na_a_label(survey: Survey) -> bool:

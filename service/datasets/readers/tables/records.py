@@ -11,6 +11,8 @@ from fitd.errors import InvalidInputError, TooLargeError
 from fitd.preprocessing.cells import PADDING
 from service.datasets.profile import Dialect
 from service.datasets.readers.tables.delimited import BLOCK_CHARACTERS, open_text
+from service.datasets.readers.tables.findings import Findings
+from service.datasets.readers.tables.layout import is_comment
 from service.datasets.readers.tables.source import (
     BATCH_CELLS,
     CELLS,
@@ -35,7 +37,7 @@ def read_records(path: Path, encoding: str, request: Request) -> Source:
     if _is_lines(path, encoding):
         # Any record may bring a new key, so the file is read once for those alone.
         kind, names = "jsonl", _names(_lines(path, encoding), request)
-        records = _lines(path, encoding)
+        records = _lines(path, encoding, request.findings)
     else:
         records = _document(path, encoding)
         kind, names = "json", _names(records, request)
@@ -44,7 +46,7 @@ def read_records(path: Path, encoding: str, request: Request) -> Source:
 
 def _is_lines(path: Path, encoding: str) -> bool:
     with open_text(path, encoding) as text:
-        lines = (line for line in iter(lambda: text.readline(BLOCK_CHARACTERS), "") if line.strip())
+        lines = filter(_is_content, iter(lambda: text.readline(BLOCK_CHARACTERS), ""))
         try:
             first = json.loads(next(lines))
         except (ValueError, RecursionError):
@@ -52,11 +54,17 @@ def _is_lines(path: Path, encoding: str) -> bool:
         return any(lines) or _table_in(first) is None
 
 
-def _lines(path: Path, encoding: str) -> Iterator[Record]:
+def _is_content(line: str) -> bool:
+    return bool(line.strip()) and not is_comment(line)
+
+
+def _lines(path: Path, encoding: str, findings: Findings | None = None) -> Iterator[Record]:
     with open_text(path, encoding) as text:
         for number, line in enumerate(text, 1):
-            if line.strip():
+            if _is_content(line):
                 yield number, _cells(_parse(line, number), f"Line {number}")
+            elif findings and line.strip():
+                findings.note_lines("comment_lines", "Skipped comments", [number])
 
 
 def _document(path: Path, encoding: str) -> list[Record]:
@@ -66,7 +74,7 @@ def _document(path: Path, encoding: str) -> list[Record]:
             "Write it as JSON Lines, one object a line."
         )
     with open_text(path, encoding) as text:
-        items = _table_in(_parse(text.read(), 1))
+        items = _table_in(_parse("".join(line if _is_content(line) else "\n" for line in text), 1))
     if items is None:
         raise InvalidInputError("The JSON is not a table. Give an array of objects, one a row.")
     return [(number, _cells(item, f"Item {number}")) for number, item in enumerate(items, 1)]
@@ -100,7 +108,7 @@ def _cells(record: Any, place: str) -> dict[str, str]:
     """The record's values, with those of nested objects under names such as `user.age`."""
     if not isinstance(record, dict):
         raise InvalidInputError(f"{place} is not a JSON object. Give one object for each row.")
-    cells = {}
+    cells: dict[str, str] = {}
     for key, value in record.items():
         if isinstance(value, dict):
             cells |= {f"{key}.{inner}": cell for inner, cell in _cells(value, place).items()}

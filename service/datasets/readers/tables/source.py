@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
@@ -67,14 +68,16 @@ class Row(NamedTuple):
 
 def batch_of(rows: Sequence[Row], width: int, joiner: str = " ") -> pl.DataFrame:
     """Rows of any length as a batch. The cells that a short row lacks are null."""
-    cells = pl.Series([row.cells for row in rows], dtype=pl.List(pl.String))
-    whole = pl.col("cells")
-    surplus = whole.list.slice(width).list.join(joiner).str.strip_chars_end(joiner + PADDING)
-    return pl.DataFrame({"cells": cells, LINE: [row.line for row in rows]}).select(
-        *(whole.list.get(place, null_on_oob=True).alias(str(place)) for place in range(width)),
-        pl.col(LINE).cast(pl.Int64),
-        surplus.replace("", None).alias(SURPLUS),
-    )
+    fitted = (row.cells if len(row.cells) == width else _fit(row.cells, width) for row in rows)
+    cells = pl.Series(list(chain.from_iterable(fitted)), dtype=pl.String)
+    surplus = [joiner.join(row.cells[width:]).rstrip(joiner + PADDING) or None for row in rows]
+    columns = {str(place): cells.gather_every(width, place) for place in range(width)}
+    lines = pl.Series([row.line for row in rows], dtype=pl.Int64)
+    return pl.DataFrame({**columns, LINE: lines, SURPLUS: pl.Series(surplus, dtype=pl.String)})
+
+
+def _fit(cells: list[str], width: int) -> list[str | None]:
+    return [*cells[:width], *[None] * (width - len(cells))]
 
 
 def written(value: object) -> str:

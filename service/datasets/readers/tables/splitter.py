@@ -6,13 +6,15 @@ which copes with ragged rows and tells on which line each starts.
 
 import csv
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
+from fitd.errors import InvalidInputError
 from service.datasets.readers.tables.source import LINE, SURPLUS, Row, batch_of
 
 WHITESPACE = "whitespace"
@@ -21,6 +23,7 @@ NONE = "none"
 
 csv.field_size_limit(2**24)  # The default of 128 KiB is less than a long article.
 
+_PIECE_LINES = 2_000
 _REPAIRS: tuple[dict[str, Any], ...] = ({}, {"escapechar": "\\"}, {"quoting": csv.QUOTE_NONE})
 
 
@@ -38,14 +41,23 @@ class Splitter:
 
     def batch(self, lines: Sequence[str], width: int) -> pl.DataFrame:
         self._width = width
-        regular = self._regular_batch(lines, width)
-        return batch_of(self.split(lines), width, self._mark) if regular is None else regular
+        if (regular := self._regular_batch(lines)) is not None:
+            return regular
+        # One odd line should not slow the whole block.
+        pieces, waiting = [], iter(lines)
+        while some := list(islice(waiting, _PIECE_LINES)):
+            piece = self._regular_batch(some)
+            if piece is None:
+                piece = batch_of(self.split(some, waiting), width, self._mark)
+            pieces.append(piece)
+        return pl.concat(pieces, rechunk=True)
 
-    def split(self, lines: Sequence[str]) -> list[Row]:
+    def split(self, lines: Sequence[str], following: Iterable[str] = ()) -> list[Row]:
+        rest = chain(following, self._rest)
         waiting, taken = deque(lines), list[str]()
 
         def feed() -> Iterator[str]:
-            while line := waiting.popleft() if waiting else next(self._rest, ""):
+            while line := waiting.popleft() if waiting else next(rest, ""):
                 taken.append(line)
                 yield line.replace("\t", " ").strip() + "\n" if self._spaced else line
 
@@ -70,12 +82,17 @@ class Splitter:
 
     def _repaired(self, line: str) -> list[str]:
         line = line.replace("\t", " ").strip() if self._spaced else line.rstrip("\n")
-        readings = [next(self._reader(iter([line]), **quirks)) for quirks in _REPAIRS]
+        try:
+            readings = [next(self._reader(iter([line]), **quirks)) for quirks in _REPAIRS]
+        except csv.Error as error:
+            raise InvalidInputError(
+                f"Line {self.line} cannot be read ({error}). Check the option `delimiter`."
+            ) from None
         if line.count('"') % 2 or len(readings[0]) != self._width:
             self.misquoted.append(self.line)
         return next((cells for cells in readings if len(cells) == self._width), readings[0])
 
-    def _regular_batch(self, lines: Sequence[str], width: int) -> pl.DataFrame | None:
+    def _regular_batch(self, lines: Sequence[str]) -> pl.DataFrame | None:
         """The batch, if each line is one row of the right width."""
         text = "".join(lines)
         if self._spaced and '"' not in text:
@@ -84,7 +101,7 @@ class Splitter:
             return None
         if lines[-1].count('"') % 2:
             return None
-        names = [str(place) for place in range(width)]
+        names = [str(place) for place in range(self._width)]
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(encoded := text.encode()),

@@ -3,25 +3,27 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from fitd.preprocessing.cells import MISSING
 from fitd.preprocessing.numerals import AMBIGUOUS, parse_numbers
 from fitd.preprocessing.times import DAY_AND_MONTH, parse_clocks, parse_times
 
+_NO_VALUE_WORDS = ("none", "nil", "missing", "unknown", "n.d.", "nd", "na", "nan")
 NO_VALUE = (
     MISSING
-    | {
-        spelling
-        for word in ("none", "nil", "missing", "unknown", "n.d.", "nd", "-", "--", "---", ".", "..")
-        for spelling in (word, word.upper(), word.title())
-    }
-    | {"\N{EN DASH}", "\N{EM DASH}", "Na", "Nan"}
+    | {spell(word) for word in _NO_VALUE_WORDS for spell in (str.lower, str.upper, str.title)}
+    | {"-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", ".."}
 )
 """What stands for a missing value among numbers and times."""
 
-MOST_LABELS = 10_000
+Mark = Literal[".", ","]
+
+_OTHER_MARK: dict[Mark, Mark] = {".": ",", ",": "."}
+_MOST_LABELS = 20_000
 _LONGEST_LABEL = 200
 _FEW_NUMBERS = 12
 _CODE = r"^(?:0[0-9]+|[0-9]{19,})$"
@@ -34,14 +36,16 @@ class Survey:
     present: int = 0
     """Cells that hold anything but a spelling of `NO_VALUE`."""
     absent: Counter[str] = field(default_factory=Counter)
+    """The spellings of `NO_VALUE`, but for the empty one."""
 
     numbers: int = 0
+    plain: int = 0
     are_integers: bool = True
     has_codes: bool = False
     """Whether some digits would lose something as a number, such as a leading zero."""
     few_numbers: set[str] = field(default_factory=set)
     """The distinct numbers, for as long as `has_few_numbers`."""
-    marks: set[str] = field(default_factory=set)
+    marks: set[Mark] = field(default_factory=set)
     """The decimal marks that some number shows beyond doubt."""
     doubtful_number: str | None = None
     units: Counter[str] = field(default_factory=Counter)
@@ -60,31 +64,43 @@ class Survey:
     def has_few_numbers(self) -> bool:
         return len(self.few_numbers) <= _FEW_NUMBERS
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether every cell is empty or a number as a program writes it."""
+        return self.plain == self.present and not self.absent
+
     def add(self, cells: pl.Series) -> None:
-        cells = cells.drop_nulls()
-        is_plain = cells.cast(pl.Float64, strict=False).is_finite().fill_null(False)
+        # For plain numbers this keeps clear of expressions, whose fixed cost would be paid for
+        # each of thousands of columns.
+        cells = cells.filter(cells != "")
+        numbers = cells.cast(pl.Float64, strict=False).to_numpy()
+        is_plain = np.isfinite(numbers)
+        if is_plain.any():
+            self._add_plain(cells.filter(pl.Series(is_plain)), np.abs(numbers[is_plain]).max())
         if is_plain.all():
-            self._add_plain(cells)
             return
-        self._add_plain(cells.filter(is_plain))
-        counts = cells.filter(~is_plain).alias("cell").value_counts()
+        counts = cells.filter(pl.Series(~is_plain)).alias("cell").value_counts()
         is_absent = counts["cell"].is_in(list(NO_VALUE))
         self.absent.update(dict(counts.filter(is_absent).iter_rows()))
         if not is_absent.all():
             self._add_written(counts.filter(~is_absent))
 
-    def _add_plain(self, numbers: pl.Series) -> None:
+    def _add_plain(self, numbers: pl.Series, largest: float) -> None:
         self.present += len(numbers)
         self.numbers += len(numbers)
+        self.plain += len(numbers)
         self.words += len(numbers)
-        if self.are_integers:
-            self.are_integers = not numbers.cast(pl.Int64, strict=False).has_nulls()
-        if not self.has_codes:
+        integers = numbers.cast(pl.Int64, strict=False)
+        self.are_integers &= not integers.has_nulls()
+        if not self.has_codes and (largest >= 2**63 or (integers.cast(pl.String) != numbers).any()):
             self.has_codes = numbers.str.contains(_CODE).any()
         if self.has_few_numbers:
-            self.few_numbers.update(numbers.unique().head(_FEW_NUMBERS + 1))
-        if not self.are_integers and "." not in self.marks:
-            self._add_marks(numbers)
+            self.few_numbers.update(numbers.unique()[: _FEW_NUMBERS + 1].to_list())
+        if integers.has_nulls() and "." not in self.marks:
+            if any("." in n and not re.match(AMBIGUOUS, n) for n in numbers[:20].to_list()):
+                self.marks.add(".")
+            else:
+                self._add_marks(numbers)
 
     def _add_written(self, counts: pl.DataFrame) -> None:
         """Take in cells that are no plain numbers, as distinct `cell`s with their `count`s."""
@@ -109,7 +125,7 @@ class Survey:
         )
         mean = some.select((words * pl.col("count")).sum() / pl.col("count").sum()).item()
         self.words += mean * counts["count"].sum()
-        if self.labels is not None and counts.height + len(self.labels) <= 2 * MOST_LABELS:
+        if self.labels is not None and counts.height + len(self.labels) <= _MOST_LABELS:
             self.labels.update(dict(counts.filter(cell.len_bytes() <= _LONGEST_LABEL).iter_rows()))
         else:
             self.labels = None
@@ -130,7 +146,7 @@ class Survey:
         if self.doubtful_number is None and is_doubtful.any():
             self.doubtful_number = str(numbers.filter(is_doubtful).min())
         sure = numbers.filter(~is_doubtful)
-        for mark, other in (".,", ",."):
+        for mark, other in _OTHER_MARK.items():
             # The last mark is the decimal one, unless it is repeated.
             shows = rf"^[^{mark}]*[{mark}][^.,]*$|^[^{mark}]*[{other}]\d+[{other}][^{mark}]*$"
             if mark not in self.marks and sure.str.contains(shows).any():
