@@ -36,7 +36,7 @@ def data_rows(
 
 def _rejoined(batch: pl.DataFrame, layout: Layout, request: Request, joiner: str) -> pl.DataFrame:
     spills = pl.col(SURPLUS).is_not_null()
-    if layout.ends_in_text or len(layout.header) == 1 > len(layout.value_columns):
+    if layout.ends_in_text or (len(layout.header) == 1 and not layout.value_columns):
         last = str(len(layout.header) - 1)
         lines = batch.select(pl.col(LINE).filter(spills)).to_series()
         what = "Joined text that had spilled past the last column back onto it"

@@ -31,7 +31,10 @@ def detect_delimiter(lines: Sequence[str], request: Request) -> str:
     scores = {mark: _regularity(table) for mark, table in tables.items()}
     best = max(scores[mark] for mark in _USUAL)
     usual = next(mark for mark in _USUAL if scores[mark] >= best - 0.1 and scores[mark] >= best / 2)
-    if best >= 0.5 and not (scores[WHITESPACE] >= best - 0.1 and _hides_columns(tables[usual])):
+    # Spaces may set out a table that also has a tab before its last cell, or decimal commas.
+    is_spaced = scores[WHITESPACE] >= best - 0.1 and _hides_columns(tables[usual])
+    is_spaced |= scores[WHITESPACE] > best and usual not in lines[0] and _has_decimals(lines)
+    if best >= 0.5 and not is_spaced:
         return usual
     for mark in _UNUSUAL:
         if scores[mark] >= 0.7 and (mark != WHITESPACE or _is_spaced_table(tables[mark])):
@@ -84,6 +87,11 @@ def _hides_columns(table: list[list[str]]) -> bool:
     cells = [next((cell for cell in row if run.match(cell)), "") for row in table[:50]]
     runs = [cell.strip() for cell in cells if cell]
     return len(runs) - sum(are_values(runs)) > 0.8 * len(cells)
+
+
+def _has_decimals(lines: Sequence[str]) -> bool:
+    words = [word for line in lines for word in line.split() if "," in word]
+    return bool(words) and all(re.fullmatch(r"-?\d+,\d+", word) for word in words)
 
 
 def _is_spaced_table(table: list[list[str]]) -> bool:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import median_low
 
 import polars as pl
 
@@ -156,7 +157,7 @@ def _row_of_known_names(grid: _Grid, request: Request) -> int | None:
 
 def _first_full_row(grid: _Grid) -> int:
     """The first row that is no title, comment or detail of the export."""
-    usual = sorted(_filled(row) for row in grid.lower)[len(grid.lower) // 2]
+    usual = min(grid.width, median_low(map(_filled, grid.lower)))
     for index, row in enumerate(grid.rows[:_MOST_TITLES]):
         words, values = grid.words_and_values(row)
         is_sparse = _filled(row) < min(2, usual) or _filled(row) <= usual / 2

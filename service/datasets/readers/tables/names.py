@@ -1,11 +1,15 @@
 """Column names: one for each column, none blank, and no two alike even in another case."""
 
+import re
 import unicodedata
 
 from fitd.errors import InvalidInputError
 from fitd.preprocessing.cells import PADDING, fold_name
 from service.datasets.readers.tables.findings import quoted
 from service.datasets.readers.tables.source import Request
+
+_PATTERN = re.compile(r"\*|\^.*\$")
+"""Names that Polars would take for a choice of columns."""
 
 
 def given_header(header: list[str], request: Request) -> list[str]:
@@ -32,7 +36,11 @@ def distinct_names(header: list[str], request: Request) -> list[str]:
     copies: dict[str, int] = {}
     for number, given in enumerate(header, 1):
         name = stem = given or f"column_{number}"
-        while fold_name(name) in taken or (name != given and fold_name(name) in written):
+        while (
+            fold_name(name) in taken
+            or (name != given and fold_name(name) in written)
+            or _PATTERN.fullmatch(name)
+        ):
             copies[stem] = copies.get(stem, 1) + 1
             name = f"{stem}_{copies[stem]}"
         if given and name != given:
@@ -40,7 +48,7 @@ def distinct_names(header: list[str], request: Request) -> list[str]:
         names.append(name)
         taken.add(fold_name(name))
     if renamed:
-        what = f"Numbered columns whose names were taken: {quoted(renamed)}"
+        what = f"Numbered columns whose names were taken or reserved: {quoted(renamed)}"
         request.findings.note("renamed_columns", what, count=len(renamed))
     return names
 

@@ -1,0 +1,55 @@
+from dataclasses import dataclass
+from itertools import count
+
+import polars as pl
+import pytest
+
+from service.datasets.profile import Profile, ReadOptions, Upload
+from service.datasets.readers.tables import read_table
+from service.limits import Limits
+
+
+@dataclass
+class Table:
+    profile: Profile
+    frame: pl.DataFrame
+
+    @property
+    def values(self):
+        return self.frame.to_dict(as_series=False)
+
+    @property
+    def types(self):
+        return {column.name: column.type for column in self.profile.columns}
+
+    @property
+    def warnings(self):
+        """The lines of each warning, by its code."""
+        return {notice.code: notice.lines for notice in self.profile.warnings}
+
+    def message(self, code):
+        return next(notice.message for notice in self.profile.warnings if notice.code == code)
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Reads text, bytes, or several of them by part. Nothing may be left beside the table."""
+    numbers = count()
+
+    def read(content, *, known=(), limits=None, **options):
+        into = tmp_path / str(next(numbers))
+        into.mkdir()
+        uploads = {}
+        for part, data in (content if isinstance(content, dict) else {"train": content}).items():
+            path = tmp_path / f"{into.name}-{part}"
+            path.write_bytes(data.encode() if isinstance(data, str) else data)
+            uploads[part] = Upload(f"{part}.csv", path)
+        try:
+            profile = read_table(uploads, into, ReadOptions(**options), limits or Limits(), known)
+        except Exception:
+            assert not list(into.iterdir())
+            raise
+        assert [path.name for path in into.iterdir()] == ["table.parquet"]
+        return Table(profile, pl.read_parquet(into / "table.parquet"))
+
+    return read

@@ -1,0 +1,108 @@
+from datetime import datetime
+
+import pytest
+
+from service.datasets.readers.tables import delimited
+
+
+@pytest.fixture
+def column(read):
+    def column(cells, name="x", **options):
+        lines = [f"{name}\tother", *(f"{cell}\ta" for cell in cells)]
+        return read("\n".join(lines), **{"header": True, **options})
+
+    return column
+
+
+@pytest.mark.parametrize(
+    ("cells", "values", "warnings"),
+    [
+        (["1", "", "3"], [1, None, 3], {}),
+        (["9007199254740993", "5"], [9007199254740993, 5], {}),
+        (["1,234.5", "2,000"], [1234.5, 2000], {}),
+        (["1.234,5", "2.000"], [1234.5, 2000], {}),
+        (["$5", "$1,200.50", "45%"], [5, 1200.5, 45], {}),
+        (["1,234", "2,000"], [1234, 2000], {"ambiguous_decimal": ()}),
+        (["2.5 kg", "3 kg"], [2.5, 3], {"units_dropped": ()}),
+        (["1", "NA", "-", "None"], [1, None, None, None], {"missing_values": (3, 4, 5)}),
+        (["1", "2", "about 3", "4"], [1, 2, None, 4], {"unreadable_cells": (4,)}),
+        (["02134", "10001"], ["02134", "10001"], {"numbers_as_text": ()}),
+        (["1", "2", "3+"] * 2, ["1", "2", "3+"] * 2, {"numbers_as_text": ()}),
+        (["5 km", "500 m"], ["5 km", "500 m"], {}),
+        (["Yes", "yes", "Yes", "No"], ["Yes", "Yes", "Yes", "No"], {"merged_labels": (3,)}),
+        (["true", "false", "NA"], ["true", "false", None], {"missing_values": (4,)}),
+        (["None", "Brick", "-"], ["None", "Brick", "-"], {}),
+        (["DE", "NA", "FR"], ["DE", "NA", "FR"], {"na_is_label": ()}),
+        (["10.03.04", "18.00.00", "6:05"], ["10:03:04", "18:00:00", "06:05:00"], {}),
+        (
+            ["10.03.04", "11.03.04", "12.03.04", "18.00.00"],
+            ["10:03:04", "11:03:04", "12:03:04", "18:00:00"],
+            {},
+        ),
+    ],
+)
+def test_cells(column, cells, values, warnings):
+    table = column(cells)
+    assert (table.values["x"], table.warnings) == (values, warnings)
+
+
+def test_one_date_settles_the_order_for_all(column):
+    table = column(["01/02/2024", "13/02/2024"])
+    assert table.values["x"] == [datetime(2024, 2, 1), datetime(2024, 2, 13)]
+    assert (table.profile.dialect.day_first, table.warnings) == (True, {})
+
+
+def test_what_is_ambiguous_names_the_option_that_settles_it(column):
+    assert "`day_first` to true" in column(["01/02/2024"]).message("ambiguous_dates")
+    dates, numbers = column(["01/02/2024"], day_first=True), column(["1,234"], decimal=",")
+    assert (dates.values["x"], dates.warnings) == ([datetime(2024, 2, 1)], {})
+    assert (numbers.values["x"], numbers.warnings) == ([1.234], {})
+
+
+def test_dates_in_both_orders_are_reported(column):
+    assert "mixed_dates" in column(["13/02/2024", "02/13/2024"]).warnings
+
+
+def test_other_columns_show_the_decimal_mark(read):
+    assert read("a;b\n1.234;2,5\n").frame.row(0) == (1234, 2.5)
+    assert read("a;b\n1.234;2.5\n").frame.row(0) == (1.234, 2.5)
+
+
+def test_numbers_are_dates_only_under_a_name_that_says_so(column):
+    assert column(["45322", "45330"], "order_date").frame[0, 0] == datetime(2024, 1, 31)
+    assert column(["45322", "45330"], "salary").frame[0, 0] == 45322
+
+
+def test_a_late_cell_counts_as_much_as_an_early_one(column, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1_000)
+    assert column([*range(600), "0.5"]).values["x"][-2:] == [599, 0.5]
+    assert column([*range(600), "007"]).values["x"][-2:] == ["599", "007"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "expected"),
+    [
+        ("x", range(30), "id"),
+        ("", range(3), "id"),
+        ("customerID", [70, 3, 41], "id"),
+        ("x", [f"c{n * 7919:x}" for n in range(30)], "id"),
+        ("store_id", [70, 3, 70], "number"),
+        ("paid", [70, 3, 41], "number"),
+        ("x", range(1990, 2020), "number"),
+        ("price", range(30), "number"),
+        ("x", [n * 37 for n in range(30)], "number"),
+        ("x", [n + 0.5 for n in range(30)], "number"),
+        ("x", ["less than one hour away", "right by the open sea"] * 15, "category"),
+        ("x", [f"this is review number {n}" for n in range(5)], "text"),
+        ("x", [f"这部电影真的非常好看{n}" for n in range(30)], "text"),
+        ("x", ["1949-01", "1949-02"], "time"),
+        ("x", ["", ""], "category"),
+    ],
+)
+def test_types(column, name, cells, expected):
+    assert column(cells, name).profile.columns[0].type == expected
+
+
+def test_counts(column):
+    described = column(["b", "B", "", "c"]).profile.columns[0]
+    assert (described.missing, described.distinct) == (1, 2)
