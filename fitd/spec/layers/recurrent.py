@@ -1,0 +1,67 @@
+"""Recurrent layers. A sample is [steps, features]."""
+
+from typing import Annotated, ClassVar, Literal
+
+from fitd.spec.base import Count, Fraction, OneOf, Shape
+from fitd.spec.layers.arguments import ActivationFunction, Initializer, Regularizer
+from fitd.spec.layers.base import Layer
+from fitd.spec.layers.core import Affine
+
+
+class Recurrent(Affine):
+    input_rank: ClassVar = 2
+    gates: ClassVar[int]
+
+    units: Count
+    activation: ActivationFunction = "tanh"
+    recurrent_initializer: Initializer = "orthogonal"
+    recurrent_regularizer: Regularizer = None
+    dropout: Fraction = 0.0
+    recurrent_dropout: Fraction = 0.0
+    return_sequences: bool = False
+    go_backwards: bool = False
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (shape[0], self.units) if self.return_sequences else (self.units,)
+
+    def parameters(self, shape: Shape) -> int:
+        return self.gates * self.units * (shape[-1] + self.units + self.use_bias)
+
+
+class SimpleRNN(Recurrent):
+    gates: ClassVar = 1
+
+
+class LSTM(Recurrent):
+    gates: ClassVar = 4
+
+    recurrent_activation: ActivationFunction = "sigmoid"
+    unit_forget_bias: bool = True
+
+
+class GRU(Recurrent):
+    gates: ClassVar = 3
+
+    recurrent_activation: ActivationFunction = "sigmoid"
+    reset_after: bool = True
+
+    def parameters(self, shape: Shape) -> int:
+        recurrent_bias = self.gates * self.units * (self.use_bias and self.reset_after)
+        return super().parameters(shape) + recurrent_bias
+
+
+class Bidirectional(Layer):
+    input_rank: ClassVar = 2
+
+    layer: Annotated[Recurrent, OneOf("recurrent layer", Recurrent.__subclasses__())]
+    merge_mode: Literal["concat", "sum", "mul", "ave"] = "concat"
+
+    def output_shape(self, shape: Shape) -> Shape:
+        *steps, units = self.layer.output_shape(shape)
+        return (*steps, 2 * units if self.merge_mode == "concat" else units)
+
+    def parameters(self, shape: Shape) -> int:
+        return 2 * self.layer.parameters(shape)
+
+
+LAYERS: list[type[Layer]] = [*Recurrent.__subclasses__(), Bidirectional]

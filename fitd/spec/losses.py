@@ -1,0 +1,110 @@
+"""Keras's losses. Each says in what form it needs labels, so that users never convert them."""
+
+from typing import Annotated, ClassVar, Literal
+
+from fitd.spec.base import Component, NonNegative, OneOf, Positive, Probability
+
+
+class Loss(Component):
+    module: ClassVar = "losses"
+    needs: ClassVar[Literal["numbers", "indices", "one_hot", "flags"]] = "numbers"
+    """`flags` and `numbers` take one output for two classes, or else one-hot labels."""
+
+
+class Crossentropy(Loss):
+    from_logits: bool = False
+    label_smoothing: Probability = 0.0
+
+
+class SparseCategoricalCrossentropy(Crossentropy):
+    needs: ClassVar = "indices"
+
+
+class CategoricalCrossentropy(Crossentropy):
+    needs: ClassVar = "one_hot"
+
+
+class CategoricalFocalCrossentropy(CategoricalCrossentropy):
+    alpha: Positive = 0.25
+    gamma: NonNegative = 2.0
+
+
+class BinaryCrossentropy(Crossentropy):
+    needs: ClassVar = "flags"
+
+
+class BinaryFocalCrossentropy(BinaryCrossentropy):
+    apply_class_balancing: bool = False
+    alpha: Probability = 0.25
+    gamma: NonNegative = 2.0
+
+
+class KLDivergence(Loss):
+    needs: ClassVar = "one_hot"
+
+
+class CategoricalHinge(Loss):
+    needs: ClassVar = "one_hot"
+
+
+class Hinge(Loss):
+    needs: ClassVar = "flags"
+
+
+class SquaredHinge(Hinge):
+    pass
+
+
+class MeanSquaredError(Loss):
+    pass
+
+
+class MeanAbsoluteError(Loss):
+    pass
+
+
+class MeanAbsolutePercentageError(Loss):
+    pass
+
+
+class MeanSquaredLogarithmicError(Loss):
+    pass
+
+
+class Huber(Loss):
+    delta: Positive = 1.0
+
+
+class LogCosh(Loss):
+    pass
+
+
+class Poisson(Loss):
+    pass
+
+
+class CosineSimilarity(Loss):
+    pass
+
+
+LOSSES: OneOf[Loss] = OneOf(
+    "loss",
+    [
+        SparseCategoricalCrossentropy, CategoricalCrossentropy, CategoricalFocalCrossentropy,
+        BinaryCrossentropy, BinaryFocalCrossentropy, KLDivergence, CategoricalHinge, Hinge,
+        SquaredHinge, MeanSquaredError, MeanAbsoluteError, MeanAbsolutePercentageError,
+        MeanSquaredLogarithmicError, Huber, LogCosh, Poisson, CosineSimilarity,
+    ],
+    aliases={
+        "bce": {"type": "BinaryCrossentropy"},
+        "kld": {"type": "KLDivergence"},
+        "mae": {"type": "MeanAbsoluteError"},
+        "mape": {"type": "MeanAbsolutePercentageError"},
+        "mse": {"type": "MeanSquaredError"},
+        "msle": {"type": "MeanSquaredLogarithmicError"},
+    },
+)  # fmt: skip
+AnyLoss = Annotated[Loss, LOSSES]
+
+NEED_OWN_UNITS = (MeanAbsolutePercentageError, MeanSquaredLogarithmicError, Poisson)
+"""These mean nothing on a target that has been centred, so it is left unscaled for them."""
