@@ -1,0 +1,139 @@
+"""`bundle.zip`: a trained model with all it needs to answer raw rows, offline."""
+
+import json
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fitd import __version__
+from fitd.errors import InvalidInputError
+from fitd.preprocessing import samples
+from fitd.preprocessing.document import Preprocessing
+from fitd.preprocessing.features import Matrix
+from fitd.preprocessing.inputs import Arrays, Series, Table
+from fitd.preprocessing.outputs import Classes, Numbers
+
+VERSION = 1
+_NUMBERS_A_BATCH = 2**18
+
+
+class Bundle:
+    """Made by `fitd.load`. `model` is the stock Keras model, and `spec` the job's spec."""
+
+    def __init__(self, model: Any, preprocessing: Preprocessing, spec: dict[str, Any]) -> None:
+        self.model = model
+        self.spec = spec
+        self._preprocessing = preprocessing
+
+    def predict(self, rows: Any) -> list[dict[str, Any]]:
+        """One prediction a row, as `/predict` gives them; for a forecast, one a step.
+
+        Tables take a list of dicts or a DataFrame. Arrays take an array or nested lists.
+        Images take those too, or files as bytes or `pathlib.Path`s.
+        """
+        if len(rows) == 0:
+            return []
+        expected = self._preprocessing.input
+        if not isinstance(expected, Arrays):
+            columns = [source.column for source in self._preprocessing.input_sources()]
+            rows = samples.as_table(rows, columns)
+        if isinstance(expected, Series):
+            return self._forecast(expected, rows)
+        return [answer for batch in self._batches(expected, rows) for answer in self._answer(batch)]
+
+    def _batches(self, expected: Arrays | Table, rows: Any) -> Iterator[Matrix]:
+        if isinstance(expected, Arrays) and expected.kind == "arrays":
+            rows = samples.as_array(rows, expected)
+        size = int(np.clip(_NUMBERS_A_BATCH // np.prod(expected.shape), 8, 4096))
+        for start in range(0, len(rows), size):
+            some = rows[start : start + size]
+            if isinstance(expected, Table):
+                yield expected.encode(some)
+            else:
+                yield samples.as_array(some, expected).astype(expected.dtype)
+
+    def _answer(self, inputs: Matrix) -> list[dict[str, Any]]:
+        output, raw = self._preprocessing.output, self.model.predict_on_batch(inputs)
+        if isinstance(output, Classes):
+            return [
+                {
+                    "label": output.labels[chances.argmax()],
+                    "probabilities": dict(zip(output.labels, chances.tolist(), strict=True)),
+                }
+                for chances in output.decode(raw)
+            ]
+        values = output.decode(raw, inputs)
+        if len(output.sources) > 1:
+            return [{"values": _by_column(output, row)} for row in values]
+        return [{"value": row.item() if row.size == 1 else row.tolist()} for row in values]
+
+    def _forecast(self, series: Series, history: pl.DataFrame) -> list[dict[str, Any]]:
+        output = self._preprocessing.output
+        assert isinstance(output, Numbers)
+        assert output.horizon
+        times, arranged = series.arrange(history)
+        if len(arranged) < series.window:
+            raise InvalidInputError(
+                f"The forecast needs the last {series.window} steps of history, and the rows "
+                f"cover {len(arranged)}. Send more of them.",
+                pointer="/rows",
+            )
+        window = series.encode(times, arranged)[None, -series.window :]
+        values = output.decode(self.model.predict_on_batch(window), window)[0]
+        steps = output.horizon.steps
+        ahead: list[Any] = [None] * len(steps)
+        if times is not None and series.clock and series.clock.step:
+            ahead = series.clock.after(times[-1], np.array(steps, float)).to_list()
+        return [
+            {
+                "step": step,
+                "time": f"{time.isoformat()}Z" if isinstance(time, datetime) else time,
+                "values": _by_column(output, row),
+            }
+            for step, time, row in zip(steps, ahead, values, strict=True)
+        ]
+
+
+def _by_column(output: Numbers, row: Matrix) -> dict[str, float]:
+    return dict(zip((source.column for source in output.sources), row.tolist(), strict=True))
+
+
+def load(path: str | PathLike[str]) -> Bundle:
+    """Opens a job's `bundle.zip`. Needs Keras, and no fitd service."""
+    import keras
+
+    preprocessing, spec = read_description(path)
+    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
+        model_file = archive.extract("model.keras", folder)
+        model = keras.saving.load_model(model_file, compile=False, safe_mode=True)
+    return Bundle(model, preprocessing, spec)
+
+
+def read_description(path: str | PathLike[str]) -> tuple[Preprocessing, dict[str, Any]]:
+    """A bundle's preprocessing and spec, without its model."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            manifest = json.loads(archive.read("bundle.json"))
+            preprocessing = archive.read("preprocessing.json")
+    except (zipfile.BadZipFile, KeyError):
+        raise InvalidInputError(
+            f"{path} is not a fitd bundle. Download a job's artifact bundle.zip."
+        ) from None
+    if manifest["version"] > VERSION:
+        raise InvalidInputError(f"{path} was written by fitd {manifest['fitd']}. Upgrade fitd.")
+    return Preprocessing.model_validate_json(preprocessing), manifest["spec"]
+
+
+def write(path: Path, model: Path, preprocessing: Path, spec: dict[str, Any]) -> None:
+    manifest = {"version": VERSION, "fitd": __version__, "spec": spec}
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("bundle.json", json.dumps(manifest, indent=1))
+        archive.write(preprocessing, "preprocessing.json")
+        archive.write(model, "model.keras")

@@ -1,0 +1,24 @@
+"""`preprocessing.json`: all that stands between raw rows and a model, on either side."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from fitd.preprocessing.columns import Source
+from fitd.preprocessing.inputs import Input, Series, Table
+from fitd.preprocessing.outputs import Classes, Output
+
+
+class Preprocessing(BaseModel, frozen=True):
+    version: Literal[1] = 1
+    input: Input
+    output: Output
+
+    def input_sources(self) -> list[Source]:
+        """The columns that a prediction reads."""
+        features = self.input.features if isinstance(self.input, Table | Series) else []
+        clock = self.input.clock if isinstance(self.input, Series) else None
+        return [*features, *(clock.sources if clock else [])]
+
+    def target_sources(self) -> list[Source]:
+        return [self.output.source] if isinstance(self.output, Classes) else self.output.sources

@@ -1,0 +1,80 @@
+"""What a model's output means, and how targets are encoded to match it."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, Field
+
+from fitd.preprocessing.columns import Source, positions
+from fitd.preprocessing.features import Matrix
+from fitd.preprocessing.inputs import Scaling
+
+
+class Classes(BaseModel, frozen=True):
+    """One output for each label, in order; or a single output, for the second of two."""
+
+    kind: Literal["classes"] = "classes"
+    source: Source
+    labels: list[str]
+    positive: int | None = None
+    """The class that precision, recall and AUC speak of."""
+    link: Literal["none", "softmax", "sigmoid"] = "none"
+    """What turns the outputs into probabilities."""
+
+    def encode(self, table: pl.DataFrame) -> Matrix:
+        """Each row's class, or -1 where its label is missing or unknown."""
+        return positions(self.source.labels(table), self.labels).fill_null(-1).to_numpy()
+
+    def decode(self, outputs: Matrix) -> Matrix:
+        """The probability of each label."""
+        values: Any = outputs.astype(np.float64)
+        if self.link == "sigmoid":
+            values = 0.5 + 0.5 * np.tanh(values / 2)
+        elif self.link == "softmax":
+            values = np.exp(values - values.max(axis=1, keepdims=True))
+            values /= values.sum(axis=1, keepdims=True)
+        return np.hstack([1 - values, values]) if values.shape[1] == 1 else np.asarray(values)
+
+
+class Horizon(BaseModel, frozen=True):
+    """A forecast's output is every target at the first of `steps`, then at the second, …"""
+
+    steps: list[int]
+    relative: bool
+    """Whether the output is a change, to be added to the targets in the window's last row."""
+    every_step: bool
+    """Whether there is an output for each row of the window. The last is the forecast."""
+
+
+class Numbers(BaseModel, frozen=True):
+    kind: Literal["numbers"] = "numbers"
+    sources: list[Source]
+    """The target columns. Arrays have none."""
+    shape: list[int]
+    unscaling: Scaling | None = None
+    """Turns outputs into the targets' own units."""
+    horizon: Horizon | None = None
+
+    def encode(self, table: pl.DataFrame) -> Matrix:
+        """A column for each target, scaled; NaN where it is missing."""
+        values = np.column_stack([source.numbers(table).to_numpy() for source in self.sources])
+        if self.unscaling:
+            values = (values - self.unscaling.offset) / self.unscaling.scale
+        return values.astype(np.float32)
+
+    def decode(self, outputs: Matrix, inputs: Matrix) -> Matrix:
+        """In own units. A forecast comes as [rows, steps, targets]."""
+        if self.horizon:
+            last = outputs[:, -1] if self.horizon.every_step else outputs
+            outputs = last.reshape(len(outputs), -1, len(self.sources))
+            if self.horizon.relative:
+                outputs = outputs + inputs[:, -1:, : len(self.sources)]
+        return self.in_own_units(outputs)
+
+    def in_own_units(self, scaled: Matrix) -> Matrix:
+        values = scaled.astype(np.float64)
+        return values * self.unscaling.scale + self.unscaling.offset if self.unscaling else values
+
+
+Output = Annotated[Classes | Numbers, Field(discriminator="kind")]
