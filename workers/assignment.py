@@ -1,0 +1,130 @@
+"""One claimed job, as the supervisor sees it: keep the lease, relay, and judge a silence."""
+
+import errno
+import logging
+import signal
+import tempfile
+import threading
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+
+from fitd.notice import Notice
+from fitd.protocol import Claim, Directive, HandedBack, Warned
+from workers import failures
+from workers.cache import Cache
+from workers.child import Child, ChildDiedError
+from workers.connection import Connection, DamagedFileError, Lease, LeaseLostError, RefusedError
+from workers.messages import Finished, Pulse, Saved, Stop, Train
+from workers.outbox import Outbox
+from workers.threads import in_background
+from workers.trainer_process import TrainerProcess, kills_for_memory
+
+log = logging.getLogger(__name__)
+
+_GLANCE_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Intervals:
+    checkpoint_seconds: float
+    stall_seconds: float
+
+
+class Assignment:
+    def __init__(
+        self, claim: Claim, connection: Connection, cache: Cache, intervals: Intervals
+    ) -> None:
+        self._claim, self._cache, self._intervals = claim, cache, intervals
+        self._lease = Lease(connection, f"/jobs/{claim.job}", claim.lease)
+        self._outbox = Outbox(self._lease, self._abandon)
+        self._stop: Stop | None = None
+        self.trained = threading.Event()
+        """Set when only delivery is left."""
+
+    def hand_back(self) -> None:
+        """Asks for a checkpoint and a stop. Any thread may call it."""
+        self._stop = self._stop or Stop(checkpoint=True)
+
+    def run(self, process: TrainerProcess) -> None:
+        in_background(self._keep_lease)
+        with tempfile.TemporaryDirectory(dir=self._cache.scratch) as folder:
+            finished = self._attempt(process, Path(folder))
+            if not finished.sound:
+                process.discard()
+            self.trained.set()
+            self._outbox.close(finished)
+        log.info("%s: %s", self._claim.job, finished.ending.kind.replace("_", " "))
+
+    def _abandon(self) -> None:
+        self._stop = Stop(checkpoint=False)
+
+    def _keep_lease(self) -> None:
+        """Ends by itself, since every way out of a job takes the lease away."""
+        directive: Directive = "continue"
+        try:
+            while True:
+                directive = self._lease.heartbeat(directive, self._claim.lease_seconds / 2 + 0.5)
+                if directive == "hand_back":
+                    self.hand_back()
+        except (LeaseLostError, RefusedError):
+            self._abandon()
+
+    def _attempt(self, process: TrainerProcess, folder: Path) -> Finished:
+        fetching: Future[Train] = in_background(lambda: self._fetch(folder))
+        try:
+            while not self._stop:
+                try:
+                    order = fetching.result(_GLANCE_SECONDS)
+                except TimeoutError:
+                    continue
+                return self._watch(process.ready()[0], order)
+        except DamagedFileError as error:
+            return Finished(failures.damaged(str(error)))
+        except LeaseLostError:
+            pass
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            return Finished(failures.disk_full("worker"))
+        return Finished(HandedBack())
+
+    def _fetch(self, folder: Path) -> Train:
+        claim = self._claim
+        paths = self._cache.fetch(self._lease, claim.data.files())
+        if claim.checkpoint:
+            try:
+                paths[claim.checkpoint] = folder / "resume.npz"
+                self._cache.download(self._lease, claim.checkpoint, paths[claim.checkpoint])
+            except DamagedFileError:
+                message = "The checkpoint was damaged, so training starts again from the seed."
+                self._outbox.post(Warned(notice=Notice(code="checkpoint_lost", message=message)))
+                claim = claim.model_copy(update={"checkpoint": None})
+        return Train(claim, paths, folder, self._cache.files, self._intervals.checkpoint_seconds)
+
+    def _watch(self, child: Child, order: Train) -> Finished:
+        child.send(order)
+        heard, kills, passed_on = time.monotonic(), kills_for_memory(), None
+        while True:
+            if self._stop is not passed_on:
+                child.send(passed_on := self._stop)
+            if not child.poll(_GLANCE_SECONDS):
+                if time.monotonic() - heard > self._intervals.stall_seconds:
+                    return Finished(failures.stalled(self._intervals.stall_seconds), sound=False)
+                continue
+            try:
+                message, heard = child.receive(), time.monotonic()
+            except ChildDiedError as death:
+                if death.exit_code == -signal.SIGKILL and kills_for_memory() > kills:
+                    return Finished(failures.out_of_memory(self._claim), sound=False)
+                return Finished(failures.crashed(death.exit_code), sound=False)
+            match message:
+                case Finished():
+                    return message
+                case Saved():
+                    self._outbox.post_checkpoint(message)
+                case Pulse():
+                    pass
+                case _:
+                    self._outbox.post(message)

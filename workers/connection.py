@@ -1,0 +1,179 @@
+"""The worker's calls to the service. Each is safe to repeat, and is repeated until it lands."""
+
+import hashlib
+import logging
+import secrets
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import httpx
+from pydantic import BaseModel
+
+from fitd import protocol
+from fitd.errors import DiskFullError
+from fitd.protocol import (
+    Claim,
+    ClaimRequest,
+    Device,
+    Directive,
+    Failure,
+    Inference,
+    InferenceRequest,
+    Report,
+    StoredFile,
+)
+
+log = logging.getLogger(__name__)
+Returned = TypeVar("Returned")
+
+
+class LeaseLostError(Exception):
+    """The work is no longer this worker's: it was cancelled, has ended, or went to another."""
+
+
+class RefusedError(Exception):
+    """The service will not have this request, however often it is sent."""
+
+
+class DamagedFileError(Exception):
+    """The service's copy of a file is gone, or is not what its hash says."""
+
+    def __init__(self, file: StoredFile) -> None:
+        super().__init__(f"The stored file {file.key} is missing or does not match its hash.")
+        self.file = file
+
+
+class Connection:
+    def __init__(self, url: str, token: str | None) -> None:
+        self.worker = f"wrk_{secrets.token_hex(8)}"
+        self.answering = True
+        """Whether the latest call got through."""
+        headers = {protocol.VERSION_HEADER: str(protocol.VERSION)}
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
+        local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
+        self._http = httpx.Client(
+            base_url=f"{url.rstrip('/')}/internal",
+            headers=headers,
+            timeout=httpx.Timeout(30, connect=5),
+            trust_env=not local,  # A proxy for the outside world cannot reach our loopback.
+        )
+
+    def claim(self, device: Device) -> Claim | None:
+        """Waits some seconds for a job."""
+        request = ClaimRequest(lease=secrets.token_hex(16), device=device)
+        answer = self.post(f"/workers/{self.worker}/claim", request)
+        return Claim.model_validate_json(answer.content) if answer.content else None
+
+    def claim_inference(self) -> "tuple[Inference, Lease] | None":
+        request = InferenceRequest(lease=secrets.token_hex(16))
+        answer = self.post("/inferences/claim", request)
+        if not answer.content:
+            return None
+        inference = Inference.model_validate_json(answer.content)
+        return inference, Lease(self, f"/inferences/{inference.id}", request.lease)
+
+    def leave(self) -> None:
+        """Also hands back a job whose claim was still on its way here. One try: we are exiting."""
+        try:
+            self._http.delete(f"/workers/{self.worker}", timeout=2)
+        except httpx.TransportError as error:
+            log.warning("Could not sign off from the service: %s", error)
+
+    def post(
+        self, path: str, body: BaseModel, lease: str = "", timeout: float = 30
+    ) -> httpx.Response:
+        headers = {"Content-Type": "application/json", protocol.LEASE_HEADER: lease}
+        content = body.model_dump_json()
+        return self.persist(
+            lambda http: checked(http.post(path, content=content, headers=headers, timeout=timeout))
+        )
+
+    def persist(self, attempt: Callable[[httpx.Client], Returned]) -> Returned:
+        pause, complained = 0.05, False
+        while True:
+            try:
+                returned = attempt(self._http)
+            except (httpx.TransportError, httpx.HTTPStatusError) as error:
+                self.answering = False
+                if not complained and pause > 0.5:
+                    log.warning("No answer from %s (%r); still trying", self._http.base_url, error)
+                    complained = True
+                time.sleep(pause)
+                pause = min(pause * 2, 1)
+            else:
+                self.answering = True
+                return returned
+
+
+class Lease:
+    """The calls that only the holder of some work may make. They raise LeaseLostError."""
+
+    def __init__(self, connection: Connection, path: str, token: str) -> None:
+        self._connection, self._path, self._token = connection, path, token
+        self._headers = {protocol.LEASE_HEADER: token}
+
+    def heartbeat(self, known: Directive, timeout: float) -> Directive:
+        """Renews the lease. The service holds its answer a while, unless it has news."""
+        directive: Directive = self._connection.persist(
+            lambda http: checked(
+                http.post(
+                    f"{self._path}/heartbeat",
+                    params={"known": known},
+                    headers=self._headers,
+                    timeout=timeout,
+                )
+            )
+        ).json()
+        return directive
+
+    def report(self, report: Report) -> None:
+        self._connection.post(f"{self._path}/reports", report, self._token)
+
+    def refuse(self, failure: Failure) -> None:
+        self._connection.post(f"{self._path}/failure", failure, self._token)
+
+    def upload(self, path: Path) -> StoredFile:
+        with path.open("rb") as content:
+            sha256 = hashlib.file_digest(content, "sha256").hexdigest()
+
+        def attempt(http: httpx.Client) -> httpx.Response:
+            with path.open("rb") as content:
+                url = f"{self._path}/files/{sha256}"
+                return checked(http.put(url, content=content, headers=self._headers, timeout=300))
+
+        return StoredFile.model_validate_json(self._connection.persist(attempt).content)
+
+    def download(self, file: StoredFile, path: Path) -> None:
+        def attempt(http: httpx.Client) -> str | None:
+            url, digest = f"{self._path}/files/{file.sha256}", hashlib.sha256()
+            with http.stream("GET", url, headers=self._headers) as answer, path.open("wb") as out:
+                if answer.status_code == httpx.codes.NOT_FOUND:
+                    return None
+                for chunk in checked(answer).iter_bytes():
+                    digest.update(chunk)
+                    out.write(chunk)
+            return digest.hexdigest()
+
+        if not any(self._connection.persist(attempt) == file.sha256 for _ in range(2)):
+            raise DamagedFileError(file)
+
+
+def checked(answer: httpx.Response) -> httpx.Response:
+    if answer.is_success:
+        return answer
+    answer.read()
+    problem = answer.json() if "problem+json" in answer.headers.get("content-type", "") else {}
+    if problem.get("code") == "lease_lost":
+        raise LeaseLostError(problem["detail"])
+    if answer.status_code == DiskFullError.status and answer.request.method == "PUT":
+        raise DiskFullError(problem.get("detail", ""))
+    if (
+        answer.is_server_error
+        or answer.status_code in (408, 429)
+        or problem.get("code") == "garbled"
+    ):
+        answer.raise_for_status()
+    raise RefusedError(problem.get("detail") or f"{answer.url} answers {answer.status_code}.")

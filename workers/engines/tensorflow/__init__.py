@@ -1,0 +1,37 @@
+"""The TensorFlow engine, on `tf.distribute`."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+from workers.engines.hardware import TpuTarget, find_tpu
+from workers.engines.interface import Engine, EngineOptions
+
+
+def start(options: EngineOptions) -> Engine:
+    tpu = find_tpu(options.tpu) if options.accelerator in ("auto", "tpu") else None
+    for name, value in environment(tpu).items():
+        os.environ.setdefault(name, value)
+    if options.accelerator == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+    from workers.engines.tensorflow.engine import TensorFlowEngine
+    from workers.engines.tensorflow.strategies import choose
+
+    return TensorFlowEngine(choose(options, tpu))
+
+
+def environment(tpu: TpuTarget | None) -> dict[str, str]:
+    """What TensorFlow reads once, on import."""
+    # oneDNN speeds up graph mode, leaves XLA alone, and is off by default on some processors.
+    settings = {"TF_CPP_MIN_LOG_LEVEL": "2", "TF_ENABLE_ONEDNN_OPTS": "1"}
+    if tpu and tpu.way != "local":
+        settings["TPU_LOAD_LIBRARY"] = "0"
+    elif tpu and tpu.chip not in ("v3", "v4") and (libtpu := importlib.util.find_spec("libtpu")):
+        settings |= {
+            "NEXT_PLUGGABLE_DEVICE_USE_C_API": "true",
+            "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": str(Path(libtpu.origin or "").parent / "libtpu.so"),
+            "PJRT_DEVICE": "TPU",
+            "TF_XLA_FLAGS": "--tf_mlir_enable_mlir_bridge=true",
+        }
+    return settings

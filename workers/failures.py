@@ -1,0 +1,58 @@
+"""The ways that a worker can fail a job, each with its remedy."""
+
+import signal
+
+from fitd.protocol import Claim, Failed, Failure
+
+
+def out_of_memory(claim: Claim) -> Failed:
+    smaller = claim.batch_size // 4
+    remedy = f'Try "batch_size": {smaller}, or a smaller model.' if smaller else "Shrink the model."
+    message = f"The worker ran out of memory at a batch size of {claim.batch_size}."
+    return Failed(failure=Failure(code="out_of_memory", message=message, hint=remedy))
+
+
+def disk_full(whose: str) -> Failed:
+    folder = "--cache-dir" if whose == "worker" else "--data-dir"
+    return Failed(
+        failure=Failure(
+            code="disk_full",
+            message=f"The {whose}'s disk is full.",
+            hint=f"Free some space under its {folder}, then retry the job.",
+        )
+    )
+
+
+def crashed(exit_code: int) -> Failed:
+    how = signal.Signals(-exit_code).name if exit_code < 0 else f"exit code {exit_code}"
+    failure = Failure(
+        code="worker_lost",
+        message=f"The training process died ({how}).",
+        hint="See the worker's own output. A smaller batch_size helps if memory was short.",
+    )
+    return Failed(failure=failure, retry=True)
+
+
+def stalled(seconds: float) -> Failed:
+    failure = Failure(
+        code="stalled",
+        message=f"Training made no progress for {seconds:g} s.",
+        hint="If one step or its compilation really takes that long, lower batch_size, or raise "
+        "the worker's --stall-seconds.",
+    )
+    return Failed(failure=failure, retry=True)
+
+
+def damaged(detail: str) -> Failed:
+    hint = "Upload the dataset again, or restore the service's files from a backup."
+    return Failed(failure=Failure(code="data_damaged", message=detail, hint=hint))
+
+
+def unexpected(error: Exception, *, retry: bool) -> Failed:
+    summary = " ".join(str(error).split())[-500:]
+    failure = Failure(
+        code="worker_lost" if retry else "training_error",
+        message=f"{type(error).__name__}: {summary}",
+        hint="The job's log has the traceback.",
+    )
+    return Failed(failure=failure, retry=retry)

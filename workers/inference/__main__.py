@@ -1,0 +1,36 @@
+"""The inference process. It starts on demand, with any accelerator hidden from it."""
+
+import traceback
+
+from fitd.errors import FitdError
+from fitd.protocol import Failure
+from workers import failures
+from workers.child import Parent
+from workers.engines import start_engine
+from workers.engines.interface import EngineOptions
+from workers.messages import Infer
+
+
+def main() -> None:
+    parent = Parent()
+    engine = start_engine(EngineOptions(accelerator="cpu"))
+    # This imports Keras, which must wait until the engine has set up its environment.
+    from workers.inference.answers import Oracle
+
+    oracle = Oracle(engine)
+    while True:
+        order: Infer = parent.receive()
+        try:
+            order.answer.write_bytes(oracle.answer(order))
+        except FitdError as error:
+            pointer = next(iter(error.faults), "")
+            parent.send(Failure(code="invalid", message=error.detail, hint=pointer))
+        except Exception as error:
+            traceback.print_exc()
+            parent.send(failures.unexpected(error, retry=False).failure)
+        else:
+            parent.send(None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""Delivers a job's messages in order, through any outage, while training goes on."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from fitd.errors import DiskFullError
+from fitd.notice import Notice
+from fitd.protocol import Checkpointed, Message, Progress, Report, Succeeded, Warned
+from workers import failures
+from workers.connection import Lease, LeaseLostError, RefusedError
+from workers.messages import Finished, Saved
+
+_MESSAGES_A_REPORT = 200
+_SECONDS_BETWEEN_REPORTS = 0.05
+
+
+class Outbox:
+    """A checkpoint is announced only after every epoch before it, so a resume leaves no hole."""
+
+    def __init__(self, lease: Lease, on_lost: Callable[[], None]) -> None:
+        self._lease, self._on_lost = lease, on_lost
+        self._waiting: list[Message] = []
+        self._changed = threading.Condition()
+        self._closed = threading.Event()
+        self._last_upload: tuple[Future[None], Path] | None = None
+        self._uploads = ThreadPoolExecutor(1, "upload")
+        self._courier = threading.Thread(target=self._deliver, name="courier", daemon=True)
+        self._courier.start()
+
+    def post(self, message: Message) -> None:
+        with self._changed:
+            if isinstance(message, Progress):
+                self._waiting = [old for old in self._waiting if not isinstance(old, Progress)]
+            self._waiting.append(message)
+            self._changed.notify()
+
+    def post_checkpoint(self, saved: Saved) -> None:
+        """Takes the file over. One that has not been sent when the next arrives is dropped."""
+        if self._last_upload and self._last_upload[0].cancel():
+            self._last_upload[1].unlink()
+        self._last_upload = self._uploads.submit(self._upload_checkpoint, saved), saved.checkpoint
+
+    def close(self, finished: Finished) -> None:
+        """Returns once the service has the ending and all before it, or the lease is lost."""
+        self._uploads.shutdown()
+        ending = finished.ending
+        try:
+            if isinstance(ending, Succeeded):
+                ending.artifacts = {p.name: self._lease.upload(p) for p in finished.artifacts}
+        except DiskFullError:
+            ending = failures.disk_full("service")
+        except LeaseLostError:
+            pass
+        with self._changed:
+            self._closed.set()
+            self.post(ending)
+        self._courier.join()
+
+    def _upload_checkpoint(self, saved: Saved) -> None:
+        try:
+            self.post(Checkpointed(file=self._lease.upload(saved.checkpoint), epoch=saved.epoch))
+        except DiskFullError:
+            message = "The service's disk is full, so checkpoints are not being kept."
+            self.post(Warned(notice=Notice(code="checkpoint_failed", message=message)))
+        except LeaseLostError:
+            self._on_lost()
+        finally:
+            saved.checkpoint.unlink(missing_ok=True)
+
+    def _deliver(self) -> None:
+        number = 0
+        while messages := self._next_report():
+            number += 1
+            try:
+                self._lease.report(Report(number=number, messages=messages))
+            except (LeaseLostError, RefusedError):
+                self._on_lost()
+                return
+            self._closed.wait(_SECONDS_BETWEEN_REPORTS)
+
+    def _next_report(self) -> list[Message]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._closed.is_set())
+            messages = self._waiting[:_MESSAGES_A_REPORT]
+            del self._waiting[:_MESSAGES_A_REPORT]
+            return messages

@@ -1,0 +1,73 @@
+"""The worker's main process. It loads no ML framework, so it outlives any crash in one."""
+
+import logging
+import threading
+from concurrent.futures import Future, wait
+
+from workers.assignment import Assignment, Intervals
+from workers.cache import Cache
+from workers.connection import Connection
+from workers.inference.desk import Desk
+from workers.threads import in_background
+from workers.trainer_process import TrainerProcess
+
+log = logging.getLogger(__name__)
+
+_DELIVERY_SECONDS = 8
+"""How long a worker that was told to stop waits for a service that does not answer."""
+
+
+class Supervisor:
+    def __init__(
+        self, connection: Connection, cache: Cache, process: TrainerProcess, intervals: Intervals
+    ) -> None:
+        self._connection, self._cache = connection, cache
+        self._process, self._intervals = process, intervals
+        self._stopping = False
+        self._taking_a_job = threading.Lock()
+        self._assignment: Assignment | None = None
+
+    def stop(self) -> None:
+        """Safe in a signal handler."""
+        self._stopping = True
+
+    def run(self) -> None:
+        """Works until `stop`, then hands its job back. Raises what it cannot go on after."""
+        desk = Desk(self._connection, self._cache)
+        training = in_background(self._train)
+        duties = [training, in_background(desk.serve)]
+        try:
+            while not self._stopping:
+                for ended in wait(duties, timeout=0.05).done:
+                    ended.result()
+        finally:
+            self._wind_down(training)
+            desk.close()
+            self._process.discard()
+            self._connection.leave()
+            self._cache.close()
+
+    def _train(self) -> None:
+        while not self._stopping:
+            _, device = self._process.ready()
+            claim = self._connection.claim(device)
+            with self._taking_a_job:
+                if claim is None or self._stopping:
+                    continue
+                assignment = Assignment(claim, self._connection, self._cache, self._intervals)
+                self._assignment = assignment
+            log.info("%s: attempt %d", claim.job, claim.attempt)
+            assignment.run(self._process)
+            self._assignment = None
+            self._process.discard_if_grown()
+
+    def _wind_down(self, training: Future[None]) -> None:
+        with self._taking_a_job:
+            self._stopping, assignment = True, self._assignment
+        if assignment:
+            log.info("Stopping: saving a checkpoint and handing the job back")
+            assignment.hand_back()
+            while not (assignment.trained.wait(0.05) or training.done()):
+                pass
+            while not wait([training], _DELIVERY_SECONDS).done and self._connection.answering:
+                pass

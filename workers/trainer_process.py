@@ -1,0 +1,63 @@
+"""The supervisor's hold on its training process: starting it, and knowing when to replace it."""
+
+import logging
+import re
+from pathlib import Path
+
+from fitd.errors import UnavailableError
+from fitd.protocol import Device
+from workers.child import Child, ChildDiedError
+from workers.engines.interface import EngineOptions
+from workers.messages import Ready, Unusable
+
+log = logging.getLogger(__name__)
+
+
+class TrainerProcess:
+    def __init__(self, options: EngineOptions, growth_bytes: int) -> None:
+        self._options, self._growth_bytes = options, growth_bytes
+        self._child: Child | None = None
+        self._device: Device | None = None
+        self._fresh_bytes = 0
+
+    def ready(self) -> tuple[Child, Device]:
+        """A live process, started if need be. Raises UnavailableError if none can train."""
+        for _ in range(3):
+            if self._child and self._child.alive and self._device:
+                return self._child, self._device
+            self._start()
+        raise UnavailableError("The training process keeps dying as it starts; see its output.")
+
+    def discard(self) -> None:
+        if child := self._child:
+            child.kill()
+
+    def discard_if_grown(self) -> None:
+        """TensorFlow leaks a little with every model, and only an exit gives it back."""
+        grown = self._child.memory_bytes() - self._fresh_bytes if self._child else 0
+        if grown > self._growth_bytes:
+            log.info("Replacing the training process, which has grown by %d MiB", grown >> 20)
+            self.discard()
+
+    def _start(self) -> None:
+        self._device = None
+        self._child = child = Child("workers.training")
+        child.send(self._options)
+        try:
+            greeting: Ready | Unusable = child.receive()
+        except ChildDiedError as death:
+            log.warning("While starting, %s", death)
+            return
+        if isinstance(greeting, Unusable):
+            raise UnavailableError(greeting.reason)
+        log.info("%s", greeting.choice)
+        self._device, self._fresh_bytes = greeting.device, child.memory_bytes()
+
+
+def kills_for_memory() -> int:
+    """How many processes Linux has killed for lack of memory. That is all the trace it leaves."""
+    try:
+        counted = re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
+    except OSError:
+        return 0
+    return int(counted[1]) if counted else 0

@@ -1,0 +1,88 @@
+"""A running job's line to its supervisor. Nothing in it waits for the network."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from fitd.notice import Notice
+from fitd.protocol import Failure, Log, Warned
+from workers.messages import Pulse, Saved, Stop
+from workers.training.checkpoint import Checkpoint
+
+
+class StoppedError(Exception):
+    """The supervisor asked the job to stop."""
+
+
+class JobFailedError(Exception):
+    """The job cannot succeed, here or on any other worker."""
+
+    def __init__(self, code: str, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.failure = Failure(code=code, message=message, hint=hint)
+
+
+class Channel:
+    def __init__(self, send: Callable[[object], None], folder: Path) -> None:
+        self.send = send
+        self.stop: Stop | None = None
+        """Set from another thread."""
+        self.timing: dict[str, float] = {}
+        self._folder = folder
+        self._writer = ThreadPoolExecutor(1, "checkpoint")
+        self._writing: Future[None] | None = None
+        self._pulsed = time.monotonic()
+
+    def log(self, text: str) -> None:
+        self.send(Log.at(time.time(), text))
+
+    def warn(self, code: str, message: str) -> None:
+        self.send(Warned(notice=Notice(code=code, message=message)))
+        self.log(f"Warning: {message}")
+
+    def pulse(self) -> None:
+        """Shows that the job is alive. Call it only where the job's state is whole."""
+        if self.stop:
+            raise StoppedError
+        if time.monotonic() - self._pulsed > 0.5:
+            self._pulsed = time.monotonic()
+            self.send(Pulse())
+
+    @contextmanager
+    def timed(self, phase: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.spent(phase, time.perf_counter() - started)
+
+    def spent(self, phase: str, seconds: float) -> None:
+        self.timing[phase] = self.timing.get(phase, 0) + seconds
+
+    @property
+    def saving(self) -> bool:
+        return self._writing is not None and not self._writing.done()
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Writes it on another thread. The caller must not change it afterwards."""
+        self._writing = self._writer.submit(self._write, checkpoint)
+
+    def close(self) -> None:
+        """Returns once every checkpoint has been announced."""
+        self._writer.shutdown()
+
+    def _write(self, checkpoint: Checkpoint) -> None:
+        path = self._folder / f"checkpoint-{time.monotonic_ns()}.npz"
+        try:
+            checkpoint.write(path)
+        except OSError as error:
+            path.unlink(missing_ok=True)
+            self.warn(
+                "checkpoint_failed",
+                f"The worker could not write a checkpoint ({error.strerror}). Training goes on; "
+                "free some space in its --cache-dir.",
+            )
+        else:
+            self.send(Saved(path, checkpoint.position.epoch))

@@ -1,0 +1,76 @@
+"""A job's data on the host: memory-mapped arrays, and the rows of them that make each part."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Rows = NDArray[np.int32]
+
+FILLER = -1
+"""In a batch of row numbers, a place with no row. It is filled with a real one, of weight zero."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """Inputs or targets. A row's sample is `array[row + offsets]`, so windows are never stored."""
+
+    key: str
+    """Names the array's content."""
+    array: Array
+    shape: tuple[int, ...]
+    offsets: Rows = field(default_factory=lambda: np.zeros((), np.int32))
+
+    def take(self, rows: Rows) -> Array:
+        taken = np.take(self.array, np.add.outer(rows, self.offsets), axis=0)
+        return taken.reshape(*rows.shape, *self.shape)
+
+    @property
+    def sample_bytes(self) -> int:
+        return int(np.prod(self.shape)) * self.array.itemsize
+
+
+@dataclass(frozen=True)
+class Examples:
+    x: Field
+    y: Field
+    rows: Rows
+    augment: Callable[[Array, int], Array] | None = None
+    """Given a batch's inputs and its step, changes them at random."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, batches: Rows) -> tuple[Array, Array, Array]:
+        """Inputs, targets and which of them are real, for one batch or several."""
+        real = batches != FILLER
+        rows = np.where(real, batches, batches[..., :1])
+        return self.x.take(rows), self.y.take(rows), real.astype(np.float32)
+
+
+def in_batches(rows: Rows, size: int) -> Rows:
+    """`rows` cut into batches. The last is filled up, so that every shape is static."""
+    return np.pad(rows, (0, -len(rows) % size), constant_values=FILLER).reshape(-1, size)
+
+
+class Order:
+    """Which rows each step sees: a function of the seed alone, whatever the replica count."""
+
+    def __init__(self, rows: Rows, batch_size: int, seed: int, *, shuffle: bool) -> None:
+        self._rows, self._size, self._seed, self._shuffle = rows, batch_size, seed, shuffle
+        self.steps_a_pass = -(-len(rows) // batch_size)
+        self._pass: tuple[int, Rows] | None = None
+
+    def batches(self, start: int, stop: int) -> Rows:
+        """Those of steps `start` to `stop`, or to the end of the pass if that comes first."""
+        number, offset = divmod(start, self.steps_a_pass)
+        if self._pass is None or self._pass[0] != number:
+            rows = self._rows
+            if self._shuffle:
+                # NumPy promises that RandomState's stream never changes; a resume relies on it.
+                rows = np.random.RandomState([self._seed, number]).permutation(rows)
+            self._pass = number, in_batches(rows, self._size)
+        return self._pass[1][offset : offset + stop - start]

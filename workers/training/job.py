@@ -1,0 +1,171 @@
+"""One job from its files to its artifacts."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import polars as pl
+
+import fitd
+from fitd.protocol import Part, Result, Scores, Succeeded
+from workers.engines.interface import Engine, Trainer, signed_seed
+from workers.messages import Finished, Train
+from workers.training import report
+from workers.training.artifacts import write_artifacts
+from workers.training.augmentation import augmenter
+from workers.training.channel import Channel, StoppedError
+from workers.training.checkpoint import Checkpoint, Position
+from workers.training.encoding import Encoder
+from workers.training.examples import Examples
+from workers.training.loop import Loop, diverged
+from workers.training.network import stock_model
+from workers.training.predictions import tabulate
+from workers.training.recipe import Recipe
+from workers.training.scoring import outcome, total_tally
+
+REPORT_VERSION = 1
+
+
+class Job:
+    def __init__(self, order: Train, engine: Engine, channel: Channel) -> None:
+        self._order, self._claim = order, order.claim
+        self._engine, self._channel = engine, channel
+        self._recipe = Recipe.of(
+            order.claim.spec, order.claim.data.preprocessing, order.claim.precision
+        )
+        self._encoder = Encoder(order.claim.data, order.paths, order.cache, channel.pulse)
+
+    def run(self) -> Finished:
+        claim, channel = self._claim, self._channel
+        with channel.timed("data"):
+            parts = self._encoder.parts()
+        training = self._augmented(parts["train"])
+        with channel.timed("compile"):
+            model = stock_model(self._recipe, claim.spec.seed)
+            steps = claim.spec.epochs * (
+                claim.spec.steps_per_epoch or -(-len(training) // claim.batch_size)
+            )
+            trainer = self._engine.trainer(self._recipe, training, claim.batch_size, steps)
+        self._introduce(trainer)
+
+        start = self._starting_point(model, trainer)
+        loop = Loop(
+            claim,
+            trainer,
+            {**parts, "train": training},
+            start,
+            channel,
+            self._order.checkpoint_seconds,
+        )
+        loop.run()
+        try:
+            return self._finish(loop, trainer, model, parts)
+        except StoppedError:
+            loop.save_if_asked()
+            raise
+
+    def _augmented(self, examples: Examples) -> Examples:
+        spec = self._claim.spec
+        if not spec.data.augment:
+            return examples
+        augment = augmenter(spec.data.augment, signed_seed(spec.seed))
+        return dataclasses.replace(examples, augment=augment)
+
+    def _introduce(self, trainer: Trainer) -> None:
+        claim, device = self._claim, self._engine.device
+        self._channel.log(f"Attempt {claim.attempt}. {self._engine.choice}")
+        self._channel.log(
+            f"{self._recipe.summary().parameters:,} parameters, batch {claim.batch_size}, "
+            f"{claim.precision}, seed {claim.spec.seed}. {trainer.method}"
+        )
+        if claim.batch_size % device.replicas:
+            fitting = claim.batch_size + -claim.batch_size % device.replicas
+            self._channel.warn(
+                "batch_padded",
+                f"{device.replicas} replicas do not divide a batch of {claim.batch_size}, so it is "
+                f"padded with rows that do not count. A batch of {fitting} would cost the same.",
+            )
+
+    def _starting_point(self, model: keras.Model, trainer: Trainer) -> Checkpoint:
+        conditions = self._engine.conditions
+        if self._claim.checkpoint is None:
+            position = Position(conditions=conditions)
+            return Checkpoint(position, trainer.objective.empty_tally(), model.get_weights())
+        checkpoint = Checkpoint.read(self._order.paths[self._claim.checkpoint])
+        position = checkpoint.position
+        self._channel.log(f"Resuming at step {position.step}, after epoch {position.epoch}.")
+        changes = [
+            f"{name} {position.conditions.get(name)} is now {now}"
+            for name, now in conditions.items()
+            if position.conditions.get(name) != now
+        ]
+        if changes:
+            self._channel.warn(
+                "resumed_differently",
+                f"The job goes on from its checkpoint, but {', '.join(changes)}. Its weights may "
+                "differ from an undisturbed run's, as another seed's would.",
+            )
+        position.conditions = conditions
+        return checkpoint
+
+    def _finish(
+        self, loop: Loop, trainer: Trainer, model: keras.Model, parts: Mapping[Part, Examples]
+    ) -> Finished:
+        claim, channel = self._claim, self._channel
+        epoch, weights = loop.kept()
+        with channel.timed("evaluate"):
+            if (recipe := self._recipe.for_scoring()) is not self._recipe:
+                trainer = self._engine.trainer(recipe, parts["train"], claim.batch_size, 0)
+            trainer.restore(weights, [])
+            scores, findings, predictions = self._score(trainer, parts)
+        assert loop.position.stop_reason
+        result = Result(
+            epoch=epoch,
+            stop_reason=loop.position.stop_reason,
+            timing={},
+            rows={part: len(examples) for part, examples in parts.items()},
+            scores=scores,
+        )
+        with channel.timed("save"):
+            model.set_weights(weights)
+            document = {
+                "version": REPORT_VERSION,
+                "job": claim.job,
+                **result.model_dump(exclude={"timing"}),
+                **{str(part): found for part, found in findings.items()},
+                "data_sha256": claim.data.sha256,
+                "versions": {"fitd": fitd.__version__, **self._engine.versions},
+            }
+            folder = self._order.folder / "artifacts"
+            artifacts = write_artifacts(folder, claim, model, document, predictions)
+        result.timing = {phase: round(seconds, 4) for phase, seconds in channel.timing.items()}
+        channel.log(f"Stopped by {result.stop_reason}; kept the weights of epoch {epoch}.")
+        return Finished(Succeeded(result=result, epochs=loop.position.epoch), artifacts)
+
+    def _score(
+        self, trainer: Trainer, parts: Mapping[Part, Examples]
+    ) -> tuple[dict[Part, Scores], dict[Part, Any], list[pl.DataFrame]]:
+        output, pulse = self._recipe.output, self._channel.pulse
+        tally = total_tally(trainer, parts["train"], pulse)
+        scores: dict[Part, Scores] = {"train": trainer.objective.scores(tally, own_units=True)}
+        if scores["train"]["loss"] is None:
+            raise diverged(self._claim, "in the last step")
+
+        findings: dict[Part, Any] = {}
+        predictions = []
+        for part, examples in parts.items():
+            if part != "train":
+                held_out = outcome(trainer, examples, output, pulse)
+                scores[part] = held_out.scores
+                findings[part] = report.examine(held_out, output, parts["train"])
+                times = self._encoder.times(part)
+                predictions.append(tabulate(part, examples.rows, times, held_out, output))
+        for part, found in findings.items():
+            if shortfall := report.shortfall(found):
+                self._channel.warn(
+                    "baseline_not_beaten",
+                    f"The model is no better than a trivial one on the {part} rows: {shortfall}. "
+                    "Check the target and the features, or train for longer.",
+                )
+        return scores, findings, predictions

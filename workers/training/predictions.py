@@ -1,0 +1,38 @@
+"""`predictions.csv`: truth and prediction for each held-out row."""
+
+import numpy as np
+import polars as pl
+
+from fitd.preprocessing.outputs import Classes, Numbers
+from fitd.protocol import Part
+from workers.training.examples import Rows
+from workers.training.scoring import Outcome
+
+_MOST_OUTPUTS = 64
+
+
+def tabulate(
+    part: Part, rows: Rows, times: pl.Series | None, outcome: Outcome, output: Classes | Numbers
+) -> pl.DataFrame:
+    """A forecast has a line for each window and step, placed at the row that it predicts."""
+    truth, answers = outcome.truth, outcome.answers
+    columns: dict[str, object] = {}
+    if isinstance(output, Classes):
+        labels = pl.Series(output.labels)
+        columns["truth"] = labels.gather(truth)
+        columns["prediction"] = labels.gather(answers.argmax(axis=1))
+        columns["probability"] = answers.max(axis=1).astype(np.float32)
+    else:
+        if output.horizon:
+            columns["step"] = np.tile(output.horizon.steps, len(rows))
+            rows = np.add.outer(rows, output.horizon.steps).ravel()
+        truth, answers = (
+            each.reshape(len(rows), -1).astype(np.float32) for each in (truth, answers)
+        )
+        names = [source.column for source in output.sources] or range(truth.shape[1])
+        for index, name in enumerate(names[:_MOST_OUTPUTS]):
+            suffix = f"_{name}" if len(names) > 1 else ""
+            columns[f"truth{suffix}"] = truth[:, index]
+            columns[f"prediction{suffix}"] = answers[:, index]
+    place = {"row": rows + 1} if times is None else {"time": times.gather(rows)}
+    return pl.DataFrame({**place, "split": pl.repeat(part, len(rows), eager=True), **columns})

@@ -1,0 +1,58 @@
+"""Taking jobs from the supervisor one at a time, and telling it how each one ended."""
+
+import errno
+import queue
+import traceback
+
+from fitd.errors import FitdError
+from fitd.protocol import Failed, Failure, HandedBack
+from workers import failures
+from workers.child import Parent
+from workers.engines.interface import Engine
+from workers.messages import Finished, Ready, Stop, Train
+from workers.training.channel import Channel, JobFailedError, StoppedError
+from workers.training.job import Job
+
+
+def serve(parent: Parent, engine: Engine) -> None:
+    orders: queue.SimpleQueue[tuple[Train, Channel]] = queue.SimpleQueue()
+    latest: Channel | None = None
+
+    def hear(message: Train | Stop) -> None:
+        nonlocal latest
+        if isinstance(message, Train):
+            latest = Channel(parent.send, message.folder)
+            orders.put((message, latest))
+        elif latest:
+            latest.stop = message
+
+    parent.listen(hear)
+    parent.send(Ready(engine.device, engine.choice))
+    while True:
+        order, channel = orders.get()
+        finished = run_job(order, engine, channel)
+        channel.close()
+        parent.send(finished)
+
+
+def run_job(order: Train, engine: Engine, channel: Channel) -> Finished:
+    try:
+        return Job(order, engine, channel).run()
+    except StoppedError:
+        return Finished(HandedBack())
+    except JobFailedError as error:
+        return Finished(Failed(failure=error.failure))
+    except FitdError as error:
+        hint = "Correct the data, and submit the job again."
+        return Finished(Failed(failure=Failure(code=error.code, message=error.detail, hint=hint)))
+    except Exception as error:
+        channel.log(traceback.format_exc().rstrip())
+        return Finished(_diagnose(error, order, engine), sound=False)
+
+
+def _diagnose(error: Exception, order: Train, engine: Engine) -> Failed:
+    if isinstance(error, MemoryError) or engine.ran_out_of_memory(error):
+        return failures.out_of_memory(order.claim)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return failures.disk_full("worker")
+    return failures.unexpected(error, retry=engine.lost_device(error))
