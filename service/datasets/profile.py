@@ -19,8 +19,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fitd.notice import Notice
 from fitd.preprocessing.cells import ColumnType, Spelling
-
-Part = Literal["train", "validation", "test"]
+from fitd.protocol import Part as Part
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,163 @@
+"""The commands that need the database: `up`, `serve`, `token`, `backup` and `restore`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+from pydantic import ValidationError
+
+from fitd import flags
+from fitd.errors import FitdError
+from fitd.flags import flag
+from fitd.processes import log_to_stderr
+from service import access
+from service.settings import Settings
+from service.storage.database import Database, Transaction
+from service.storage.upgrade import upgrade
+
+data_dir_flag = flag(
+    "--data-dir",
+    "Where all is stored.",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    default="fitd-data",
+)
+storage_flags = flags.together(
+    data_dir_flag, flag("--database-url", "sqlite:///PATH.  [default: fitd.db in the data folder]")
+)
+service_flags = flags.together(
+    flag("--host", "Beyond loopback, a token must exist.", default="127.0.0.1"),
+    flag("--port", "0 picks a free one.", type=click.IntRange(0, 65535), default=8000),
+    storage_flags,
+    flag(
+        "--lease-seconds",
+        "How long a worker may be silent before its job goes to another.",
+        type=flags.SECONDS,
+        default=Settings.lease_seconds,
+    ),
+    flag(
+        "--max-attempts",
+        "How many workers a job may lose before it fails.",
+        type=click.IntRange(min=1),
+        default=Settings.max_attempts,
+    ),
+    flag(
+        "--preempt-after-seconds",
+        "How long a job trains before one of higher priority may take its worker.",
+        type=click.FloatRange(min=0),
+        default=Settings.preempt_after_seconds,
+    ),
+)
+
+
+@click.group(context_settings=flags.CONTEXT)
+def commands() -> None:
+    pass
+
+
+@commands.command()
+@service_flags
+def serve(host: str, port: int, **settings: Any) -> None:
+    """Run the service. Workers come to it with `fitd worker`."""
+    _serve(Settings(**settings), host, port, None)
+
+
+@commands.command()
+@service_flags
+@flags.worker_flags
+def up(host: str, port: int, **given: Any) -> None:
+    """Run the service and one local worker."""
+    settings = Settings(**{k: given.pop(k) for k in list(given) if k in Settings.__annotations__})
+    given["cache_dir"] = given["cache_dir"] or settings.data_dir / "cache"
+    arguments = [f"--{k.replace('_', '-')}={v}" for k, v in given.items() if v is not None]
+    _serve(settings, host, port, arguments)
+
+
+def _serve(settings: Settings, host: str, port: int, worker_arguments: list[str] | None) -> None:
+    from service import server
+    from service.context import Service
+
+    log_to_stderr()
+    with closing(Service(settings)) as service:
+        sys.exit(server.serve(service, host, port, worker_arguments))
+
+
+@commands.group()
+def token() -> None:
+    """Create, list and revoke access tokens. A running service follows within seconds."""
+
+
+@token.command("create")
+@click.argument("name")
+@flag("--role", "What it may do.", type=click.Choice(get_args(access.Role)), default="user")
+@storage_flags
+def create_token(name: str, role: access.Role, **storage: Any) -> None:
+    """Print a new token. NAME is the owner of all that is made with it."""
+    if not name.strip() or not name.isprintable():
+        raise click.BadParameter("Give a printable name.", param_hint="NAME")
+    with _transaction(storage) as tx:
+        secret = access.create_token(tx, name, role)
+    click.echo(secret)
+
+
+@token.command("list")
+@storage_flags
+def list_tokens(**storage: Any) -> None:
+    """List tokens. The secrets themselves are not stored."""
+    with _transaction(storage) as tx:
+        rows = access.list_tokens(tx)
+    for row in rows:
+        made = datetime.fromtimestamp(row.created_at, UTC)
+        state = "revoked" if row.revoked_at else "active"
+        click.echo(f"{row.id}  {made:%Y-%m-%d}  {state:7}  {row.role:6}  {row.name}")
+
+
+@token.command("revoke")
+@click.argument("name_or_id")
+@storage_flags
+def revoke_token(name_or_id: str, **storage: Any) -> None:
+    """Revoke one token by its id, or all that have a name."""
+    with _transaction(storage) as tx:
+        count = access.revoke_tokens(tx, name_or_id)
+    click.echo(f"Revoked {count} token{'s' * (count != 1)}.")
+
+
+@contextmanager
+def _transaction(storage: dict[str, Any]) -> Iterator[Transaction]:
+    with closing(Database(Settings(**storage).database)) as database:
+        upgrade(database)
+        with database.writing() as tx:
+            yield tx
+
+
+@commands.command("backup")
+@click.argument("folder", type=flags.FOLDER)
+@storage_flags
+def back_up(folder: Path, **storage: Any) -> None:
+    """Copy the database and its files into a new FOLDER. Safe while the service runs."""
+    from service.backup import backup
+
+    click.echo(f"Backed up and verified {backup(Settings(**storage), folder)} files in {folder}.")
+
+
+@commands.command("restore")
+@click.argument("folder", type=flags.FOLDER)
+@data_dir_flag
+def restore_backup(folder: Path, data_dir: Path) -> None:
+    """Make a new data folder from the backup in FOLDER."""
+    from service.backup import restore
+
+    click.echo(f"Restored and verified {restore(folder, data_dir)} files in {data_dir}.")
+
+
+if __name__ == "__main__":
+    try:
+        commands(prog_name="fitd")
+    except (FitdError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except ValidationError as invalid:
+        fault = invalid.errors()[0]
+        sys.exit(f"Error: FITD_MAX_{str(fault['loc'][0]).upper()}: {fault['msg']}.")

@@ -1,0 +1,58 @@
+"""The application: its routes, its guard, and its OpenAPI document."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic.json_schema import models_json_schema
+
+from fitd import __version__
+from fitd.spec.job import JobSpec
+from service import duties
+from service.api import datasets, events, internal, jobs, predictions, problems, results, system
+from service.api.guard import Guard
+from service.context import Service
+
+
+class Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Adds the bodies that routes read by hand, and the token."""
+        if self.openapi_schema:
+            return self.openapi_schema
+        document = super().openapi()
+        by_hand: list[Any] = [JobSpec, predictions.Rows, predictions.OtherData, problems.Problem]
+        _, schemas = models_json_schema(
+            [(model, "validation") for model in by_hand],
+            ref_template="#/components/schemas/{model}",
+        )
+        document["components"]["schemas"] |= schemas["$defs"]
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}, {}]
+        return document
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        running = await duties.start(service)
+        yield
+        for duty in running:
+            duty.cancel()
+
+    app = Api(
+        title="fitd",
+        version=__version__,
+        summary="Trains Keras models.",
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    for module in (jobs, results, events, predictions, datasets, system, internal):
+        app.include_router(module.router)
+    app.include_router(system.probes)
+    app.add_middleware(Guard, gate=service.gate)
+    problems.install(app)
+    return app

@@ -1,0 +1,127 @@
+"""Submitting, listing and steering jobs."""
+
+from typing import Any
+
+import anyio
+from fastapi import Request, Response
+from pydantic import BaseModel
+
+from fitd.notice import Notice
+from fitd.spec.summary import Summary
+from service.api.bodies import described, read_document
+from service.api.parameters import (
+    After,
+    Anyone,
+    IdempotencyKey,
+    Limit,
+    TheService,
+    User,
+    Wait,
+    public_router,
+    refuse_unknown,
+)
+from service.jobs import control, records, submission
+from service.jobs.records import JobView
+from service.jobs.states import Status, state_topic
+from service.storage.pages import Page
+
+router = public_router("jobs")
+_SPEC = described("JobSpec", {"data": {"dataset": "digits"}, "epochs": 10})
+
+
+class Validation(BaseModel):
+    spec: dict[str, Any]
+    summary: Summary
+    warnings: list[Notice]
+
+
+@router.post("/jobs", status_code=201, openapi_extra=_SPEC)
+async def submit_job(
+    request: Request,
+    response: Response,
+    service: TheService,
+    caller: User,
+    idempotency_key: IdempotencyKey = None,
+) -> JobView:
+    """Checks the spec against its data, fills in the defaults, and queues the job."""
+    document = await read_document(request, service.limits)
+    return _located(await submission.submit(service, caller, idempotency_key, document), response)
+
+
+@router.post("/jobs/validate", openapi_extra=_SPEC)
+async def validate_job(request: Request, service: TheService, caller: Anyone) -> Validation:
+    """What submitting would do, without making a job."""
+    resolved = await submission.validate(
+        service, caller, await read_document(request, service.limits)
+    )
+    spec = resolved.spec.model_dump(mode="json")
+    return Validation(spec=spec, summary=resolved.summary, warnings=resolved.warnings)
+
+
+@router.get("/jobs")
+async def list_jobs(
+    request: Request,
+    service: TheService,
+    limit: Limit = 50,
+    after: After = None,
+    status: Status | None = None,
+    name: str | None = None,
+    owner: str | None = None,
+) -> Page[JobView]:
+    """Newest first. `metadata.KEY=VALUE` filters too."""
+    query = request.query_params
+    tags = {k.removeprefix("metadata."): v for k, v in query.items() if k.startswith("metadata.")}
+    columns = {"status": status, "name": name, "owner": owner}
+    refuse_unknown(
+        (k for k in query if not k.startswith("metadata.")), ["limit", "after", *columns]
+    )
+    return await service.db.read(records.page, limit, after, columns, tags)
+
+
+@router.get("/jobs/{job_id}")
+async def get_job(job_id: str, service: TheService, wait: Wait = 0) -> JobView:
+    async def ended() -> JobView | None:
+        job = await service.db.read(records.show, job_id)
+        return job if job.done else None
+
+    job = await service.signals.until(state_topic(job_id), ended, wait) if wait else None
+    return job or await service.db.read(records.show, job_id)
+
+
+@router.post("/jobs/{job_id}/cancel")
+async def cancel_job(job_id: str, service: TheService, caller: User) -> JobView:
+    return await service.db.write(control.cancel, job_id, caller)
+
+
+@router.post("/jobs/{job_id}/pause")
+async def pause_job(job_id: str, service: TheService, caller: User) -> JobView:
+    """A running job becomes `paused` once its checkpoint is safe."""
+    return await service.db.write(control.pause, job_id, caller)
+
+
+@router.post("/jobs/{job_id}/resume")
+async def resume_job(job_id: str, service: TheService, caller: User) -> JobView:
+    return await service.db.write(control.resume, job_id, caller)
+
+
+@router.post("/jobs/{job_id}/retry", status_code=201)
+async def retry_job(
+    job_id: str,
+    response: Response,
+    service: TheService,
+    caller: User,
+    idempotency_key: IdempotencyKey = None,
+) -> JobView:
+    """A new job that goes on from a failed or cancelled one's checkpoint."""
+    return _located(await submission.retry(service, caller, idempotency_key, job_id), response)
+
+
+@router.delete("/jobs/{job_id}", status_code=204)
+async def delete_job(job_id: str, service: TheService, caller: User) -> None:
+    await service.db.write(control.delete, job_id, caller)
+    await anyio.to_thread.run_sync(service.files.remove, f"jobs/{job_id}")
+
+
+def _located(job: JobView, response: Response) -> JobView:
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return job

@@ -1,0 +1,85 @@
+"""Using a finished job's model."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from fastapi import Depends, Query, Request, Response
+from fastapi.responses import FileResponse
+from pydantic import BaseModel
+
+from fitd.errors import InvalidInputError
+from fitd.protocol import Scores
+from fitd.spec.base import Section
+from fitd.spec.parsing import parse
+from service.api import uploads
+from service.api.bodies import chunks, described, read_document
+from service.api.parameters import Format, TheService, public_router
+from service.datasets.profile import Upload
+from service.jobs.inferences import Asking, asking
+
+router = public_router("predictions")
+
+
+class Rows(BaseModel):
+    rows: list[Any]
+
+
+class Predictions(BaseModel):
+    predictions: list[dict[str, Any]]
+
+
+class OtherData(Section):
+    dataset: str
+
+
+class Evaluated(BaseModel):
+    rows: int
+    scores: Scores
+
+
+async def _asking(job_id: str, request: Request, service: TheService) -> AsyncIterator[Asking]:
+    """Its files stay until the response has been sent."""
+    async with asking(service, job_id, request.is_disconnected) as question:
+        yield question
+
+
+Question = Annotated[Asking, Depends(_asking)]
+
+
+@router.post(
+    "/jobs/{job_id}/predict",
+    response_model=Predictions,
+    responses={200: {"content": {"text/csv": {}}}},
+    openapi_extra=described("Rows", {"rows": [{"Sex": "female", "Age": 29}]}),
+)
+async def predict(
+    request: Request,
+    service: TheService,
+    question: Question,
+    keep: Annotated[list[str] | None, Query(description="Columns to echo.")] = None,
+    format: Format = "json",
+) -> Response:
+    """Takes `{"rows": [...]}`, or a multipart `file` in any form that a dataset may have."""
+    with service.files.scratch() as folder:
+        body = chunks(request, service.limits.predict_bytes, "predict_bytes")
+        form = await uploads.receive(request, body, folder)
+        options, others = form.read_options(("keep", "format", "filename"))
+        if len(form.files) > 1:
+            raise InvalidInputError("Send one file, or a zip archive of images.", pointer="/file")
+        (file,) = form.files
+        is_file = uploads.is_multipart(request) or "filename" in others
+        rows = Upload(file.name, file.path) if is_file else file.path
+        names = [name for given in keep or [] for name in given.split(",")]
+        answer = await question.predict(rows, options, names, format)
+    return FileResponse(answer, media_type="text/csv" if format == "csv" else "application/json")
+
+
+@router.post(
+    "/jobs/{job_id}/evaluate",
+    response_model=Evaluated,
+    openapi_extra=described("OtherData", {"dataset": "digits"}),
+)
+async def evaluate(request: Request, service: TheService, question: Question) -> Response:
+    """Scores the model on a dataset's test part or, if it has none, on all of it."""
+    other = parse(OtherData, await read_document(request, service.limits))
+    return FileResponse(await question.evaluate(other.dataset), media_type="application/json")

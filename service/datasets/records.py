@@ -1,0 +1,145 @@
+"""Datasets in the database, and as the API shows them."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+
+from fitd.errors import ConflictError, ForbiddenError, InvalidInputError, NotFoundError, suggest
+from fitd.notice import Notice
+from fitd.preprocessing.cells import ColumnType
+from fitd.protocol import StoredFile
+from service.access import Caller
+from service.datasets.builtin import BUILTINS
+from service.datasets.profile import Dialect, Part, ReadOptions
+from service.jobs.states import UNENDED
+from service.storage.database import Row, Transaction
+from service.storage.pages import Page, newest_first
+from service.storage.tables import datasets, job_datasets, jobs
+
+
+class Received(BaseModel):
+    """An upload as it came. It is kept until it has been read, so a restart can read it."""
+
+    names: list[str]
+    files: list[StoredFile]
+    options: ReadOptions
+
+
+class ColumnView(BaseModel):
+    name: str
+    type: ColumnType
+    missing: int
+    distinct: int
+
+
+class ReadError(BaseModel):
+    code: str
+    message: str
+
+
+class DatasetView(BaseModel):
+    id: str
+    name: str | None
+    owner: str | None
+    status: Literal["processing", "ready", "failed", "on_demand"] = Field(
+        description="`on_demand` is a built-in dataset that is downloaded when first used."
+    )
+    description: str | None = None
+    filenames: list[str] = []
+    kind: Literal["arrays", "table", "images"] | None = None
+    rows: int | None = None
+    parts: dict[Part, int] | None = None
+    bytes: int | None
+    sha256: str | None
+    warnings: list[Notice] = []
+    columns: list[ColumnView] | None = None
+    dialect: Dialect | None = None
+    sample_shape: list[int] | None = None
+    classes: list[str] | None = None
+    error: ReadError | None
+    created_at: datetime
+
+
+def view(row: Row) -> DatasetView:
+    facts: dict[str, Any] = {**row._asdict(), "filenames": (row.upload or {}).get("names", [])}
+    if row.id in BUILTINS:
+        facts |= vars(BUILTINS[row.id])
+    facts |= row.profile or {}
+    rows = sum(facts["parts"].values()) if "parts" in facts else None
+    return DatasetView.model_validate({**facts, "rows": rows})
+
+
+def stored_files(row: Row) -> list[StoredFile]:
+    if row.status == "processing":
+        return Received.model_validate(row.upload).files
+    return [StoredFile.model_validate(file) for file in (row.files or {}).values()]
+
+
+def page(tx: Transaction, limit: int, after: str | None, name: str | None) -> Page[DatasetView]:
+    named = [] if name is None else [datasets.c.name == name]
+    return newest_first(tx, datasets, view, limit, after, *named)
+
+
+def find(tx: Transaction, id_or_name: str) -> Row:
+    """A name means its newest upload."""
+    named = (datasets.c.name == id_or_name) & (datasets.c.status != "failed")
+    query = sa.select(datasets).where((datasets.c.id == id_or_name) | named)
+    if row := tx.first(query.order_by(datasets.c.number.desc()).limit(1)):
+        return row
+    recent = sa.select(datasets.c.name).where(datasets.c.name.is_not(None))
+    names = [row.name for row in tx.all(recent.order_by(datasets.c.number.desc()).limit(500))]
+    raise NotFoundError(
+        f"There is no dataset {id_or_name!r}. {suggest(id_or_name, [*names, *BUILTINS])} "
+        "To upload one, POST it to /v1/datasets."
+    )
+
+
+def list_builtins(tx: Transaction) -> None:
+    for name in reversed(list(BUILTINS)):
+        if not tx.count(datasets, datasets.c.id == name):
+            status = "ready" if name == "digits" else "on_demand"
+            tx.run(datasets.insert().values(id=name, name=name, status=status, created_at=tx.now))
+
+
+def check_name(tx: Transaction, name: str | None, caller: Caller) -> None:
+    if name is None:
+        return
+    if name in BUILTINS or name.startswith("ds_"):
+        raise InvalidInputError(
+            f"The name {name!r} is reserved for built-in datasets and ids. Choose another.",
+            pointer="/name",
+        )
+    first = tx.first(sa.select(datasets).where(datasets.c.name == name).order_by(datasets.c.number))
+    if first and first.owner not in (None, caller.owner):
+        raise ForbiddenError(
+            f"The name {name!r} belongs to {first.owner}. Choose another.",
+            code="name_taken",
+            pointer="/name",
+        )
+
+
+def update(tx: Transaction, dataset_id: str, /, **values: Any) -> bool:
+    """Whether the dataset is still there."""
+    tx.topics.add(dataset_id)
+    return bool(
+        tx.run(datasets.update().where(datasets.c.id == dataset_id).values(values)).rowcount
+    )
+
+
+def delete(tx: Transaction, dataset_id: str, caller: Caller) -> None:
+    row = find(tx, dataset_id)
+    if row.id in BUILTINS:
+        raise ConflictError("Built-in datasets cannot be deleted.", code="built_in")
+    if row.id != dataset_id:
+        raise NotFoundError(f"A name may have several uploads, so delete by id: {row.id}.")
+    caller.require_owner(row.owner, "a dataset")
+    users = sa.select(jobs.c.id).join(job_datasets).where(job_datasets.c.dataset_id == row.id)
+    if job := tx.scalar(users.where(jobs.c.status.in_(UNENDED)).limit(1)):
+        raise ConflictError(
+            f"Job {job} still needs this dataset. Cancel it, or wait until it has ended.",
+            code="in_use",
+        )
+    tx.run(datasets.delete().where(datasets.c.id == row.id))
+    tx.topics.add(row.id)

@@ -1,0 +1,82 @@
+"""What the service does unasked: expiring leases, preempting, and tidying up."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+import anyio
+import sqlalchemy as sa
+
+from service import fleet
+from service.context import Service
+from service.datasets import intake
+from service.datasets.records import list_builtins
+from service.jobs import inferences, leases, queue, records
+from service.storage import replays, tables
+from service.storage.database import Transaction
+
+log = logging.getLogger(__name__)
+
+_TIDY_SECONDS = 3600
+_IN_FLIGHT_SECONDS = 3600
+"""A file is stored before its row is written, so a young one without a row is not an orphan."""
+
+
+async def start(service: Service) -> list[asyncio.Task[None]]:
+    await service.db.write(list_builtins)
+    await service.db.write(inferences.forget_all)
+    # No request is in flight yet, so whatever has no row was left by a crash.
+    await anyio.to_thread.run_sync(remove_orphans, service, time.time())
+    await intake.resume(service)
+    settings = service.settings
+    tick = min(settings.lease_seconds / 4, 0.5)
+    # Workers could not renew while the service was down, so they get a full lease to come back.
+    fair_from = time.monotonic() + settings.lease_seconds
+
+    def watch_the_queue(tx: Transaction) -> None:
+        if time.monotonic() > fair_from:
+            leases.expire(tx, settings)
+        queue.preempt(tx, settings)
+
+    async def tidy() -> None:
+        await service.db.write(replays.forget_old)
+        await service.db.write(fleet.forget_the_lost)
+        await anyio.to_thread.run_sync(remove_orphans, service, time.time() - _IN_FLIGHT_SECONDS)
+
+    return [
+        asyncio.create_task(_every(tick, lambda: service.db.write(watch_the_queue))),
+        asyncio.create_task(_every(_TIDY_SECONDS, tidy)),
+    ]
+
+
+def remove_orphans(service: Service, before: float) -> None:
+    """Removes files from before then that no row names. A running job's are all spared."""
+    files = service.files
+    for table in (tables.datasets, tables.jobs, tables.inferences):
+        stored = files.names(table.name, before=before)
+        with service.db.reading() as tx:
+            known = {row.id for row in tx.run(sa.select(table.c.id))}
+        # Beside an empty table, files mean a wrong --database-url more likely than a crash.
+        if known or table is tables.inferences:
+            for orphan in set(stored) - known:
+                files.remove(f"{table.name}/{orphan}")
+
+    columns = tables.jobs.c
+    for job_id in files.names("jobs"):
+        stored = files.names(f"jobs/{job_id}", before=before)
+        query = sa.select(columns.status, columns.artifacts, columns.checkpoint)
+        with service.db.reading() as tx:
+            job = tx.first(query.where(columns.id == job_id))
+        if job and job.status != "running":
+            for spent in set(stored) - {file.sha256 for file in records.stored_files(job)}:
+                files.remove(leases.key_for(job_id, spent))
+
+
+async def _every(seconds: float, duty: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await duty()
+        except Exception:
+            log.exception("A background duty failed, and will be tried again")

@@ -1,0 +1,38 @@
+"""Splitting a job's data and fitting its preprocessing. All of it runs in a child process."""
+
+from pathlib import Path
+
+from fitd.errors import InvalidInputError
+from fitd.spec.data import Data
+from service.jobs.preparation import arrays, series, tables
+from service.jobs.preparation.inference import prepare_evaluation, read_rows
+from service.jobs.preparation.sources import Fitted, Request, Wants
+
+__all__ = ["Fitted", "Request", "Wants", "prepare", "prepare_evaluation", "read_rows"]
+
+_ONLY_FOR = {
+    "table": (
+        "target", "features", "exclude", "types", "missing_values", "replace", "text",
+        "forecast", "split_by",
+    ),
+    "images": ("image",),
+    "arrays or images": ("scale", "augment"),
+}  # fmt: skip
+
+
+def prepare(request: Request, split_file: Path) -> Fitted:
+    """Writes each part's row numbers to `split_file`."""
+    data, kind = request.data, request.train.profile.kind
+    for kinds, fields in _ONLY_FOR.items():
+        for field in fields:
+            if kind not in kinds and getattr(data, field) != Data.model_fields[field].default:
+                raise InvalidInputError(
+                    f"`data.{field}` is for a dataset of the kind {kinds}, and this one's kind is "
+                    f"{kind}. Leave it out.",
+                    pointer=f"/data/{field}",
+                )
+    for part, other in request.others.items():
+        other.require_kind(kind, f"/data/{part}_dataset")
+    module = arrays if kind != "table" else series if data.forecast else tables
+    fitted: Fitted = module.fit(request, split_file)
+    return fitted

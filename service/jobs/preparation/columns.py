@@ -1,0 +1,95 @@
+"""A job's view of a table's columns: their names matched, their types and clean-up settled."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from fitd.errors import InvalidInputError, pointer_to, suggest
+from fitd.notice import Notice
+from fitd.preprocessing.cells import ColumnType
+from fitd.preprocessing.columns import Source, match_name
+from fitd.spec.data import Data, listed
+from service.datasets.profile import Profile
+from service.jobs.preparation.sources import Slice
+
+
+class Columns:
+    def __init__(self, data: Data, profile: Profile) -> None:
+        self._data = data
+        self._known = {column.name: column for column in profile.columns or []}
+        self._types = {self.name(n, "types", n): kind for n, kind in data.types.items()}
+        self._replace = {self.name(n, "replace", n): swaps for n, swaps in data.replace.items()}
+        marks = data.missing_values
+        self._missing = (
+            dict.fromkeys(self._known, marks)
+            if isinstance(marks, list)
+            else {self.name(n, "missing_values", n): values for n, values in marks.items()}
+        )
+        if data.target is None:
+            raise InvalidInputError(
+                f"Name the column to predict in `data.target`. {suggest('', self._known)}",
+                pointer="/data/target",
+            )
+        self.targets = self.names(data.target, "target")
+
+    def name(self, given: str, *path: str | int) -> str:
+        """The column's own spelling. `path` leads from `data` to where it was given."""
+        if found := match_name(given, list(self._known)):
+            return found
+        raise InvalidInputError(
+            f"The dataset has no column {given!r}. {suggest(given, self._known)}",
+            pointer=pointer_to("data", *path),
+        )
+
+    def names(self, given: str | list[str] | None, *path: str) -> list[str]:
+        if isinstance(given, str):
+            return [self.name(given, *path)]
+        found = (self.name(name, *path, index) for index, name in enumerate(listed(given)))
+        return list(dict.fromkeys(found))
+
+    def type(self, name: str) -> ColumnType:
+        return self._types.get(name, self._known[name].type)
+
+    def source(self, name: str) -> Source:
+        return Source(
+            column=name,
+            spelling=self._known[name].spelling,
+            missing_values=self._missing.get(name, []),
+            replace=self._replace.get(name, {}),
+        )
+
+    def features(self, spoken_for: Iterable[str], warnings: list[Notice]) -> list[str]:
+        """Those asked for; or else all but ids and the ones with another role."""
+        excluded = {*self.names(self._data.exclude, "exclude"), *self.targets}
+        if self._data.features is not None:
+            asked = self.names(self._data.features, "features")
+            if not self._data.forecast and (leaked := set(asked) & set(self.targets)):
+                raise InvalidInputError(
+                    f"{leaked.pop()!r} is the target, so it cannot be a feature too.",
+                    pointer="/data/features",
+                )
+            return [name for name in asked if name not in excluded]
+        names = [name for name in self._known if name not in {*excluded, *spoken_for}]
+        if ids := [name for name in names if self.type(name) == "id"]:
+            warnings.append(left_out(ids, "an id", "To use one, give it a type in `data.types`."))
+        return [name for name in names if name not in ids]
+
+
+def left_out(names: list[str], reason: str, remedy: str = "") -> Notice:
+    listing = ", ".join(map(repr, names[:10])) + ", …" * (len(names) > 10)
+    message = f"Left out as {reason}: {listing}. {remedy}".strip()
+    return Notice(code="column_left_out", message=message, count=len(names))
+
+
+@contextmanager
+def blamed_on(rows: Slice, column: str | None = None) -> Iterator[None]:
+    """Points an error about cells at the dataset they came from, or at the type they were given."""
+    try:
+        yield
+    except InvalidInputError as error:
+        if error.faults:
+            raise
+        retyped = column is not None and rows.pointer == "/data/dataset"
+        raise InvalidInputError(
+            f"{error.detail} `data.types` and `data.missing_values` say how a column is read.",
+            pointer=pointer_to("data", "types", column or "") if retyped else rows.pointer,
+        ) from None

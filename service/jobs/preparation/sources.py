@@ -1,0 +1,111 @@
+"""What a preparation starts from, and what it gives."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from fitd.errors import InvalidInputError
+from fitd.notice import Notice
+from fitd.preprocessing.columns import read_columns
+from fitd.preprocessing.document import Preprocessing
+from fitd.protocol import DataPlan, Part, Selection, StoredFile
+from fitd.spec.data import Data
+from service.datasets.profile import Profile
+
+Rows = NDArray[np.int64]
+
+
+class StoredDataset(BaseModel, frozen=True):
+    id: str
+    sha256: str
+    profile: Profile
+    files: dict[str, StoredFile]
+    root: Path
+
+    def part(self, part: Part, pointer: str) -> "Slice":
+        sizes = self.profile.parts
+        if self.profile.kind == "arrays":
+            files = {"x": self.files[f"{part}_x"], "y": self.files[f"{part}_y"]}
+            return Slice(self, files, np.arange(sizes[part]), pointer)
+        start = sum(sizes[earlier] for earlier in list(sizes)[: list(sizes).index(part)])
+        return Slice(self, self.files, np.arange(start, start + sizes[part]), pointer)
+
+    def held_out(self, part: Part, pointer: str) -> "Slice":
+        """This dataset in the role of `part`: its own part of that name if it has one."""
+        return self.part(part if part in self.profile.parts else "train", pointer)
+
+    def require_kind(self, kind: str, pointer: str) -> None:
+        if self.profile.kind != kind:
+            raise InvalidInputError(
+                f"This dataset's kind is {self.profile.kind}, and the training data's is {kind}. "
+                "Upload both in the same form.",
+                pointer=pointer,
+            )
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Some rows of a stored dataset. `pointer` is where the request asked for them."""
+
+    dataset: StoredDataset
+    files: Mapping[str, StoredFile]
+    rows: Rows
+    pointer: str
+
+    def array(self, name: Literal["x", "y"]) -> NDArray[Any]:
+        """All of it, memory-mapped."""
+        mapped: NDArray[Any] = np.load(self.dataset.root / self.files[name].key, mmap_mode="r")
+        return mapped
+
+    def table(self, columns: Iterable[str]) -> pl.DataFrame:
+        """These rows of those columns that the dataset has."""
+        (file,) = self.files.values()
+        whole = read_columns(self.dataset.root / file.key, columns)
+        return whole[self.rows] if whole.width else whole
+
+    def only(self, which: NDArray[Any]) -> "Slice":
+        return Slice(self.dataset, self.files, self.rows[which], self.pointer)
+
+
+class Wants(BaseModel, frozen=True):
+    """The little about the model that preprocessing depends on."""
+
+    default_model: bool
+    ids: Literal["always", "if_suited", "never"]
+    """Whether the model takes sequences of ids."""
+    ids_below: int | None
+    scales_itself: bool
+    target_in_own_units: bool
+
+
+class Request(BaseModel, frozen=True):
+    data: Data
+    train: StoredDataset
+    others: dict[Part, StoredDataset]
+    wants: Wants
+
+
+class Fitted(BaseModel):
+    preprocessing: Preprocessing
+    parts: dict[Part, Selection]
+    filled_in: dict[str, Any] = {}
+    """The fields of `data` that were inferred."""
+    class_counts: list[int] | None = None
+    warnings: list[Notice] = []
+
+    def plan(self, split: StoredFile, sha256: str) -> DataPlan:
+        return DataPlan(
+            preprocessing=self.preprocessing, parts=self.parts, split=split, sha256=sha256
+        )
+
+
+def write_split(parts: Mapping[Part, Slice], path: Path) -> dict[Part, Selection]:
+    rows: dict[str, Any] = {part: each.rows.astype(np.int32) for part, each in parts.items()}
+    np.savez(path, **rows)
+    return {part: Selection(files=dict(s.files), rows=len(s.rows)) for part, s in parts.items()}

@@ -1,0 +1,230 @@
+"""Tables whose rows stand alone: one target or several, predicted from the other columns."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fitd.errors import InvalidInputError
+from fitd.notice import Notice
+from fitd.preprocessing.columns import Source
+from fitd.preprocessing.document import Preprocessing
+from fitd.preprocessing.features import Category, Feature, Number, Time, Tokens
+from fitd.preprocessing.inputs import Scaling, Table
+from fitd.preprocessing.outputs import Numbers
+from fitd.spec.data import Text
+from service.jobs.preparation import encoders, labels, splits, suspicions
+from service.jobs.preparation.columns import Columns, blamed_on, left_out
+from service.jobs.preparation.sources import Fitted, Request, Slice, write_split
+
+_MOST_NUMBERED_CLASSES = 20
+_DEFAULT_VOCABULARY = 20_000
+
+
+def fit(request: Request, split_file: Path) -> Fitted:
+    data, layout = request.data, splits.lay_out(request)
+    columns, warnings = Columns(data, request.train.profile), layout.warnings
+    targets = [columns.source(name) for name in columns.targets]
+    classify = _is_classification(request, columns, layout.pool, warnings)
+    pool = with_targets(layout.pool, targets, classify, warnings)
+    given = {p: with_targets(rows, targets, classify, warnings) for p, rows in layout.given.items()}
+
+    def read(rows: Slice) -> pl.DataFrame:
+        return rows.table(columns.targets)
+
+    classes = None
+    if classify:
+        found = targets[0].labels(read(pool))
+        classes = labels.fit_classes(targets[0], found, data.positive_class, "/data/target")
+    grouping = columns.names(data.split_by, "split_by")
+    if grouping:
+        groups = columns.source(grouping[0]).labels(pool.table(grouping))
+        split = splits.by_hash(pool, layout.fractions, groups, data.split_seed)
+    else:
+        strata = classes.encode(read(pool)) if classes else None
+        split = splits.at_random(pool, layout.fractions, strata, data.split_seed)
+    parts = splits.in_order(split | given)
+
+    train = read(parts["train"])
+    output = classes or fit_numbers(targets, train, request, warnings)
+    answers = pl.Series(output.encode(train).reshape(len(train), -1)[:, 0])
+    filled_in = layout.filled_in | (
+        labels.filled_in(classes) if classes else {"task": "regression"}
+    )
+    names = columns.features(grouping, warnings)
+    features = _fit_features(request, columns, names, parts["train"], answers, warnings)
+    if isinstance(tokens := features[0], Tokens):
+        size = (data.text and data.text.max_tokens) or max(len(tokens.tokenizer.vocabulary), 3)
+        lengths = tokens.model_dump(include={"sequence_length", "padding", "truncating"})
+        filled_in["text"] = {"max_tokens": size, **lengths}
+    check_readable(features, {part: rows for part, rows in parts.items() if part != "train"})
+    return Fitted(
+        preprocessing=Preprocessing(input=Table(features=features), output=output),
+        parts=write_split(parts, split_file),
+        filled_in=filled_in,
+        class_counts=labels.count_classes(classes, parts, read) if classes else None,
+        warnings=warnings,
+    )
+
+
+def with_targets(
+    rows: Slice, targets: list[Source], classify: bool, warnings: list[Notice]
+) -> Slice:
+    table = rows.table(target.column for target in targets)
+    present = np.ones(len(rows.rows), bool)
+    for target in targets:
+        with blamed_on(rows):
+            values = target.labels(table) if classify else target.numbers(table)
+        present &= values.is_not_null().to_numpy()
+    if not present.any():
+        raise InvalidInputError("No row has a value for the target.", pointer=rows.pointer)
+    if len(absent := rows.rows[~present] + 1):
+        message = (
+            f"{len(absent)} rows of {rows.dataset.id} have no target and are left out (rows "
+            f"{', '.join(map(str, absent[:5]))}{', …' * (len(absent) > 5)})."
+        )
+        warnings.append(Notice(code="missing_target", message=message, count=len(absent)))
+    return rows.only(present)
+
+
+def fit_numbers(
+    targets: list[Source], train: pl.DataFrame, request: Request, warnings: list[Notice]
+) -> Numbers:
+    values = [target.numbers(train).drop_nulls() for target in targets]
+    for target, numbers in zip(targets, values, strict=True):
+        if numbers.n_unique() < 2:
+            raise InvalidInputError(
+                f"{target.column!r} never changes in the training rows, so there is nothing to "
+                "learn.",
+                pointer="/data/target",
+            )
+        warnings += suspicions.sentinel(target.column, numbers)
+    means, spreads = zip(*(encoders.moments(each.to_numpy()) for each in values), strict=True)
+    unscaling = Scaling(scale=list(spreads), offset=list(means))
+    return Numbers(
+        sources=targets,
+        shape=[len(targets)],
+        unscaling=None if request.wants.target_in_own_units else unscaling,
+    )
+
+
+def check_readable(features: Iterable[Feature], parts: Mapping[Any, Slice]) -> None:
+    """A job that is accepted can run, so the rows that were not fitted on are read once too."""
+    for rows in parts.values():
+        for feature in features:
+            with blamed_on(rows, feature.column):
+                _values(feature, rows.table([feature.column]))
+
+
+def _is_classification(
+    request: Request, columns: Columns, pool: Slice, warnings: list[Notice]
+) -> bool:
+    task, (name, *more) = request.data.task, columns.targets
+    if more and task == "classification":
+        raise InvalidInputError(
+            "Several targets must all be numbers. Train one job for each column of classes.",
+            pointer="/data/target",
+        )
+    if task or more:
+        return task == "classification"
+    if columns.type(name) != "number":
+        return True
+    with blamed_on(pool, name):
+        values = columns.source(name).numbers(pool.table([name])).drop_nulls()
+    distinct = values.unique()
+    few = len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(values) / 5)
+    if len(distinct) > 2 and not (few and (distinct == distinct.round()).all()):
+        return False
+    if len(distinct) > 2:
+        message = (
+            f"{name!r} holds {len(distinct)} different whole numbers, which are taken as classes. "
+            'If they are amounts or grades, set "task": "regression".'
+        )
+        warnings.append(Notice(code="task_inferred", message=message))
+    return True
+
+
+def _fit_features(
+    request: Request,
+    columns: Columns,
+    names: list[str],
+    train: Slice,
+    answers: pl.Series,
+    warnings: list[Notice],
+) -> list[Feature]:
+    text = request.data.text or Text()
+    texts = [name for name in names if columns.type(name) == "text"]
+    if request.wants.ids == "always":
+        return [_fit_sequence(request, columns, texts, names, train, warnings)]
+
+    features: list[Feature] = []
+    for name in names:
+        table, source = train.table([name]), columns.source(name)
+        with blamed_on(train, name):
+            if feature := fit_feature(source, columns.type(name), table, text):
+                features.append(feature)
+                warnings += _suspect(feature, table, answers)
+    if dull := [name for name in names if name not in {f.column for f in features}]:
+        warnings.append(left_out(dull, "constant, or with no value that recurs"))
+    if not features:
+        raise InvalidInputError(
+            "No column is left to learn from: the others are ids, constants or excluded. Name "
+            "some in `data.features`.",
+            pointer="/data/features",
+        )
+    if request.wants.ids == "if_suited" and [f.column for f in features] == texts[:1]:
+        return [_fit_sequence(request, columns, texts[:1], texts[:1], train, warnings)]
+    return features
+
+
+def fit_feature(source: Source, kind: str, table: pl.DataFrame, text: Text) -> Feature | None:
+    if kind == "number" or (kind == "id" and table.dtypes[0].is_numeric()):
+        return encoders.fit_number(source, table)
+    if kind == "time":
+        return encoders.fit_time(source, table)
+    if kind == "text":
+        return encoders.fit_words(source, table, text)
+    return encoders.fit_category(source, table)
+
+
+def _fit_sequence(
+    request: Request,
+    columns: Columns,
+    texts: list[str],
+    names: list[str],
+    train: Slice,
+    warnings: list[Notice],
+) -> Tokens:
+    if len(texts) != 1:
+        raise InvalidInputError(
+            f"A model that starts with an Embedding reads one column of text, and there are "
+            f"{len(texts)}. Name it in `data.features`, with the type `text` in `data.types`.",
+            pointer="/data/features",
+        )
+    if others := [name for name in names if name != texts[0]]:
+        warnings.append(left_out(others, "the model reads only text"))
+    text, room = request.data.text or Text(), request.wants.ids_below
+    size = text.max_tokens or room or _DEFAULT_VOCABULARY
+    if room and room < max(size, 3):
+        raise InvalidInputError(
+            f"The text has up to {max(size, 3)} tokens. Raise input_dim to that, or lower "
+            "`data.text.max_tokens`.",
+            pointer="/model/layers/0/input_dim",
+        )
+    return encoders.fit_tokens(columns.source(texts[0]), train.table(texts), text, size)
+
+
+def _values(feature: Feature, table: pl.DataFrame) -> pl.Series:
+    if isinstance(feature, Number):
+        return feature.numbers(table)
+    return feature.times(table) if isinstance(feature, Time) else feature.labels(table)
+
+
+def _suspect(feature: Feature, table: pl.DataFrame, answers: pl.Series) -> list[Notice]:
+    if not isinstance(feature, Number | Category):
+        return []
+    values = _values(feature, table)
+    sentinel = suspicions.sentinel(feature.column, values) if isinstance(feature, Number) else []
+    return sentinel + suspicions.leak(feature.column, values, answers)

@@ -1,0 +1,156 @@
+"""Who runs next: by priority, then by turn, then by age.
+
+A job's turn is fixed when it is submitted: one after its owner's last waiting job, and no
+earlier than the turn now being served. So owners alternate, and the order is one index.
+"""
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from fitd.protocol import Claim, ClaimRequest, DataPlan, Device, StoredFile
+from fitd.spec.job import ResolvedSpec
+from service import fleet
+from service.jobs import states
+from service.settings import Settings
+from service.storage.database import Row, Transaction
+from service.storage.tables import jobs, plans, turns
+
+_QUEUED = jobs.c.status == "queued"
+_WAITING = (
+    sa.select(jobs).where(_QUEUED).order_by(jobs.c.priority.desc(), jobs.c.turn, jobs.c.number)
+)
+
+
+class QueuePlace(BaseModel):
+    position: int
+    reason: str
+
+
+def next_turn(tx: Transaction, owner: str | None, priority: int) -> int:
+    serving = tx.scalar(sa.select(turns.c.turn).where(turns.c.priority == priority)) or 0
+    mine = jobs.c.owner.is_not_distinct_from(owner) & (jobs.c.priority == priority)
+    latest = (
+        tx.scalar(sa.select(sa.func.max(jobs.c.turn)).where(jobs.c.status == status, mine))
+        for status in ("queued", "running")
+    )
+    return int(max([serving, *(turn + 1 for turn in latest if turn is not None)]))
+
+
+def claim(
+    tx: Transaction, worker_id: str, request: ClaimRequest, settings: Settings
+) -> Claim | None:
+    """Repeating a request gives the job that it got before."""
+    job = tx.first(sa.select(jobs).where(jobs.c.lease == request.lease))
+    if job is None and fleet.is_alive(tx, worker_id):
+        fits = jobs.c.accelerator.in_(["any", request.device.accelerator])
+        if job := tx.first(_WAITING.where(fits).limit(1)):
+            job = _start(tx, job, worker_id, request)
+    if job is None:
+        return None
+    states.update(tx, job, lease_expires_at=tx.now + settings.lease_seconds)
+    return Claim(
+        job=job.id,
+        lease=request.lease,
+        lease_seconds=settings.lease_seconds,
+        attempt=job.attempt,
+        spec=ResolvedSpec.model_validate(job.spec),
+        data=plan_of(tx, job.id),
+        batch_size=job.device["batch_size"],
+        precision=job.device["precision"],
+        checkpoint=job.checkpoint and StoredFile.model_validate(job.checkpoint["file"]),
+        trained_seconds=job.trained_seconds,
+    )
+
+
+def plan_of(tx: Transaction, job_id: str) -> DataPlan:
+    stored = tx.scalar(sa.select(plans.c.plan).where(plans.c.job_id == job_id))
+    return DataPlan.model_validate_json(stored)
+
+
+def _start(tx: Transaction, job: Row, worker_id: str, request: ClaimRequest) -> Row:
+    serving = turns.c.priority == job.priority
+    if not tx.count(turns, serving):
+        tx.run(turns.insert().values(priority=job.priority, turn=job.turn))
+    tx.run(turns.update().where(serving, turns.c.turn < job.turn).values(turn=job.turn))
+    device = request.device.model_dump(exclude={"bfloat16"})
+    return states.move(
+        tx,
+        job,
+        "running",
+        lease=request.lease,
+        worker_id=worker_id,
+        reports=0,
+        attempt=job.lost_attempts + 1,
+        trained_before_claim=job.trained_seconds,
+        device={**(job.device or _first_fit(job, request.device)), **device, "worker": worker_id},
+        started_at=job.started_at or tx.now,
+    )
+
+
+def _first_fit(job: Row, device: Device) -> dict[str, object]:
+    """What the first worker fixes for good, so that a resume elsewhere trains the same job."""
+    spec = job.spec
+    automatic = "mixed_bfloat16" if device.bfloat16 else "float32"
+    return {
+        "batch_size": spec["batch_size"] or spec["batch_size_per_replica"] * device.replicas,
+        "precision": automatic if spec["precision"] == "auto" else spec["precision"],
+    }
+
+
+def place_in_queue(tx: Transaction, job: Row) -> QueuePlace:
+    earlier = sa.tuple_(jobs.c.turn, jobs.c.number) < (job.turn, job.number)
+    rivals = [_QUEUED]
+    alive = fleet.alive(tx)
+    fitting = [worker for worker in alive if _fits(job, worker)]
+    if kinds := {worker.device["accelerator"] for worker in fitting}:
+        rivals.append(jobs.c.accelerator.in_(["any", *kinds]))
+    ahead = tx.count(jobs, *rivals, jobs.c.priority > job.priority)
+    ahead += tx.count(jobs, *rivals, jobs.c.priority == job.priority, earlier)
+
+    if not fitting and job.accelerator != "any":
+        reason = f"no worker has a {job.accelerator.upper()}"
+    elif not fitting:
+        reason = "no worker is running"
+    elif ahead:
+        reason = f"{ahead} job{'s' * (ahead > 1)} ahead"
+    elif all(worker.job for worker in fitting):
+        reason = "every worker is busy"
+    else:
+        reason = "a worker is about to take it"
+    return QueuePlace(position=ahead + 1, reason=reason)
+
+
+def preempt(tx: Transaction, settings: Settings) -> None:
+    """Frees at most one worker for each waiting job, by asking a strictly lower job to yield."""
+    running = {job.id: job for job in tx.all(sa.select(jobs).where(jobs.c.status == "running"))}
+    if not running:
+        return
+    workers = fleet.alive(tx)
+    lowest = min(job.priority for job in running.values())
+    kinds = {"any", *(worker.device["accelerator"] for worker in workers)}
+    candidates = _WAITING.where(jobs.c.priority > lowest, jobs.c.accelerator.in_(kinds))
+    for waiting in tx.all(candidates.limit(10 * len(workers))):
+        fitting = [worker for worker in workers if _fits(waiting, worker)]
+        freeing = [w for w in fitting if not w.job or running[w.job].request]
+        lower = [w for w in fitting if w.job and _may_yield(running[w.job], waiting, settings)]
+        if freeing:
+            workers.remove(freeing[0])
+        elif lower:
+            chosen = min(lower, key=lambda w: (running[w.job].priority, -running[w.job].number))
+            workers.remove(chosen)
+            request(tx, running[chosen.job], "yield")
+
+
+def request(tx: Transaction, job: Row, what: str | None) -> Row:
+    """Asks a running job's worker to hand it back, for a `pause` or to `yield`; None withdraws."""
+    tx.topics.add(states.state_topic(job.id))
+    return states.update(tx, job, request=what)
+
+
+def _may_yield(job: Row, waiting: Row, settings: Settings) -> bool:
+    trained = job.trained_seconds - job.trained_before_claim
+    return bool(job.priority < waiting.priority and trained >= settings.preempt_after_seconds)
+
+
+def _fits(job: Row, worker: Row) -> bool:
+    return job.accelerator in ("any", worker.device["accelerator"])

@@ -1,0 +1,71 @@
+"""The legal moves between a job's states, and the one function that makes them.
+
+    paused ◀───────────┐
+     ▲  │              │
+     │  ▼              │
+    queued ◀───────▶ running ──▶ succeeded, failed
+
+Any of the three can be cancelled.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from fitd.errors import ConflictError
+from service.storage.database import Row, Transaction
+from service.storage.tables import events, jobs
+
+Status = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
+
+MOVES: dict[Status, set[Status]] = {
+    "queued": {"running", "paused", "cancelled"},
+    "running": {"queued", "paused", "succeeded", "failed", "cancelled"},
+    "paused": {"queued", "cancelled"},
+}
+UNENDED = list(MOVES)
+
+QUEUE_TOPIC = "queue"
+
+
+def state_topic(job_id: str) -> str:
+    """Woken by a change of status or request. The job's id alone is woken by any news."""
+    return f"{job_id}/state"
+
+
+def move(tx: Transaction, job: Row, status: Status, **values: Any) -> Row:
+    """Writes the state and its event together. Leaving `running` ends the lease."""
+    if status not in MOVES.get(job.status, ()):
+        raise ConflictError(
+            f"The job is {job.status}, and that is final. Submit its spec again, or retry it.",
+            code="ended",
+        )
+    if status != "running":
+        values |= {"lease": None, "lease_expires_at": None, "request": None}
+    if status not in UNENDED:
+        values["finished_at"] = tx.now
+    job = update(tx, job, status=status, **values)
+    return announce_status(tx, job)
+
+
+def announce_status(tx: Transaction, job: Row) -> Row:
+    tx.topics |= {state_topic(job.id), *([QUEUE_TOPIC] if job.status == "queued" else [])}
+    data = {"status": job.status, "done": job.status not in UNENDED, "attempt": job.attempt}
+    return emit(tx, job, [("status", {**data, "error": job.error})])
+
+
+def emit(tx: Transaction, job: Row, news: Sequence[tuple[str, Any]], **values: Any) -> Row:
+    """Appends events, and changes `values` on the job's row with them."""
+    rows = [
+        {"job_id": job.id, "number": number, "type": kind, "data": json.dumps(data)}
+        for number, (kind, data) in enumerate(news, start=job.events + 1)
+    ]
+    if rows:
+        tx.run(events.insert(), rows)
+    return update(tx, job, events=job.events + len(rows), **values)
+
+
+def update(tx: Transaction, job: Row, **values: Any) -> Row:
+    """Only `move` may pass a status."""
+    tx.topics.add(job.id)
+    return tx.run(jobs.update().where(jobs.c.id == job.id).returning(jobs), values).one()

@@ -1,0 +1,145 @@
+"""Making jobs: from a spec, or from one that failed."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import anyio
+import sqlalchemy as sa
+
+from fitd.errors import BusyError, ConflictError, ForbiddenError
+from fitd.notice import Notice
+from fitd.protocol import DataPlan, StoredFile
+from fitd.spec.job import JobSpec, ResolvedSpec
+from fitd.spec.parsing import parse
+from service.access import Caller
+from service.context import Service
+from service.jobs import control, leases, queue, records, states
+from service.jobs.records import JobView
+from service.jobs.resolution import Resolved, resolve
+from service.limits import Limits
+from service.storage.database import Row, Transaction
+from service.storage.pages import new_id
+from service.storage.replays import Replay
+from service.storage.tables import datasets, epochs, job_datasets, job_metadata, jobs, plans
+
+
+async def validate(service: Service, caller: Caller, document: Any) -> Resolved:
+    spec = parse(JobSpec, document)
+    _check_priority(spec, caller)
+    return await resolve(service, spec)
+
+
+async def submit(service: Service, caller: Caller, key: str | None, document: Any) -> JobView:
+    canonical = json.dumps(document, sort_keys=True).encode()
+    replay = Replay(caller.owner, key, hashlib.sha256(canonical).hexdigest())
+    # Looked up before resolving too, since the dataset may have gone since the first time.
+    if key and (answer := await service.db.read(replay.find)):
+        return JobView.model_validate_json(answer)
+    resolved = await validate(service, caller, document)
+
+    def create(tx: Transaction) -> JobView:
+        if answer := replay.find(tx):
+            return JobView.model_validate_json(answer)
+        spec, plan, warnings = resolved.spec, resolved.plan, resolved.warnings
+        job = enqueue(tx, new_id("job"), caller.owner, spec, plan, warnings, service.limits)
+        return _answer(tx, job, replay)
+
+    return await service.db.write(create)
+
+
+async def retry(service: Service, caller: Caller, key: str | None, job_id: str) -> JobView:
+    replay = Replay(caller.owner, key, f"retry {job_id}")
+    if answer := await service.db.read(replay.find):
+        return JobView.model_validate_json(answer)
+    old = await service.db.read(control.own, job_id, caller)
+    if old.status not in ("failed", "cancelled"):
+        raise ConflictError(f"Only a failed or cancelled job is retried; this one is {old.status}.")
+    spec, successor = ResolvedSpec.model_validate(old.spec), new_id("job")
+    _check_priority(spec, caller)
+    carried = await anyio.to_thread.run_sync(_carry_over, service, old, successor)
+
+    def create(tx: Transaction) -> JobView:
+        if answer := replay.find(tx):
+            return JobView.model_validate_json(answer)
+        plan = queue.plan_of(tx, records.find(tx, job_id).id)
+        warnings = [Notice.model_validate(warning) for warning in old.warnings]
+        job = enqueue(tx, successor, old.owner, spec, plan, warnings, service.limits)
+        done = (epochs.c.job_id == job_id) & (epochs.c.epoch <= carried.get("epoch", 0))
+        rows = tx.all(sa.select(epochs.c.epoch, epochs.c.data).where(done).order_by(epochs.c.epoch))
+        values: dict[str, Any] = {"retry_of": job_id}
+        if carried:
+            values |= {"checkpoint": carried, "progress": {"epoch": carried["epoch"]}}
+            values |= {"device": old.device, "trained_seconds": old.trained_seconds}
+        if rows:
+            tx.run(epochs.insert(), [{"job_id": successor, **row._asdict()} for row in rows])
+            values["metrics"] = rows[-1].data["metrics"]
+        job = states.emit(tx, job, [("epoch", row.data) for row in rows], **values)
+        return _answer(tx, job, replay)
+
+    return await service.db.write(create)
+
+
+def enqueue(
+    tx: Transaction,
+    job_id: str,
+    owner: str | None,
+    spec: ResolvedSpec,
+    plan: DataPlan,
+    warnings: Sequence[Notice],
+    limits: Limits,
+) -> Row:
+    if tx.count(jobs, jobs.c.status == "queued") >= limits.queued_jobs:
+        raise BusyError(
+            f"The queue is full, at {limits.queued_jobs} jobs. Submit again once some have run, "
+            "or raise FITD_MAX_QUEUED_JOBS.",
+            code="queue_full",
+        )
+    used = {spec.data.dataset, spec.data.validation_dataset, spec.data.test_dataset} - {None}
+    if tx.count(datasets, datasets.c.id.in_(used)) < len(used):
+        raise ConflictError("The job's dataset has been deleted. Upload it again, and submit anew.")
+
+    notices = [warning.model_dump(mode="json") for warning in warnings]
+    values = {
+        "id": job_id,
+        "name": spec.name,
+        "owner": owner,
+        "spec": spec.model_dump(mode="json"),
+        "status": "queued",
+        "accelerator": spec.accelerator,
+        "priority": spec.priority,
+        "turn": queue.next_turn(tx, owner, spec.priority),
+        "warnings": notices,
+        "created_at": tx.now,
+    }
+    job = tx.run(jobs.insert().returning(jobs), values).one()
+    tx.run(plans.insert(), {"job_id": job_id, "plan": plan.model_dump_json()})
+    tx.run(job_datasets.insert(), [{"job_id": job_id, "dataset_id": each} for each in used])
+    if tags := [{"job_id": job_id, "key": k, "value": v} for k, v in spec.metadata.items()]:
+        tx.run(job_metadata.insert(), tags)
+    job = states.announce_status(tx, job)
+    return states.emit(tx, job, [("warning", notice) for notice in notices]) if notices else job
+
+
+def _answer(tx: Transaction, job: Row, replay: Replay) -> JobView:
+    view = records.view(tx, job)
+    replay.record(tx, view.model_dump_json())
+    return view
+
+
+def _carry_over(service: Service, old: Row, successor: str) -> dict[str, Any]:
+    """A copy of the old job's checkpoint, so that either job can be deleted."""
+    if not old.checkpoint:
+        return {}
+    file = StoredFile.model_validate(old.checkpoint["file"])
+    try:
+        copy = service.files.copy(file, leases.key_for(successor, file.sha256))
+    except FileNotFoundError:
+        return {}
+    return {**old.checkpoint, "file": copy.model_dump()} if copy.sha256 == file.sha256 else {}
+
+
+def _check_priority(spec: JobSpec, caller: Caller) -> None:
+    if spec.priority > 0 and caller.role != "admin":
+        raise ForbiddenError("A priority above 0 needs an admin's token.", pointer="/priority")

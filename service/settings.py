@@ -1,0 +1,27 @@
+"""How a service was asked to run."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from service.limits import Limits
+
+DATABASE_FILE = "fitd.db"
+
+
+@dataclass(frozen=True)
+class Settings:
+    data_dir: Path
+    database_url: str | None = None
+    lease_seconds: float = 30
+    max_attempts: int = 3
+    preempt_after_seconds: float = 20
+    limits: Limits = field(default_factory=Limits)
+
+    @property
+    def database(self) -> str:
+        return self.database_url or f"sqlite:///{self.data_dir / DATABASE_FILE}"
+
+    @property
+    def poll_seconds(self) -> float:
+        """How long a worker's call is held: short enough to renew a lease three times over."""
+        return min(self.lease_seconds / 3, 20)

@@ -1,0 +1,174 @@
+"""The schema as it is today. A change here needs a migration. Times are Unix seconds."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
+
+schema = MetaData()
+Document = JSON(none_as_null=True)
+
+
+def _job_key() -> Column[str]:
+    return Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+
+
+datasets = Table(
+    "datasets",
+    schema,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("name", Text, index=True),
+    Column("owner", Text),
+    Column("status", Text, nullable=False),
+    Column("upload", Document),
+    Column("bytes", BigInteger),
+    Column("sha256", Text),
+    Column("profile", Document),
+    Column("files", Document),
+    Column("error", Document),
+    Column("created_at", Double, nullable=False),
+)
+
+jobs = Table(
+    "jobs",
+    schema,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("name", Text, index=True),
+    Column("owner", Text, index=True),
+    Column("spec", Document, nullable=False),
+    Column("retry_of", Text),
+    # Its place in the queue
+    Column("status", Text, nullable=False),
+    Column("accelerator", Text, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("turn", BigInteger, nullable=False),
+    # Who holds it, and what they have been asked
+    Column("lease", Text, index=True),
+    Column("lease_expires_at", Double),
+    Column("worker_id", Text),
+    Column("request", Text),
+    Column("reports", Integer, nullable=False, default=0),
+    Column("attempt", Integer, nullable=False, default=0),
+    Column("lost_attempts", Integer, nullable=False, default=0),
+    Column("trained_seconds", Double, nullable=False, default=0),
+    Column("trained_before_claim", Double, nullable=False, default=0),
+    # What it has come to
+    Column("events", Integer, nullable=False, default=0),
+    Column("device", Document),
+    Column("progress", Document),
+    Column("metrics", Document),
+    Column("warnings", Document, nullable=False),
+    Column("checkpoint", Document),
+    Column("result", Document),
+    Column("artifacts", Document),
+    Column("error", Document),
+    Column("created_at", Double, nullable=False),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    Index("jobs_by_status", "status", "number"),
+)
+Index("jobs_in_queue_order", jobs.c.status, jobs.c.priority.desc(), jobs.c.turn, jobs.c.number)
+Index("jobs_turns_by_owner", jobs.c.status, jobs.c.owner, jobs.c.priority, jobs.c.turn)
+
+# Apart from the job's row, since a plan may hold a whole vocabulary and only claims read it.
+plans = Table("plans", schema, _job_key(), Column("plan", Text, nullable=False))
+
+job_datasets = Table(
+    "job_datasets", schema, _job_key(), Column("dataset_id", Text, primary_key=True, index=True)
+)
+
+job_metadata = Table(
+    "job_metadata",
+    schema,
+    _job_key(),
+    Column("key", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+    Index("job_metadata_by_key", "key"),
+)
+
+epochs = Table(
+    "epochs",
+    schema,
+    _job_key(),
+    Column("epoch", Integer, primary_key=True),
+    Column("data", Document, nullable=False),
+)
+
+# Numbered by a counter on the job's row: a global sequence could commit out of order.
+events = Table(
+    "events",
+    schema,
+    _job_key(),
+    Column("number", Integer, primary_key=True),
+    Column("type", Text, nullable=False),
+    Column("data", Text, nullable=False),
+)
+
+logs = Table(
+    "logs",
+    schema,
+    Column("number", Integer, primary_key=True),
+    Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("text", Text, nullable=False),
+)
+
+turns = Table(
+    "turns",
+    schema,
+    Column("priority", Integer, primary_key=True, autoincrement=False),
+    Column("turn", BigInteger, nullable=False),
+)
+
+workers = Table(
+    "workers",
+    schema,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("owner", Text),
+    Column("device", Document, nullable=False),
+    Column("last_seen_at", Double, nullable=False),
+    Column("alive_until", Double, nullable=False),
+)
+
+inferences = Table(
+    "inferences",
+    schema,
+    Column("id", Text, primary_key=True),
+    Column("inference", Text, nullable=False),
+    Column("lease", Text),
+    Column("lease_expires_at", Double),
+    Column("answer", Document),
+    Column("failure", Document),
+    Column("created_at", Double, nullable=False),
+)
+
+replays = Table(
+    "replays",
+    schema,
+    Column("owner", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("fingerprint", Text, nullable=False),
+    Column("answer", Text, nullable=False),
+    Column("created_at", Double, nullable=False, index=True),
+)
+
+tokens = Table(
+    "tokens",
+    schema,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("role", Text, nullable=False),
+    Column("sha256", Text, nullable=False, unique=True),
+    Column("created_at", Double, nullable=False),
+    Column("revoked_at", Double),
+)
