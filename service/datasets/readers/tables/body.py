@@ -7,7 +7,8 @@ import polars as pl
 
 from fitd.errors import InvalidInputError
 from fitd.preprocessing.cells import PADDING
-from service.datasets.readers.tables.layout import Layout, are_values
+from service.datasets.readers.tables.grid import are_values
+from service.datasets.readers.tables.layout import Layout
 from service.datasets.readers.tables.source import CELLS, LINE, SURPLUS, Request
 from service.datasets.readers.tables.survey import NO_VALUE
 
@@ -97,7 +98,7 @@ def _is_footer(rows: list[tuple[str | None, ...]], layout: Layout) -> bool:
     if len(filled) > 1:
         return label.endswith(":") and len(filled) == 2 < len(row)
     is_out_of_place = 0 in layout.value_columns or row[-1] is None or len(row) > 2
-    is_remark = bool(re.search(r"[:©*]|\s\S+\s", label)) or 0 in layout.value_columns
+    is_remark = bool(re.search(r"[:©*]|(?:\s\S+){3}", label)) or 0 in layout.value_columns
     is_usual = sum(not any(other[1:]) for other in above) > len(above) / 2
     return is_out_of_place and is_remark and not is_usual
 

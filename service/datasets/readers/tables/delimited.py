@@ -76,12 +76,13 @@ def _batches(
         while lines := text.readlines(BLOCK_CHARACTERS):
             first = splitter.line
             yield splitter.batch(lines, len(layout.header))
-            request.findings.note_lines(
-                "undecodable_bytes",
-                f"Some characters were lost, as they are not valid {encoding}",
-                [number for number, line in enumerate(lines, first) if _UNDECODED in line],
-                "Set the option `encoding` if the file has another.",
-            )
+            if not all(map(str.isascii, lines)):
+                request.findings.note_lines(
+                    "undecodable_bytes",
+                    f"Some characters were lost, as they are not valid {encoding}",
+                    [number for number, line in enumerate(lines, first) if _UNDECODED in line],
+                    "Set the option `encoding` if the file has another.",
+                )
     request.findings.note_lines(
         "stray_quotes", "Read lines with unpaired quotes as one row each", splitter.misquoted
     )

@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
+from statistics import mode
 
 from fitd.errors import InvalidInputError
 from fitd.preprocessing.cells import fold_name
-from service.datasets.readers.tables.layout import are_values, is_comment
+from service.datasets.readers.tables.grid import are_values, is_comment
 from service.datasets.readers.tables.source import Request
 from service.datasets.readers.tables.splitter import NONE, WHITESPACE, Splitter
 
@@ -30,7 +32,9 @@ def detect_delimiter(lines: Sequence[str], request: Request) -> str:
     tables = {mark: _split(lines, mark) for mark in _USUAL + _UNUSUAL}
     scores = {mark: _regularity(table) for mark, table in tables.items()}
     best = max(scores[mark] for mark in _USUAL)
-    usual = next(mark for mark in _USUAL if scores[mark] >= best - 0.1 and scores[mark] >= best / 2)
+    # Decimal commas and lists such as a;b are as regular as the delimiter, but not in the header.
+    close = [mark for mark in _USUAL if scores[mark] >= max(best - 0.1, best / 2)]
+    usual = min(close, key=lambda mark: _first_regular_row(tables[mark]))
     # Spaces may set out a table that also has a tab before its last cell, or decimal commas.
     is_spaced = scores[WHITESPACE] >= best - 0.1 and _hides_columns(tables[usual])
     is_spaced |= scores[WHITESPACE] > best and usual not in lines[0] and _has_decimals(lines)
@@ -68,6 +72,12 @@ def _regularity(table: list[list[str]]) -> float:
     [(width, rows)] = split.most_common(1)
     titles = min(widths.index(width), 30) if rows > 1 else 0
     return rows / (len(widths) - 0.75 * titles)
+
+
+def _first_regular_row(table: list[list[str]]) -> int:
+    pairs = enumerate(pairwise(map(len, table)))
+    width = mode(map(len, table))
+    return next((index for index, pair in pairs if pair == (width, width)), len(table))
 
 
 def _is_one_column(lines: Sequence[str], request: Request) -> bool:

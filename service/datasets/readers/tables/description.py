@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from fitd.preprocessing.cells import ColumnType
 from service.datasets.profile import Column
@@ -34,12 +33,12 @@ class _Figures:
     low: float = math.inf
     high: float = -math.inf
     are_whole: bool = True
-    hashes: list[NDArray[np.uint64]] = field(default_factory=list)
+    hashes: list[pl.Series] = field(default_factory=list)
 
     def add(self, values: pl.Series) -> None:
         values = values.drop_nulls() if values.has_nulls() else values
         self.present += len(values)
-        self.hashes.append(_sorted_unique(values.hash().to_numpy()))
+        self.hashes.append(values.hash().unique())
         if values.dtype.is_numeric() and len(values):
             numbers = values.to_numpy()
             self.steps += int(np.count_nonzero(numbers[1:] == numbers[:-1] + 1))
@@ -73,14 +72,8 @@ def _count(file: pq.ParquetFile, names: list[str]) -> list[_Figures]:
         for figures, values in zip(counted, table, strict=True):
             figures.add(values)
     for figures in counted:
-        figures.distinct = len(_sorted_unique(np.concatenate(figures.hashes)))
+        figures.distinct = pl.concat(figures.hashes).n_unique()
     return counted
-
-
-def _sorted_unique(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """As `np.unique`, which would hash them again."""
-    ordered = np.sort(hashes)
-    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 
 
 def _type(plan: Plan, figures: _Figures) -> ColumnType:

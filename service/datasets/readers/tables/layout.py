@@ -4,22 +4,22 @@ The evidence is the columns of values (numbers or times): a header has words abo
 """
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import median_low
 
-import polars as pl
-
 from fitd.errors import InvalidInputError
-from fitd.preprocessing.cells import PADDING, Spelling, as_numbers, as_times, fold_name
-from fitd.preprocessing.times import parse_clocks
+from fitd.preprocessing.cells import PADDING, fold_name
+from service.datasets.readers.tables.grid import (
+    MOST_TITLES,
+    Grid,
+    column_of,
+    count_filled,
+    is_comment,
+)
 from service.datasets.readers.tables.source import Request, Row
-from service.datasets.readers.tables.survey import NO_VALUE
 
 HEAD_ROWS = 500
-_MOST_TITLES = 60
 _LONGEST_NAME = 60
 
 
@@ -34,26 +34,13 @@ class Layout:
     """Whether the last column is prose, in which a delimiter may have gone unquoted."""
 
 
-def are_values(cells: Sequence[str]) -> list[bool]:
-    """Which cells are numbers, times or booleans."""
-    series = pl.Series(cells, dtype=pl.String)
-    is_value = as_numbers(series, Spelling()).is_not_null()
-    rest = series.set(is_value, None)
-    is_value |= as_times(rest, Spelling()).is_not_null() | parse_clocks(rest).is_not_null()
-    return is_value.fill_null(False).to_list()
-
-
-def is_comment(text: str) -> bool:
-    return text.startswith(("#", "```", "//"))
-
-
 def find_layout(head: Sequence[Row], request: Request) -> Layout:
     """The layout of a grid that starts with these rows."""
     trimmed = (Row(line, [cell.strip(PADDING) for cell in cells]) for line, cells in head)
     rows = [row for row in trimmed if any(row.cells) and not _is_directive(row)]
     if not rows:
         raise InvalidInputError("The file has only empty cells. Check its export.", code="empty")
-    grid = _Grid(rows)
+    grid = Grid(rows)
     request.check_width(grid.width)
     start, has_header = _find_start(grid, request)
     titles = [row.line for row in head if row.line < rows[start].line]
@@ -77,54 +64,7 @@ def find_layout(head: Sequence[Row], request: Request) -> Layout:
     return Layout(header, has_header, first_line, grid.value_columns, ends_in_text)
 
 
-class _Grid:
-    """The first rows that hold anything, and what their columns are like."""
-
-    def __init__(self, rows: list[Row]) -> None:
-        self.rows = rows
-        # The later half is the table proper, whatever stands above it.
-        self.lower = rows[min(len(rows) // 2, _MOST_TITLES) :]
-        widths = Counter(len(row.cells) for row in [*self.lower, *rows])
-        self.width = max(widths, key=lambda width: (widths[width] * min(width, 3), width))
-        cells = list({cell for row in rows for cell in row.cells})
-        self._values = {c for c, is_value in zip(cells, are_values(cells), strict=True) if is_value}
-        self.value_columns = frozenset(filter(self._holds_values, range(self.width)))
-
-    def _holds_values(self, place: int) -> bool:
-        cells = [cell for cell in _column(self.lower, place) if cell not in NO_VALUE]
-        return sum(cell in self._values for cell in cells) > 0.6 * len(cells)
-
-    def words_and_values(self, row: Row) -> tuple[int, int]:
-        """How many of each the row has in the columns of values."""
-        cells = [cell for place, cell in enumerate(row.cells) if place in self.value_columns]
-        values = sum(cell in self._values for cell in cells)
-        return sum(cell not in NO_VALUE for cell in cells) - values, values
-
-    def is_wordy(self, row: Row) -> bool:
-        words, values = self.words_and_values(row)
-        return words > values
-
-    def is_units(self, row: Row) -> bool:
-        """Whether a row just below the header holds units, or rules it off."""
-        words, values = self.words_and_values(row)
-        filled = [cell for cell in row.cells if cell not in NO_VALUE]
-        if all(re.fullmatch(r"[-=:]*|[(\[]\D.*", cell) for cell in row.cells):
-            return values == 0 and bool(self.value_columns or not filled)
-        return words > 0 == values and (words > 1 or len(filled) == 1)
-
-    def is_subheading(self, row: Row) -> bool:
-        """Whether a second row of words names the columns, and the one above only groups them."""
-        words, _ = self.words_and_values(row)
-        units = sum(bool(re.search(r"^.{0,4}$|[\d/%°(\[]", cell)) for cell in row.cells)
-        return words == len(self.value_columns) > 1 and units < len(row.cells) / 2
-
-    def is_numbered(self, row: Row) -> bool:
-        """Whether the row names columns by years or positions, and the rows below do not."""
-        below = [other for other in self.lower if other is not row]
-        return _counts_up(row) and not any(map(_counts_up, below)) and bool(below)
-
-
-def _find_start(grid: _Grid, request: Request) -> tuple[int, bool]:
+def _find_start(grid: Grid, request: Request) -> tuple[int, bool]:
     """The index of the table's first row, and whether that is a header."""
     chosen = request.options.header
     if chosen is not False and (named := _row_of_known_names(grid, request)) is not None:
@@ -146,57 +86,59 @@ def _find_start(grid: _Grid, request: Request) -> tuple[int, bool]:
     return start, False
 
 
-def _row_of_known_names(grid: _Grid, request: Request) -> int | None:
+def _row_of_known_names(grid: Grid, request: Request) -> int | None:
     """The row that names most of a model's columns. Below the first, one name may be chance."""
     known = set(request.known_by_name)
-    rows = grid.rows[:_MOST_TITLES] if known else []
+    rows = grid.rows[:MOST_TITLES] if known else []
     matches = [len(known.intersection(map(fold_name, row.cells))) for row in rows]
     most = max(matches, default=0)
     return matches.index(most) if most > 1 or matches[:1] == [1] else None
 
 
-def _first_full_row(grid: _Grid) -> int:
+def _first_full_row(grid: Grid) -> int:
     """The first row that is no title, comment or detail of the export."""
-    usual = min(grid.width, median_low(map(_filled, grid.lower)))
-    for index, row in enumerate(grid.rows[:_MOST_TITLES]):
+    usual = min(grid.width, median_low(map(count_filled, grid.lower)))
+    for index, row in enumerate(grid.rows[:MOST_TITLES]):
         words, values = grid.words_and_values(row)
-        is_sparse = _filled(row) < min(2, usual) or _filled(row) <= usual / 2
+        is_sparse = count_filled(row) < min(2, usual) or count_filled(row) <= usual / 2
         is_title = is_sparse and (len(row.cells) < grid.width or words >= values)
         is_remark = is_comment(row.cells[0]) and len(row.cells) != grid.width
-        is_detail = row.cells[0].endswith(":") and _filled(row) <= 2
+        is_detail = row.cells[0].endswith(":") and count_filled(row) <= 2
         is_index_header = row.cells[0] == "" and all(row.cells[1:]) and len(row.cells) == 2
         if is_index_header or not (is_title or is_remark or is_detail):
             return index
     return 0
 
 
-def _row_of_names(grid: _Grid, start: int) -> int | None:
+def _row_of_names(grid: Grid, start: int) -> int | None:
     """The fullest row of words above the data. Group names and units are less varied."""
     best, best_variety, fullest_data = None, 0, 0
-    for index, row in enumerate(grid.rows[start:_MOST_TITLES], start):
+    for index, row in enumerate(grid.rows[start:MOST_TITLES], start):
         variety = len(set(row.cells[: grid.width + 1]) - {""})
+        if index > start and grid.starts_afresh(index):
+            best, best_variety, fullest_data = None, 0, 0
         if grid.is_wordy(row) or (index == start and grid.is_numbered(row)):
             is_better = variety + grid.is_subheading(row) > best_variety
-            if is_better and _filled(row) > fullest_data:
+            if is_better and count_filled(row) > fullest_data:
                 best, best_variety = index, variety
         else:
-            fullest_data = max(fullest_data, _filled(row))
+            fullest_data = max(fullest_data, count_filled(row))
     if best is None and grid.is_wordy(grid.rows[start]):
         return start
     return best
 
 
-def _heads_words(grid: _Grid, start: int, request: Request) -> bool:
+def _heads_words(grid: Grid, start: int, request: Request) -> bool:
     """Whether a table with no column of values has a header: a name does not recur below."""
     first, *below = grid.rows[start:]
     below = [row for row in below if row.cells != first.cells]
     if request.known and all(re.fullmatch(r"column_\d+", column.name) for column in request.known):
         return False
-    if any(cell and cell in _column(below, place) for place, cell in enumerate(first.cells)):
+    if any(cell and cell in column_of(below, place) for place, cell in enumerate(first.cells)):
         return False
     if max(map(len, first.cells)) > _LONGEST_NAME:
         return False
-    columns = [_column(below, place) for place in range(grid.width)]
+    columns = [column_of(below, place) for place in range(grid.width)]
     if not any(len(set(cells)) <= len(cells) / 2 for cells in columns):
         request.findings.note_lines(
             "header_assumed",
@@ -217,29 +159,20 @@ def _header(row: Row, body: list[Row], width: int) -> list[str]:
     names += [""] * (width - len(names))
     named = max((n for n, name in enumerate(names, 1) if not _is_unnamed(name)), default=0)
     spilled = sum(any(row.cells[named:]) for row in body)
-    if named and spilled < len(body) / 2 and _is_prose(body, named - 1, words=4):
+    if named and spilled < len(body) / 2 and _is_prose(body, named - 1, words=3):
         return names[:named]
     return names
 
 
 def _has_row_names(body: list[Row], width: int) -> bool:
     """R writes them in a first column that the header does not count."""
-    return len(set(_column(body, 0))) == len(body) and any(_column(body, width - 1))
+    return len(set(column_of(body, 0))) == len(body) and any(column_of(body, width - 1))
 
 
 def _is_prose(body: list[Row], place: int, words: float = 2) -> bool:
-    cells = [cell for cell in _column(body, place) if cell]
+    cells = [cell for cell in column_of(body, place) if cell]
     spaces = sum(cell.count(" ") + (not cell.isascii()) * len(cell) / 4 for cell in cells)
     return spaces + len(cells) >= words * len(cells) and len(set(cells)) > len(cells) / 2
-
-
-def _counts_up(row: Row) -> bool:
-    numbers = [int(cell) for cell in row.cells if re.fullmatch(r"[0-9]{1,4}", cell)]
-    steps = {later - earlier for earlier, later in pairwise(numbers)}
-    if len(steps) != 1 or len(numbers) < _filled(row) / 2:
-        return False
-    are_years = min(numbers) >= 1800 and max(numbers) <= 2100 and steps != {0}
-    return are_years or (steps == {1} and numbers[0] == 0 and len(numbers) > 2)
 
 
 def _is_unnamed(name: str) -> bool:
@@ -253,11 +186,3 @@ def _is_directive(row: Row) -> bool:
 def _after(row: Row, head: Sequence[Row]) -> int:
     """The line after a row, which may take up several."""
     return next(later.line for later in head if later.line > row.line)
-
-
-def _filled(row: Row) -> int:
-    return sum(map(bool, row.cells))
-
-
-def _column(rows: Sequence[Row], place: int) -> list[str]:
-    return [row.cells[place] for row in rows if place < len(row.cells)]

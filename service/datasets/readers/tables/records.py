@@ -12,7 +12,7 @@ from fitd.preprocessing.cells import PADDING
 from service.datasets.profile import Dialect
 from service.datasets.readers.tables.delimited import BLOCK_CHARACTERS, open_text
 from service.datasets.readers.tables.findings import Findings
-from service.datasets.readers.tables.layout import is_comment
+from service.datasets.readers.tables.grid import is_comment
 from service.datasets.readers.tables.source import (
     BATCH_CELLS,
     CELLS,

@@ -5,6 +5,7 @@ which copes with ragged rows and tells on which line each starts.
 """
 
 import csv
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -23,6 +24,7 @@ NONE = "none"
 
 csv.field_size_limit(2**24)  # The default of 128 KiB is less than a long article.
 
+_QUOTATION = re.compile(r'"(?<![^\t\n]")[^"\t\n]*" *[^" \t\n]')
 _PIECE_LINES = 2_000
 _REPAIRS: tuple[dict[str, Any], ...] = ({}, {"escapechar": "\\"}, {"quoting": csv.QUOTE_NONE})
 
@@ -88,9 +90,15 @@ class Splitter:
             raise InvalidInputError(
                 f"Line {self.line} cannot be read ({error}). Check the option `delimiter`."
             ) from None
+        if self._opens_with_quotation(line):
+            readings.reverse()
         if line.count('"') % 2 or len(readings[0]) != self._width:
             self.misquoted.append(self.line)
         return next((cells for cells in readings if len(cells) == self._width), readings[0])
+
+    def _opens_with_quotation(self, text: str) -> bool:
+        """Whether a cell is like `"Hi" he said`. Most TSV is written with no quoting at all."""
+        return self._mark == "\t" and bool(_QUOTATION.search(text))
 
     def _regular_batch(self, lines: Sequence[str]) -> pl.DataFrame | None:
         """The batch, if each line is one row of the right width."""
@@ -99,7 +107,7 @@ class Splitter:
             text = "".join(" ".join(line.split()) + "\n" for line in lines)
         elif self._spaced or not self._mark.isascii() or f'{self._mark} "' in text:
             return None
-        if lines[-1].count('"') % 2:
+        if lines[-1].count('"') % 2 or self._opens_with_quotation(text):
             return None
         names = [str(place) for place in range(self._width)]
         try:

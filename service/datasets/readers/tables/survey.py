@@ -90,13 +90,16 @@ class Survey:
         self.numbers += len(numbers)
         self.plain += len(numbers)
         self.words += len(numbers)
-        integers = numbers.cast(pl.Int64, strict=False)
-        self.are_integers &= not integers.has_nulls()
-        if not self.has_codes and (largest >= 2**63 or (integers.cast(pl.String) != numbers).any()):
+        may_be_codes = largest >= 2**63
+        if self.are_integers:
+            integers = numbers.cast(pl.Int64, strict=False)
+            self.are_integers &= not integers.has_nulls()
+            may_be_codes = may_be_codes or (integers.cast(pl.String) != numbers).any()
+        if may_be_codes and not self.has_codes:
             self.has_codes = numbers.str.contains(_CODE).any()
         if self.has_few_numbers:
             self.few_numbers.update(numbers.unique()[: _FEW_NUMBERS + 1].to_list())
-        if integers.has_nulls() and "." not in self.marks:
+        if not self.are_integers and "." not in self.marks:
             if any("." in n and not re.match(AMBIGUOUS, n) for n in numbers[:20].to_list()):
                 self.marks.add(".")
             else:

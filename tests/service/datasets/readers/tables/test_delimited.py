@@ -96,7 +96,9 @@ def test_a_short_row_is_filled(read):
 
 @pytest.mark.parametrize("header", ["label,text", "label,text,,"])
 def test_text_that_spills_is_joined_back(read, header):
-    table = read(f"{header}\na,see you at noon\nb,well, call me, then\na,on my way home\n")
+    table = read(
+        f"{header}\na,see you at noon\nb,well, call me, then\na,on my way home\na,ok for me\n"
+    )
     assert table.values["text"][1].replace(", ", ",") == "well,call me,then"
     assert table.warnings == {"spilled_rows": (3,)}
 
@@ -105,6 +107,10 @@ def test_a_stray_quote_does_not_swallow_the_rows_below(read):
     table = read('text\tn\n"so it begins\t1\nplain\t2\nsaid "no" twice\t3\nlast\t4\n')
     assert table.values["text"] == ['"so it begins', "plain", 'said "no" twice', "last"]
     assert table.warnings == {"stray_quotes": (2,)}
+
+
+def test_a_quotation_in_unquoted_tsv_keeps_its_marks(read):
+    assert read('n\ttext\n1\t"Hi" he said\n0\t"no"\n').values["text"] == ['"Hi" he said', "no"]
 
 
 @pytest.mark.parametrize("block", [1, 30, 2**20])
@@ -136,6 +142,9 @@ def test_lines_are_counted_through_quoted_breaks_and_across_blocks(read, monkeyp
         ("when\n2024-01-01 10:00\n2024-01-01 11:00\n", ["when"], 2),
         ("name\nAda Lovelace\nAlan Turing\nGrace Hopper\n", ["name"], 3),
         ("text\nfine, thanks\nno\nwell, yes, maybe\nnot at all\n", ["text"], 4),
+        ("n,tags\n1,a;b\n5,c;d\n3,e;f\n", ["n", "tags"], 3),
+        ("Report,Sales\nBy,Ada\n\nitem,n\na,5\nb,2\nc,7\nd,1\n", ["item", "n"], 4),
+        ("name,city,n\nAl,X,1\nBo,Y,2\nJan van Eyck,,\n", ["name", "city", "n"], 3),
         ("time,v\n10:00,1\n", ["time", "v"], 1),
         ("text,label\nfirst one here,\nsecond one is here,\n", ["text", "label"], 2),
         ("a,b,c,d,e\n1,,,,\n1,2,3,4,5\n6,7,8,9,1\n", list("abcde"), 3),
