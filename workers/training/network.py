@@ -1,6 +1,7 @@
 """Keras objects from a recipe. Only classes named by the spec's own tables are ever made."""
 
 import random
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -11,17 +12,23 @@ from fitd.spec.layers.normalization import BatchNormalization
 from workers.training.recipe import Recipe
 from workers.training.step import SharedBatchNormalization, seed_from_steps
 
+Substitutes = Mapping[type[Layer], Any]
+"""Classes to make instead of Keras's own. They have the same arguments and weights."""
 
-def instantiate(component: Component, kind: Any = None, **overrides: Any) -> Any:
-    """The Keras object for `component`, or a `kind` with the same arguments."""
+
+def instantiate(
+    component: Component, substitutes: Substitutes | None = None, **overrides: Any
+) -> Any:
     inherited = {"dtype": overrides["dtype"]} if "dtype" in overrides else {}
     arguments = {
-        name: instantiate(value, **(inherited if isinstance(value, Layer) else {}))
+        name: instantiate(value, substitutes, **(inherited if isinstance(value, Layer) else {}))
         if isinstance(value, Component)
         else value
         for name, value in component.arguments().items()
     }
-    kind = kind or getattr(getattr(keras, component.module), component.type)
+    kind = getattr(getattr(keras, component.module), component.type)
+    if substitutes and isinstance(component, Layer):
+        kind = substitutes.get(type(component), kind)
     return kind(**arguments | overrides)
 
 
@@ -34,14 +41,14 @@ def stock_model(recipe: Recipe, seed: int) -> keras.Model:
         return _assemble(recipe, [instantiate(layer, name=name) for layer, name in layers])
 
 
-def training_model(recipe: Recipe) -> keras.Model:
+def training_model(recipe: Recipe, substitutes: Substitutes) -> keras.Model:
     """The same weights in the recipe's precision, to be trained inside a `Step`."""
     sizes = [layer.parameters for layer in recipe.summary().layers]
     head = max(index for index, size in enumerate(sizes) if size)
     layers = [
         instantiate(
             layer,
-            SharedBatchNormalization if isinstance(layer, BatchNormalization) else None,
+            {BatchNormalization: SharedBatchNormalization, **substitutes},
             dtype=recipe.precision if index < head else "float32",
         )
         for index, layer in enumerate(recipe.model.layers)

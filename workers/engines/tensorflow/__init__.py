@@ -25,6 +25,8 @@ def environment(tpu: TpuTarget | None) -> dict[str, str]:
     """What TensorFlow reads once, on import."""
     # oneDNN speeds up graph mode, leaves XLA alone, and is off by default on some processors.
     settings = {"TF_CPP_MIN_LOG_LEVEL": "2", "TF_ENABLE_ONEDNN_OPTS": "1"}
+    # By default XLA leaves half of an AVX-512 register idle, and lets `max` swallow a NaN.
+    settings["XLA_FLAGS"] = "--xla_cpu_prefer_vector_width=512 --xla_cpu_enable_fast_min_max=false"
     if tpu and tpu.way != "local":
         settings["TPU_LOAD_LIBRARY"] = "0"
     elif tpu and tpu.chip not in ("v3", "v4") and (libtpu := importlib.util.find_spec("libtpu")):

@@ -5,14 +5,17 @@ import os
 import keras
 import tensorflow as tf
 
-from fitd.spec.layers.convolution import Convolution
-from fitd.spec.layers.recurrent import Bidirectional, Recurrent
+from fitd.spec.layers.core import Dropout
+from fitd.spec.layers.recurrent import GRU, LSTM
 from workers.engines import hardware
 from workers.engines.shelf import Shelf
+from workers.engines.tensorflow import dropout, recurrent
 from workers.engines.tensorflow.feeds import Feed, Resident, Streamed
+from workers.engines.tensorflow.modes import Mode, choose_mode
 from workers.engines.tensorflow.strategies import Choice
 from workers.engines.tensorflow.trainer import TensorFlowTrainer
 from workers.training.examples import Examples
+from workers.training.network import Substitutes
 from workers.training.recipe import Recipe
 
 _MOST_TRAINERS = 8
@@ -37,19 +40,20 @@ class TensorFlowEngine:
     def trainer(
         self, recipe: Recipe, examples: Examples, batch_size: int, steps: int
     ) -> TensorFlowTrainer:
-        xla, why = self._use_xla(recipe, batch_size, steps)
+        mode, why = choose_mode(self.device, recipe, batch_size, steps)
         resident, how = self._keep_on_device(examples)
 
         def make() -> TensorFlowTrainer:
             feed: Feed = Resident(self._data) if resident else Streamed(self._strategy)
+            substitutes = self._substitutes(recipe, mode)
             return TensorFlowTrainer(
-                self._strategy, recipe, feed, batch_size, len(examples), xla=xla
+                self._strategy, recipe, feed, batch_size, len(examples), substitutes, mode
             )
 
         layout = [
             (f.array.shape, f.array.dtype, f.offsets.tobytes()) for f in (examples.x, examples.y)
         ]
-        key = (recipe.model_dump_json(), *layout, len(examples), batch_size, xla, resident)
+        key = (recipe.model_dump_json(), *layout, len(examples), batch_size, mode, resident)
         # Weights, gradients and two optimizer slots, in float32.
         trainer = self._trainers.get(key, 16 * recipe.summary().parameters, make)
         trainer.method = f"{why} {how}"
@@ -64,20 +68,19 @@ class TensorFlowEngine:
         lost = tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError
         return isinstance(error, lost)
 
-    def _use_xla(self, recipe: Recipe, batch_size: int, steps: int) -> tuple[bool, str]:
-        """Depends on the job and the device alone, so that a repeat or a resume rounds alike."""
-        layers = recipe.model.layers
-        if self.device.accelerator == "tpu":
-            return False, "TPUStrategy compiles each step."
-        if self.device.replicas > 1:
-            return False, "Graph mode, since XLA cannot span mirrored replicas."
-        if self.device.accelerator == "gpu":
-            if any(isinstance(layer, Recurrent | Bidirectional) for layer in layers):
-                return False, "Graph mode, so that recurrent layers run on cuDNN."
-            return True, "XLA, which fuses a step into few GPU kernels."
-        if any(isinstance(layer, Convolution) for layer in layers):
-            return False, "Graph mode, since XLA's convolutions are slow on a CPU."
-        return True, "XLA, which removes the overhead between small operations."
+    def _substitutes(self, recipe: Recipe, mode: Mode) -> Substitutes:
+        """Logical CPU devices get none, so that they run just what a TPU's cores would."""
+        if (self.device.accelerator, self.device.replicas, recipe.precision) != (
+            "cpu",
+            1,
+            "float32",
+        ):
+            return {}
+        return {
+            LSTM: recurrent.LSTM,
+            GRU: recurrent.GRU,
+            **({Dropout: dropout.Dropout} if mode == "xla" else {}),
+        }
 
     def _keep_on_device(self, examples: Examples) -> tuple[bool, str]:
         if self.device.replicas > 1 or self.device.accelerator == "tpu":

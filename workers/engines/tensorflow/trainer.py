@@ -12,8 +12,9 @@ from fitd.spec.optimizers import Optimizer
 from workers.engines.interface import Call, Evaluated, Steps, signed_seed
 from workers.engines.sizing import Pace, evaluation_batch
 from workers.engines.tensorflow.feeds import Feed
+from workers.engines.tensorflow.modes import Mode
 from workers.training.examples import Array, Examples, in_batches
-from workers.training.network import instantiate, training_model
+from workers.training.network import Substitutes, instantiate, training_model
 from workers.training.objective import Objective, Tally
 from workers.training.recipe import Recipe
 from workers.training.step import Step, Tensor, within
@@ -29,8 +30,8 @@ class TensorFlowTrainer:
         feed: Feed,
         batch_size: int,
         rows: int,
-        *,
-        xla: bool,
+        substitutes: Substitutes,
+        mode: Mode,
     ) -> None:
         self._strategy, self._recipe, self._feed = strategy, recipe, feed
         self._replicas = strategy.num_replicas_in_sync
@@ -38,7 +39,7 @@ class TensorFlowTrainer:
         self._evaluation_batch = evaluation_batch(recipe, rows, batch_size, self._replicas)
         self.objective = Objective(recipe)
         with strategy.scope():
-            self._model = training_model(recipe)
+            self._model = training_model(recipe, substitutes)
             self._slots = []
             if recipe.optimizer:
                 self._optimizer = instantiate(recipe.optimizer)
@@ -46,9 +47,10 @@ class TensorFlowTrainer:
                 self._slots = self._optimizer.variables
         self._fresh_slots = self.optimizer_state()
 
-        whole = xla and feed.compiles_whole
+        self._executor = "SINGLE_THREADED_EXECUTOR" if mode == "one_thread" else ""
+        whole = mode == "xla" and feed.compiles_whole
         self._step: Any = self._train_step
-        if xla and not whole:
+        if mode == "xla" and not whole:
             self._step = tf.function(self._train_step, jit_compile=True, autograph=False)
         self._run_steps = tf.function(self._steps, jit_compile=whole, autograph=False)
         self._run_evaluation = tf.function(self._evaluation, autograph=False)
@@ -74,7 +76,8 @@ class TensorFlowTrainer:
             rates[:count] = steps.rates[done : done + count]
             numbers = np.array([steps.first + done, count, seed]).astype(np.int32)
             called = time.perf_counter()
-            tally = self._run_steps(source, numbers, rates, class_weights, tally).numpy()
+            with tf.experimental.function_executor_type(self._executor):
+                tally = self._run_steps(source, numbers, rates, class_weights, tally).numpy()
             now = time.perf_counter()
             yield Call(count, tally, now - started, self._pace.record(count, now - called))
             done, started = done + count, time.perf_counter()
@@ -164,6 +167,8 @@ class TensorFlowTrainer:
 
     def _evaluation_step(self, x: Tensor, y: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         x = tf.cast(x, self._recipe.sample_dtype)
-        outputs = self._model(x, training=False)
+        # Keras's recurrent layers draw their dropout masks even when they will not use them.
+        with within(Step(seed=0, number=0)):
+            outputs = self._model(x, training=False)
         loss = self._summed_loss(x, y, outputs, real, real)
         return outputs, self.objective.tally(x, y, outputs, real, loss)
