@@ -18,6 +18,8 @@ class Source(BaseModel, frozen=True):
     spelling: Spelling = Spelling()
     missing_values: list[str] = []
     replace: dict[str, str | None] = {}
+    verbatim: bool = False
+    """Whether no label means missing. A folder of images may well be called "null"."""
 
     def numbers(self, table: pl.DataFrame) -> pl.Series:
         cleaned = self._cleaned(table)
@@ -29,15 +31,14 @@ class Source(BaseModel, frozen=True):
 
     def labels(self, table: pl.DataFrame) -> pl.Series:
         cleaned = self._cleaned(table)
-        if cleaned.dtype == pl.String:
-            # "None" or "NA" may be a real category, and the reader has settled which.
-            return cleaned.str.strip_chars().replace("", None)
-        return cells.as_labels(cleaned)
+        return (
+            cells.as_strings(cleaned) if self.verbatim else cells.as_labels(cleaned, self.spelling)
+        )
 
     def _cleaned(self, table: pl.DataFrame) -> pl.Series:
         column = find_column(table, self.column)
         if self.replace:
-            labels = cells.as_labels(column)
+            labels = cells.as_labels(column, self.spelling)
             keys, old = cells.fold(labels), cells.fold(pl.Series(list(self.replace)))
             new = pl.Series(list(self.replace.values()), dtype=pl.String)
             swaps = dict(zip(old, new, strict=True))
@@ -53,7 +54,9 @@ class Source(BaseModel, frozen=True):
         by_value = cells.as_numbers(column, self.spelling).is_in(numeric_marks).fill_null(False)
         if column.dtype.is_numeric():
             return by_value
-        by_label = cells.fold(cells.as_labels(column)).is_in(cells.fold(marks).to_list())
+        by_label = cells.fold(cells.as_labels(column, self.spelling)).is_in(
+            cells.fold(marks).to_list()
+        )
         return by_value | by_label
 
     def _parsed(self, raw: pl.Series, parsed: pl.Series, meaning: str) -> pl.Series:

@@ -59,7 +59,13 @@ def _column(name: str, cells: list[Any]) -> pl.Series:
             )
     if all(cell is None or (type(cell) in (int, float) and abs(cell) < 2**53) for cell in cells):
         return pl.Series(cells, dtype=pl.Float64)
-    return pl.Series([None if cell is None else str(cell) for cell in cells], dtype=pl.String)
+    return pl.Series([None if cell is None else _written(cell) for cell in cells], dtype=pl.String)
+
+
+def _written(cell: Any) -> str:
+    """Among strings too: 1.234 becomes 1.2340, which no one could take for a thousand."""
+    text = str(cell)
+    return f"{text}0" if isinstance(cell, float) and text[-4:-3] == "." else text
 
 
 def as_array(rows: Any, expected: Arrays) -> Matrix:

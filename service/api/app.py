@@ -45,6 +45,7 @@ def create_app(service: Service) -> FastAPI:
         version=__version__,
         summary="Trains Keras models.",
         lifespan=lifespan,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         docs_url=None,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,

@@ -22,7 +22,7 @@ from fitd.spec.augment import Tone
 from service.jobs.preparation import labels, splits
 from service.jobs.preparation.sources import Fitted, Request, Slice, write_split
 
-_LABEL = Source(column="label")
+_LABEL = Source(column="label", verbatim=True)
 _NUMBERS_A_CHUNK = 2**22
 _LONGEST_DEFAULT_SIDE = 64
 _IMAGES_FOR_MOMENTS = 256

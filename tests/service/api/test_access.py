@@ -1,0 +1,114 @@
+import re
+
+import pytest
+
+from benchmarks.cluster import until
+from service import access
+from service.api import datasets, events, internal, jobs, predictions, results, system
+from tests.samples import blobs, npz, refusal
+from tests.stand_in import StandIn
+
+ROUTES = [
+    (method, route.path)
+    for module in (jobs, results, events, predictions, datasets, system, internal)
+    for route in module.router.routes
+    for method in route.methods
+]
+
+
+def mint(api, name, role):
+    with api.service.db.writing() as tx:
+        return {"Authorization": f"Bearer {access.create_token(tx, name, role)}"}
+
+
+def allowed(role, method, path):
+    if path.startswith("/internal"):
+        return role in ("worker", "admin")
+    reads = method == "GET" or path.endswith(("/validate", "/predict", "/evaluate"))
+    return role in ("user", "admin") or (role == "reader" and reads)
+
+
+def test_every_route_with_every_role(api, subtests):
+    assert {path for _, path in ROUTES if path.startswith("/v1")} == {
+        path for path in api.json("GET", "/openapi.json")["paths"] if path.startswith("/v1")
+    }
+    tokens = {role: mint(api, role, role) for role in ("reader", "user", "admin", "worker")}
+    until(lambda: api.get("/v1/jobs").status_code == 401)
+    for method, path in ROUTES:
+        url = re.sub(r"{\w+}", "x", path)
+        for role, header in [*tokens.items(), (None, {}), (None, {"Authorization": "Bearer no"})]:
+            with subtests.test(f"{role} {method} {path}"):
+                status = api.request(
+                    method, url, headers={**header, "Fitd-Protocol": "1"}
+                ).status_code
+                if role and allowed(role, method, path):
+                    assert status in (200, 204, 404, 409, 422)
+                else:
+                    assert status == (403 if role else 401)
+    assert api.get("/healthz").status_code == 200
+
+
+def test_users_change_only_what_is_theirs(api):
+    ann, bob, admin = mint(api, "ann", "user"), mint(api, "bob", "user"), mint(api, "x", "admin")
+    content = npz(**dict(zip("xy", blobs(), strict=True)))
+    dataset = api.json("POST", "/v1/datasets?name=ours", content=content, headers=ann)["id"]
+    spec = {"data": {"dataset": "ours"}}
+    job, bobs = (
+        api.json("POST", "/v1/jobs", json=spec, headers={**who, "Idempotency-Key": "same"})
+        for who in (ann, bob)
+    )
+    assert (job["owner"], bobs["owner"]) == ("ann", "bob")
+
+    path = f"/v1/jobs/{job['id']}"
+    for answer in (
+        *(
+            api.post(f"{path}/{action}", headers=bob)
+            for action in ("cancel", "pause", "resume", "retry")
+        ),
+        api.delete(path, headers=bob),
+        api.delete(f"/v1/datasets/{dataset}", headers=bob),
+        api.post("/v1/datasets?name=ours", content=content, headers=bob),
+        api.post("/v1/jobs", json={**spec, "priority": 1}, headers=bob),
+    ):
+        refusal(answer, 403)
+    assert api.post(f"{path}/pause", headers=mint(api, "ann", "user")).status_code == 200
+    assert api.post(f"{path}/cancel", headers=admin).status_code == 200
+
+
+def test_revoking_the_last_token_closes_its_streams_and_keeps_the_service_locked(api, spec):
+    job, header = api.submit(spec), mint(api, "ann", "admin")
+    assert header["Authorization"][7:].encode() not in b"".join(
+        path.read_bytes() for path in api.service.settings.data_dir.glob("fitd.db*")
+    )
+    with api.stream("GET", f"/v1/jobs/{job}/events", headers=header) as stream:
+        with api.service.db.writing() as tx:
+            access.revoke_tokens(tx, "ann")
+        assert b"queued" in stream.read()
+    assert refusal(api.get("/v1/jobs", headers=header), 401)
+    assert api.get("/v1/jobs").headers["WWW-Authenticate"] == "Bearer"
+
+
+def test_the_local_workers_credential_is_no_token(api, spec):
+    api.submit(spec)
+    own = api.service.gate.local_worker_token
+    assert api.get("/v1/jobs").status_code == 200
+    mint(api, "ann", "admin")
+    until(lambda: api.get("/v1/jobs").status_code == 401)
+    assert StandIn(api, token=own).claim()
+    assert refusal(api.get("/v1/jobs", headers={"Authorization": f"Bearer {own}"}), 403)
+
+
+@pytest.mark.parametrize(
+    ("headers", "code"),
+    [
+        ({"Host": "example.com"}, "foreign_host"),
+        ({"Host": "localhost.example.com:8000"}, "foreign_host"),
+        ({"Origin": "https://example.com"}, "foreign_origin"),
+        ({"Origin": "http://127.0.0.1:1"}, "foreign_origin"),
+        ({"Origin": "null"}, "foreign_origin"),
+    ],
+)
+def test_without_tokens_other_sites_are_kept_out(api, headers, code):
+    assert refusal(api.get("/v1/jobs", headers=headers), 403)[0] == code
+    own = {"Host": "localhost:8000", "Origin": "http://localhost:8000"}
+    assert api.get("/v1/jobs", headers=own).status_code == 200

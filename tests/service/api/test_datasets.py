@@ -1,0 +1,113 @@
+import gzip
+import hashlib
+
+import numpy as np
+import pytest
+
+from service.datasets import intake
+from tests import samples
+from tests.samples import as_csv, blobs, npz, refusal, upload
+
+
+def left_on_disk(api):
+    folders = api.service.files.root, api.service.settings.data_dir / "scratch"
+    return [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+
+
+def test_arrays_are_uploaded_as_a_form_or_as_raw_bytes(api):
+    x, y = blobs(30, (2, 2))
+    content = npz(x_train=x, y_train=y, x_test=x[:6], y_test=y[:6])
+    form = api.post("/v1/datasets", files={"file": ("a.npz", content)}, data={"name": "blobs"})
+    raw = api.post("/v1/datasets?filename=a.npz&name=blobs", content=content)
+    for answer in (form, raw):
+        dataset = answer.json()
+        assert (answer.status_code, dataset["status"], dataset["kind"]) == (201, "ready", "arrays")
+        assert (dataset["rows"], dataset["parts"]) == (36, {"train": 30, "test": 6})
+        assert (dataset["sample_shape"], dataset["classes"]) == ([2, 2], ["0", "1", "2"])
+        assert dataset["sha256"] == hashlib.sha256(content).hexdigest()
+
+    job = api.json("POST", "/v1/jobs", json={"data": {"dataset": "blobs"}})
+    assert job["spec"]["data"]["dataset"] == raw.json()["id"]
+
+
+def test_a_table_shows_what_was_detected_and_takes_overrides(api):
+    content = "1;2,5\n2;3,5\n2;\n".encode("utf-16")
+    dataset = api.json("GET", f"/v1/datasets/{upload(api, content, columns='size, weight')}")
+    assert dataset["columns"][1] == {
+        "name": "weight",
+        "type": "number",
+        "missing": 1,
+        "distinct": 2,
+    }
+    assert (dataset["dialect"]["delimiter"], dataset["dialect"]["decimal"]) == (";", ",")
+    misspelt = api.post("/v1/datasets?delimeter=;", content=content)
+    assert "'delimiter'" in refusal(misspelt)[2]
+
+
+def test_the_built_in_datasets_are_listed_and_their_names_reserved(api):
+    listed = {each["id"]: each for each in api.json("GET", "/v1/datasets")["data"]}
+    assert list(listed) == ["digits", "mnist", "fashion_mnist", "cifar10", "imdb"]
+    assert (listed["digits"]["status"], listed["digits"]["rows"]) == ("ready", 1797)
+    x, y = blobs()
+    assert refusal(api.post("/v1/datasets?name=mnist", content=npz(x=x, y=y)))[1] == "/name"
+    assert refusal(api.delete("/v1/datasets/digits"), 409)[0] == "built_in"
+
+
+def test_a_download_that_fails_says_what_to_do_instead(api):
+    code, pointer, detail = refusal(api.post("/v1/jobs", json={"data": {"dataset": "mnist"}}))
+    assert (code, pointer) == ("dataset_unavailable", "/data/dataset")
+    assert "upload" in detail.lower()
+
+
+@pytest.mark.parametrize(
+    ("limits", "content", "status"),
+    [
+        ({}, npz(x=np.array([{}, {}]), y=np.zeros(2)), 422),
+        ({}, b"", 422),
+        ({"upload_bytes": 100}, b"a,b\n" + b"1,2\n" * 100, 413),
+        ({"inflated_bytes": 1000}, gzip.compress(b"a,b\n" + b"1,2\n" * 1000), 413),
+        ({"columns": 2}, b"a,b,c\n1,2,3\n", 413),
+    ],
+    ids=["pickle", "empty", "size", "inflated size", "columns"],
+)
+def test_a_refused_upload_leaves_nothing(serve, limits, content, status):
+    api = serve(limits)
+    refusal(api.post("/v1/datasets", content=iter([content])), status)
+    assert len(api.json("GET", "/v1/datasets")["data"]) == 5
+    assert left_on_disk(api) == []
+
+
+def test_a_form_that_is_cut_short_is_not_taken_for_a_whole_file(api):
+    body = b'--x\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\na,b\n1,2\n3,'
+    headers = {"Content-Type": "multipart/form-data; boundary=x"}
+    assert refusal(api.post("/v1/datasets", content=body, headers=headers))[0] == "malformed"
+    assert refusal(api.post("/v1/datasets", files={"data": b"a,b\n1,2\n"}))[1] == "/file"
+
+
+def test_a_slow_reading_is_accepted_and_finished_later(api, monkeypatch):
+    monkeypatch.setattr(intake, "PATIENCE_SECONDS", 0)
+    good = api.post("/v1/datasets", content=as_csv(samples.customers()))
+    bad = api.post("/v1/datasets", content=b"\x00\x01\x02" * 99)
+    assert (good.status_code, good.json()["status"]) == (202, "processing")
+    assert api.json("GET", good.headers["Location"] + "?wait=60")["rows"] == 300
+    failed = api.json("GET", bad.headers["Location"] + "?wait=60")
+    assert (failed["status"], failed["error"]["code"] != "internal_error") == ("failed", True)
+
+
+def test_a_key_makes_one_dataset(api):
+    def post(content):
+        return api.post("/v1/datasets", content=content, headers={"Idempotency-Key": "k"})
+
+    assert post(b"a,b\n1,2\n3,4\n").json() == post(b"a,b\n1,2\n3,4\n").json()
+    assert len(api.service.files.names("datasets")) == 1
+    assert refusal(post(b"a,b\n5,6\n"))[0] == "idempotency_key_reused"
+
+
+def test_a_dataset_is_deleted_only_when_no_job_needs_it(api, spec, worker):
+    job, path = api.submit(spec), f"/v1/datasets/{spec['data']['dataset']}"
+    assert refusal(api.delete(path), 409)[0] == "in_use"
+    worker.claim()
+    worker.succeed()
+    assert api.delete(path).status_code == 204
+    assert api.service.files.names("datasets") == []
+    assert api.artifact(job, "model.weights.h5") == b"weights"

@@ -1,0 +1,82 @@
+import errno
+import os
+
+import pytest
+import sqlalchemy as sa
+
+from benchmarks.cluster import until
+from tests.recipes import dense
+from tests.samples import refusal, upload_arrays
+
+LIMITS = {"body_bytes": 2000, "layers": 3, "parameters": 500, "activations": 100, "epochs": 50}
+WIDE = [{"type": "RepeatVector", "n": 30}, "GlobalMaxPooling1D", dense(3, "softmax")]
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "words"),
+    [
+        ({"name": "x" * 3000}, 413, "FITD_MAX_BODY_BYTES"),
+        ({"model": {"layers": [dense(3)] * 4}}, 422, "FITD_MAX_LAYERS"),
+        ({"model": {"layers": [dense(90), dense(3)]}}, 422, "FITD_MAX_PARAMETERS"),
+        ({"model": {"layers": WIDE}}, 422, "FITD_MAX_ACTIVATIONS"),
+        ({"model": {"layers": [dense(3)]}, "epochs": 51}, 422, "FITD_MAX_EPOCHS"),
+    ],
+)
+def test_a_job_past_a_limit_is_told_which(serve, change, status, words):
+    api = serve(LIMITS)
+    spec = {"data": {"dataset": upload_arrays(api)}, **change}
+    assert words in refusal(api.post("/v1/jobs", json=spec), status)[2]
+
+
+@pytest.mark.parametrize("kind", ["json", "yaml"])
+@pytest.mark.parametrize("depth", [40, 100_000])
+def test_deep_nesting_is_refused(api, kind, depth):
+    body, headers = "[" * depth + "]" * depth, {"Content-Type": f"application/{kind}"}
+    assert "nests deeper" in refusal(api.post("/v1/jobs", content=body, headers=headers))[2]
+
+
+def test_yaml_aliases_are_refused(api):
+    answer = api.post("/v1/jobs", content="a: &a [1]\nb: *a", headers={"Content-Type": "text/yaml"})
+    assert "aliases" in refusal(answer)[2]
+
+
+def test_the_queue_and_the_streams_fill_up_and_empty_again(serve):
+    api = serve({"queued_jobs": 1, "open_streams": 1})
+    spec = {"data": {"dataset": upload_arrays(api)}}
+    job = api.submit(spec)
+    assert refusal(api.post("/v1/jobs", json=spec), 429)[0] == "queue_full"
+    with api.stream("GET", f"/v1/jobs/{job}/events") as stream:
+        lines = stream.iter_lines()
+        next(lines)
+        assert refusal(api.get(f"/v1/jobs/{job}/events"), 429)[0] == "too_many_streams"
+    until(lambda: api.service.open_streams == 0)
+    api.act(job, "cancel")
+    assert api.submit(spec)
+
+
+def test_a_full_disk_is_a_507_that_harms_nothing(api, spec, worker, monkeypatch):
+    job = api.submit(spec)
+    worker.claim()
+    saved = worker.checkpoint()
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert refusal(api.post("/v1/datasets", content=b"a,b\n1,2\n"), 507)[0] == "disk_full"
+        assert refusal(worker.put(b"newer"), 507)
+    assert api.service.files.names(f"jobs/{job}") == [saved["sha256"]]
+    assert len(api.service.files.names("datasets")) == 1
+
+
+def test_a_full_database_is_a_507_too(api, spec):
+    def cap(connection):
+        # Asking for less leaves it at its present size.
+        connection.connection.execute("PRAGMA max_page_count=1")
+
+    job = api.submit(spec)
+    sa.event.listen(api.service.db._engine, "engine_connect", cap)
+    large = {**spec, "metadata": {str(key): "x" * 1000 for key in range(60)}}
+    assert refusal(api.post("/v1/jobs", json=large), 507)[0] == "disk_full"
+    assert [each["id"] for each in api.json("GET", "/v1/jobs")["data"]] == [job]

@@ -1,0 +1,33 @@
+import schemathesis
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import response_schema_conformance
+
+
+def test_no_request_that_the_document_allows_or_forbids_is_a_server_error(api, spec, worker):
+    """Half of the generated ids are swapped for real ones, so that requests get past the 404."""
+    finished = api.submit(spec)
+    worker.claim()
+    worker.succeed()
+    cancelled = api.act(api.submit(spec), "cancel")["id"]
+    schema = schemathesis.openapi.from_url(str(api.base_url.join("/openapi.json")))
+    tried = set()
+
+    for operation in (result.ok() for result in schema.get_all_operations()):
+        asks_a_worker = operation.path.endswith(("/predict", "/evaluate"))
+        jobs = [cancelled] if asks_a_worker else [finished, cancelled]
+        cases = st.one_of(operation.as_strategy(mode) for mode in schemathesis.GenerationMode)
+
+        @settings(max_examples=12, suppress_health_check=list(HealthCheck))
+        @given(case=cases, real=st.booleans(), job=st.sampled_from(jobs))
+        def probe(case, real, job):
+            if real and "job_id" in case.path_parameters and case.method != "DELETE":
+                case.path_parameters["job_id"] = job
+            if real and isinstance(case.body, dict) and isinstance(case.body.get("data"), dict):
+                case.body["data"] = spec["data"]
+            case.call_and_validate(checks=[not_a_server_error, response_schema_conformance])
+            tried.add(case.operation.label)
+
+        probe()
+    assert len(tried) == schema.statistic.operations.total

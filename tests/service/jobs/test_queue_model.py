@@ -1,0 +1,187 @@
+"""The queue against a model of it, under any order of users, workers and time."""
+
+import contextlib
+import itertools
+import json
+import tempfile
+from dataclasses import dataclass
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import run_state_machine_as_test as run
+
+from fitd.errors import ConflictError
+from fitd.protocol import Claim, ClaimRequest, Device, Report
+from service import fleet
+from service.access import ANYONE
+from service.jobs import control, leases, queue, records, states, submission
+from service.settings import Settings
+from service.storage import tables
+from service.storage.database import Database
+from service.storage.upgrade import upgrade
+from tests.stand_in import HANDED_BACK, epoch, failure, success
+
+ENDINGS = {
+    "success": success(),
+    "crash": failure(True),
+    "mistake": failure(False),
+    "back": HANDED_BACK,
+}
+
+
+@dataclass
+class Expected:
+    priority: int
+    accelerator: str
+    status: str = "queued"
+    lease: str | None = None
+    expiry: float = 0
+    lost: int = 0
+    pausing: bool = False
+
+    def release(self, lost):
+        self.lost += lost
+        self.status = "failed" if self.lost == 3 else "paused" if self.pausing else "queued"
+        self.lease, self.pausing = None, False
+
+
+class Queue(RuleBasedStateMachine):
+    def __init__(self, template):
+        super().__init__()
+        self.template, self.now, self.numbers = template, 0.0, itertools.count(1)
+        self.folder = tempfile.TemporaryDirectory()
+        self.settings = Settings(self.folder.name, f"sqlite:///{self.folder.name}/db")
+        self.db = Database(self.settings.database, clock=lambda: self.now)
+        upgrade(self.db)
+        self.jobs, self.leases = {}, []
+        with self.db.writing() as tx:
+            row = {"id": template.spec.data.dataset, "status": "ready", "created_at": 0}
+            tx.run(tables.datasets.insert(), row)
+
+    def teardown(self):
+        self.db.close()
+        self.folder.cleanup()
+
+    def write(self, work, *arguments):
+        with self.db.writing() as tx:
+            return work(tx, *arguments)
+
+    @rule(
+        owner=st.sampled_from("ab"),
+        priority=st.integers(0, 1),
+        accelerator=st.sampled_from(["any", "tpu"]),
+    )
+    def submit(self, owner, priority, accelerator):
+        job = f"job_{next(self.numbers)}"
+        spec = self.template.spec.model_copy(
+            update={"priority": priority, "accelerator": accelerator}
+        )
+        self.write(
+            submission.enqueue, job, owner, spec, self.template.data, [], self.settings.limits
+        )
+        self.jobs[job] = Expected(priority, accelerator)
+
+    @rule(accelerator=st.sampled_from(["cpu", "tpu"]))
+    def claim(self, accelerator):
+        lease = f"{next(self.numbers):016}"
+        device = Device(accelerator=accelerator, kind="", replicas=1, backend="", bfloat16=False)
+        self.write(fleet.check_in, lease, None, device, 30)
+        claim = self.write(
+            queue.claim, lease, ClaimRequest(lease=lease, device=device), self.settings
+        )
+        fitting = {
+            name: job
+            for name, job in self.jobs.items()
+            if job.status == "queued" and job.accelerator in ("any", accelerator)
+        }
+        assert bool(claim) == bool(fitting)
+        if claim:
+            job = fitting[claim.job]
+            assert job.priority == max(other.priority for other in fitting.values())
+            assert claim.attempt == job.lost + 1
+            job.status, job.lease, job.expiry = "running", lease, self.now + 30
+            self.leases.append((claim.job, lease))
+
+    @precondition(lambda self: self.leases)
+    @rule(data=st.data(), what=st.sampled_from(["heartbeat", "epoch", *ENDINGS]))
+    def call_with_any_lease_ever_issued(self, data, what):
+        name, lease = data.draw(st.sampled_from(self.leases[::-1]))
+        job = self.jobs[name]
+        report = Report(number=next(self.numbers), messages=[ENDINGS.get(what, epoch(1))])
+        held = job.lease == lease
+        with contextlib.nullcontext() if held else pytest.raises(ConflictError):
+            if what == "heartbeat":
+                self.write(leases.renew, name, lease, self.settings)
+            else:
+                self.write(leases.apply, name, lease, report, self.settings)
+        if held and what == "heartbeat":
+            job.expiry = self.now + 30
+        elif held and what in ("crash", "back"):
+            job.release(lost=what == "crash")
+        elif held and what != "epoch":
+            job.status, job.lease = "succeeded" if what == "success" else "failed", None
+
+    @precondition(lambda self: self.jobs)
+    @rule(data=st.data(), action=st.sampled_from(["pause", "resume", "cancel"]))
+    def steer(self, data, action):
+        name = data.draw(st.sampled_from(list(self.jobs)))
+        job = self.jobs[name]
+        if job.status not in states.UNENDED and (action, job.status) != ("cancel", "cancelled"):
+            with pytest.raises(ConflictError):
+                self.write(getattr(control, action), name, ANYONE)
+            return
+        self.write(getattr(control, action), name, ANYONE)
+        if action == "cancel":
+            job.status, job.lease = "cancelled", None
+        elif job.status == "running":
+            job.pausing = action == "pause"
+        else:
+            job.status = "paused" if action == "pause" else "queued"
+
+    @rule(seconds=st.sampled_from([20, 31]))
+    def let_time_pass(self, seconds):
+        self.now += seconds
+        self.write(leases.expire, self.settings)
+        for job in self.jobs.values():
+            if job.status == "running" and job.expiry < self.now:
+                job.release(lost=True)
+
+    @invariant()
+    def the_database_and_its_events_agree_with_the_model(self):
+        with self.db.reading() as tx:
+            for name, expected in self.jobs.items():
+                job, events = records.events_after(tx, name, 0)
+                assert (job.status, job.lease) == (expected.status, expected.lease)
+                assert [event.number for event in events] == list(range(1, job.events + 1))
+                path = [json.loads(e.data)["status"] for e in events if e.type == "status"]
+                assert all(b in states.MOVES[a] for a, b in itertools.pairwise(path))
+                assert path[-1] == job.status
+            assert tx.scalar(sa.select(sa.func.count(tables.jobs.c.id))) == len(self.jobs)
+
+
+@pytest.fixture
+def template(api, spec, worker):
+    api.submit(spec)
+    return Claim.model_validate(worker.claim())
+
+
+def test_the_queue_behaves_as_its_model(template):
+    run(lambda: Queue(template), settings=settings(max_examples=40, stateful_step_count=40))
+
+
+def test_owners_take_turns(template):
+    with contextlib.ExitStack() as stack:
+        machine = Queue(template)
+        stack.callback(machine.teardown)
+        for owner in "aaaa":
+            machine.submit(owner, 0, "any")
+        machine.claim("cpu")
+        for owner in "bbc":
+            machine.submit(owner, 0, "any")
+        for _ in range(6):
+            machine.claim("cpu")
+        with machine.db.reading() as tx:
+            assert "".join(records.find(tx, job).owner for job, _ in machine.leases) == "abcabaa"

@@ -1,0 +1,142 @@
+"""A job that is accepted can run: mistakes are refused at submit, at the field that holds them."""
+
+import numpy as np
+
+from tests.recipes import dense
+from tests.samples import blobs, codes, refusal, upload_arrays
+
+SOFTMAX = dense(3, "softmax")
+
+
+def stack(*layers, **model):
+    return {"model": {"layers": list(layers), **model}}
+
+
+MISTAKES = [
+    ({"epoch": 3}, "/epoch", "Did you mean 'epochs'?"),
+    ({"optimizer": "adan"}, "/optimizer", "Did you mean 'Adam'?"),
+    (
+        {"optimizer": {"type": "SGD", "clipnorm": 1, "clipvalue": 1}},
+        "/optimizer/clipvalue",
+        "one of",
+    ),
+    ({"batch_size": 8, "batch_size_per_replica": 8}, "/batch_size_per_replica", "not both"),
+    ({"model": {"preset": "cnnn"}}, "/model/preset", "Did you mean 'cnn'?"),
+    (stack({"type": "Lambda"}), "/model/layers/0/type", "Unknown layer"),
+    (stack({"type": "Dense", "unit": 3}), "/model/layers/0/unit", "Did you mean 'units'?"),
+    (stack({"type": "Dense"}), "/model/layers/0/units", "required"),
+    (stack(dense(3, "sofmax")), "/model/layers/0/activation", "Did you mean 'softmax'?"),
+    (stack("Flatten", dense(4), dense(10, "softmax")), "/model/layers/2/units", "3 classes"),
+    (stack(SOFTMAX), "/model/layers/0", "Flatten"),
+    (stack("Flatten", {"type": "LSTM", "units": 2}), "/model/layers/1", "[steps, features]"),
+    (
+        stack({"type": "Conv2D", "filters": 2, "kernel_size": 7}),
+        "/model/layers/0/kernel_size",
+        "fit",
+    ),
+    (stack({"type": "Reshape", "target_shape": [5, -1]}), "/model/layers/0/target_shape", "36"),
+    (stack("Flatten", SOFTMAX, input_shape=[35]), "/model/input_shape", "36 numbers"),
+    (stack("Flatten"), "/model", "no weights"),
+    (
+        stack({"type": "Embedding", "input_dim": 9, "output_dim": 2}),
+        "/model/layers/0/input_dim",
+        "whole numbers",
+    ),
+    (
+        {**stack("Flatten", dense(3, None)), "loss": "categorical_crossentropy"},
+        "/loss",
+        "from_logits",
+    ),
+    ({**stack("Flatten", SOFTMAX), "loss": "binary_crossentropy"}, "/loss", "two classes"),
+    ({"metrics": ["accuracy", "accuracy"]}, "/metrics/1", "taken"),
+    ({"early_stopping": {"monitor": "val_acc"}}, "/early_stopping/monitor", "'val_accuracy'"),
+    ({"schedule": {"type": "plateau", "monitor": "auc"}}, "/schedule/monitor", "`metrics`"),
+    ({"class_weight": {"7": 2}}, "/class_weight/7", "not a class"),
+    (
+        {"data": {"validation_split": 0}, "early_stopping": {}},
+        "/early_stopping/monitor",
+        "no valid",
+    ),
+    ({"data": {"task": "regression"}, "metrics": ["auc"]}, "/metrics/0", "for classes"),
+    ({"data": {"task": "regression"}, "loss": "hinge"}, "/loss", "for classes"),
+    ({"data": {"target": "y"}}, "/data/target", "table"),
+    ({"data": {"dataset": "digit"}}, "/data/dataset", "Did you mean 'digits'?"),
+    ({"data": {"validation_split": 0.6, "test_split": 0.5}}, "/data/test_split", "no rows"),
+]
+
+
+def test_each_mistake_is_pointed_at(api, subtests):
+    x, y = blobs(60, (6, 6))
+    dataset = upload_arrays(api, x=x, y=y)
+    for change, pointer, words in MISTAKES:
+        with subtests.test(pointer, change=change):
+            spec = {**change, "data": {"dataset": dataset, **change.get("data", {})}}
+            submitted = refusal(api.post("/v1/jobs", json=spec))
+            assert submitted[1] == pointer
+            assert words in submitted[2]
+            assert refusal(api.post("/v1/jobs/validate", json=spec)) == submitted
+
+
+def resolve(api, dataset, data=None, **spec):
+    body = {"data": {"dataset": dataset, **(data or {})}, **spec}
+    return api.json("POST", "/v1/jobs/validate", json=body)
+
+
+def test_held_out_data_must_match_the_training_data(api):
+    x, y = blobs()
+    dataset = upload_arrays(api, x=x, y=y)
+    for other, words in [({"x": x, "y": y + 1}, "'3'"), ({"x": x[:, :2], "y": y}, "shape [2]")]:
+        data = {"dataset": dataset, "test_dataset": upload_arrays(api, **other)}
+        _, pointer, detail = refusal(api.post("/v1/jobs", json={"data": data}))
+        assert (pointer, words in detail) == ("/data/test_dataset", True)
+
+
+def test_every_preset_fits_every_shape_of_sample(api, subtests):
+    for shape in [(12,), (8, 5), (20, 20, 3)]:
+        x, y = blobs(30, shape)
+        dataset = upload_arrays(api, x=x, y=y)
+        for preset in ("mlp", "cnn", "lstm", "gru"):
+            with subtests.test(preset, shape=shape):
+                found = resolve(api, dataset, model={"preset": preset})
+                assert found["summary"]["layers"][-1]["output_shape"] == [3]
+                assert resolve(api, dataset, **found["spec"])["spec"] == found["spec"]
+
+
+def test_the_loss_follows_the_output_layer(api):
+    x, y = blobs(classes=2)
+    dataset = upload_arrays(api, x=x, y=y)
+    for head, kind, from_logits in [
+        (dense(1, "sigmoid"), "BinaryCrossentropy", False),
+        (dense(1, None), "BinaryCrossentropy", True),
+        (dense(2, "softmax"), "SparseCategoricalCrossentropy", False),
+        (dense(2, None), "SparseCategoricalCrossentropy", True),
+    ]:
+        loss = resolve(api, dataset, **stack(head))["spec"]["loss"]
+        assert (loss["type"], loss["from_logits"]) == (kind, from_logits)
+
+
+def test_early_stopping_is_on_only_without_epochs_and_with_validation(api, spec):
+    dataset = spec["data"]["dataset"]
+    assert resolve(api, dataset)["spec"]["early_stopping"]["mode"] == "min"
+    for off in ({"epochs": 3}, {"early_stopping": None}, {"data": {"validation_split": 0}}):
+        found = resolve(api, dataset, **off)["spec"]
+        assert (found["early_stopping"], found["keep"]) == (None, "last")
+    watching = {"early_stopping": {"monitor": "val_auc"}, "metrics": ["AUC"]}
+    assert resolve(api, dataset, **watching)["spec"]["early_stopping"]["mode"] == "max"
+
+
+def test_pixels_are_scaled_unless_the_model_does_it(api, worker):
+    x = np.random.default_rng(0).integers(0, 256, (30, 4, 4), np.uint8)
+    dataset = upload_arrays(api, x=x, y=np.arange(30) % 3 + 1)
+    own = stack({"type": "Rescaling", "scale": 0.01}, "Flatten", SOFTMAX)
+    for change, scaling in [({}, {"scale": [1 / 255], "offset": [0]}), (own, None)]:
+        job = api.json("POST", "/v1/jobs", json={"data": {"dataset": dataset}, **change})
+        assert worker.claim()["data"]["preprocessing"]["input"]["scaling"] == scaling
+        assert codes(job) == ["labels_renumbered"]
+
+
+def test_balanced_class_weights_come_from_the_training_rows(api, worker):
+    x, y = blobs(40, classes=4)
+    data = {"dataset": upload_arrays(api, x=x, y=(y == 0).astype(int)), "validation_split": 0}
+    api.submit({"data": data, "class_weight": "balanced"})
+    assert worker.claim()["data"]["class_weights"] == [40 / 60, 2]

@@ -1,0 +1,85 @@
+"""A worker that speaks the protocol and trains nothing, so that tests can steer each message."""
+
+import hashlib
+import secrets
+
+from fitd import protocol
+
+
+class StandIn:
+    def __init__(self, api, accelerator="cpu", replicas=1, token=None):
+        self.api, self.id = api, f"wrk_{secrets.token_hex(4)}"
+        self.device = {
+            "accelerator": accelerator,
+            "kind": "stand-in",
+            "replicas": replicas,
+            "backend": "tensorflow",
+            "bfloat16": accelerator != "cpu",
+        }
+        self._token = {"Authorization": f"Bearer {token}"} if token else {}
+        self.job, self.lease, self.reports = None, "", 0
+
+    def call(self, method, path, **request):
+        headers = {
+            protocol.VERSION_HEADER: str(protocol.VERSION),
+            protocol.LEASE_HEADER: self.lease,
+            **self._token,
+        }
+        return self.api.request(method, f"/internal{path}", headers=headers, **request)
+
+    def claim(self, lease=None):
+        self.lease, self.reports = lease or secrets.token_hex(16), 0
+        body = {"lease": self.lease, "device": self.device}
+        answer = self.call("POST", f"/workers/{self.id}/claim", json=body).raise_for_status()
+        claim = answer.json() if answer.content else None
+        self.job = claim and claim["job"]
+        return claim
+
+    def heartbeat(self, known="hand_back"):
+        """By default it claims to know of a hand-back, so that `continue` comes at once."""
+        return self.call("POST", f"/jobs/{self.job}/heartbeat", params={"known": known})
+
+    def report(self, *messages, again=False):
+        self.reports += not again
+        body = {"number": self.reports, "messages": messages}
+        return self.call("POST", f"/jobs/{self.job}/reports", json=body)
+
+    def put(self, content):
+        sha256 = hashlib.sha256(content).hexdigest()
+        return self.call("PUT", f"/jobs/{self.job}/files/{sha256}", content=content)
+
+    def checkpoint(self, content=b"state", epoch=1):
+        file = self.put(content).json()
+        self.report({"kind": "checkpointed", "file": file, "epoch": epoch}).raise_for_status()
+        return file
+
+    def succeed(self, weights=b"weights", epochs=1):
+        files = {name: self.put(weights).json() for name in ("model.weights.h5", "bundle.zip")}
+        return self.report(success(files, epochs))
+
+
+def epoch(number, loss=0.5):
+    pace = {"learning_rate": 0.001, "seconds": 1, "examples_per_second": 10}
+    return {"kind": "epoch", "epoch": number, "metrics": {"loss": loss}, **pace}
+
+
+def progress(trained_seconds=1, epoch=0):
+    place = {"epoch": epoch, "step": 1, "steps": 2, "eta_seconds": 5}
+    return {"kind": "progress", **place, "trained_seconds": trained_seconds}
+
+
+def success(artifacts=None, epochs=1):
+    result = {"epoch": epochs, "stop_reason": "epochs", "timing": {}, "rows": {}, "scores": {}}
+    return {"kind": "succeeded", "result": result, "epochs": epochs, "artifacts": artifacts or {}}
+
+
+def failure(retry):
+    cause = {
+        "code": "worker_lost" if retry else "diverged",
+        "message": "It broke.",
+        "hint": "Mend.",
+    }
+    return {"kind": "failed", "failure": cause, "retry": retry}
+
+
+HANDED_BACK = {"kind": "handed_back"}

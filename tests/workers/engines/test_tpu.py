@@ -1,0 +1,115 @@
+"""Each way of reaching a TPU, against a stand-in resolver. Nothing here opens a connection."""
+
+import types
+
+import pytest
+
+from fitd.errors import UnavailableError
+from workers.engines.hardware import find_tpu
+from workers.engines.interface import EngineOptions
+from workers.engines.tensorflow import environment
+
+
+@pytest.fixture
+def cloud(eight, monkeypatch):
+    """Records what TensorFlow's TPU set-up is asked to do."""
+    import tensorflow as tf
+
+    cloud = types.SimpleNamespace(calls=[], fault=None, tf=tf)
+
+    def step(name):
+        def call(resolver):
+            cloud.calls.append((name, resolver.target))
+            if name == "initialize" and cloud.fault:
+                raise cloud.fault
+            return types.SimpleNamespace(num_replicas_in_sync=8)
+
+        return call
+
+    def resolver(tpu):
+        return types.SimpleNamespace(target=tpu)
+
+    monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", resolver)
+    monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", step("connect"))
+    monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", step("initialize"))
+    monkeypatch.setattr(tf.distribute, "TPUStrategy", step("strategy"))
+    return cloud
+
+
+def machine(root, *devices):
+    for slot, (vendor, device) in enumerate(devices):
+        folder = root / f"sys/bus/pci/devices/0000:00:0{slot}.0"
+        folder.mkdir(parents=True)
+        (folder / "vendor").write_text(f"{vendor}\n")
+        (folder / "device").write_text(f"{device}\n")
+    return root
+
+
+def choose(tpu, **options):
+    from workers.engines.tensorflow.strategies import choose
+
+    return choose(EngineOptions(**options), tpu)
+
+
+V5E, NETWORK_CARD = ("0x1ae0", "0x0063"), ("0x1ae0", "0x0042")
+
+
+@pytest.mark.parametrize(
+    ("flag", "variables", "devices", "target", "why"),
+    [
+        (None, {}, [NETWORK_CARD, V5E], "local", "a TPU v5e is on the PCI bus"),
+        ("local", {}, [], "local", "--tpu is local"),
+        ("my-pod", {}, [V5E], "my-pod", "--tpu is my-pod"),
+        (None, {"TPU_NAME": "my-pod"}, [], "my-pod", "TPU_NAME is my-pod"),
+        ("grpc://127.0.0.1:8470", {}, [], "grpc://127.0.0.1:8470", "--tpu is grpc://"),
+        (None, {"COLAB_TPU_ADDR": "127.0.0.1:8470"}, [], "grpc://127.0.0.1:8470", "COLAB_TPU_ADDR"),
+    ],
+)
+def test_the_resolver_is_given_its_target_and_passed_along(
+    cloud, tmp_path, flag, variables, devices, target, why
+):
+    choice = choose(find_tpu(flag, variables, machine(tmp_path, *devices)))
+    assert cloud.calls == [("connect", target), ("initialize", target), ("strategy", target)]
+    assert (choice.device.accelerator, choice.device.replicas) == ("tpu", 8)
+    assert why in choice.explanation
+
+
+def test_googles_other_devices_are_no_tpu(cloud, tmp_path):
+    choice = choose(find_tpu(None, {}, machine(tmp_path, NETWORK_CARD)))
+    assert cloud.calls == []
+    assert "Chose the CPU" in choice.explanation
+    assert "no TPU was named or found" in choice.explanation
+
+
+@pytest.mark.parametrize("accelerator", ["tpu", "gpu"])
+def test_an_accelerator_that_is_not_there_is_an_error_with_a_remedy(cloud, accelerator):
+    with pytest.raises(UnavailableError, match="--accelerator auto"):
+        choose(None, accelerator=accelerator)
+    assert cloud.calls == []
+
+
+@pytest.mark.parametrize(("flag", "accelerator"), [("my-pod", "auto"), (None, "tpu")])
+def test_a_tpu_that_was_asked_for_and_fails_is_never_a_quiet_cpu(
+    cloud, tmp_path, flag, accelerator
+):
+    cloud.fault = cloud.tf.errors.NotFoundError(None, None, "No TPU devices")
+    with pytest.raises(UnavailableError, match=r"No TPU devices.*Check"):
+        choose(find_tpu(flag, {}, machine(tmp_path, V5E)), accelerator=accelerator)
+
+
+def test_auto_says_why_it_passed_over_a_tpu_that_it_only_found(cloud, tmp_path):
+    cloud.fault = cloud.tf.errors.InternalError(None, None, "Device is busy")
+    choice = choose(find_tpu(None, {}, machine(tmp_path, V5E)))
+    assert choice.device.accelerator == "cpu"
+    assert "Device is busy" in choice.explanation
+
+
+def test_the_environment_suits_the_way_in(tmp_path, monkeypatch):
+    libtpu = types.SimpleNamespace(origin="/site/libtpu/__init__.py")
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: libtpu)
+    local = environment(find_tpu(None, {}, machine(tmp_path, V5E)))
+    assert local["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"] == "/site/libtpu/libtpu.so"
+    assert local["PJRT_DEVICE"] == "TPU"
+    pod = environment(find_tpu("my-pod", {}, tmp_path))
+    assert pod["TPU_LOAD_LIBRARY"] == "0"
+    assert "PJRT_DEVICE" not in pod

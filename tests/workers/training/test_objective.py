@@ -1,0 +1,79 @@
+"""Every loss and metric in the catalog, against Keras's own on the real rows alone."""
+
+import numpy as np
+import pytest
+
+from fitd.spec.losses import LOSSES
+from fitd.spec.metrics import METRICS
+from tests.recipes import dense, recipe
+
+AVERAGED = ("F1Score", "FBetaScore")
+RANDOM = np.random.default_rng(0)
+REAL = np.array([1] * 17 + [0] * 3, np.float32)
+X = np.zeros((20, 1), np.float32)
+
+
+def chances(classes):
+    return RANDOM.dirichlet(np.ones(classes), 20).astype(np.float32)
+
+
+@pytest.fixture
+def score(keras):
+    from workers.training.objective import Objective
+
+    def score(y, outputs, classes, **fields):
+        objective = Objective(recipe([dense(1)], (1,), classes, **fields))
+        outputs = keras.ops.convert_to_tensor(outputs)
+        # In two batches, since tallies must add up.
+        tally = 0
+        for half in (slice(0, 8), slice(8, 20)):
+            batch = X[half], y[half], outputs[half]
+            loss = keras.ops.sum(objective.losses(*batch) * REAL[half])
+            tally += np.asarray(objective.tally(*batch, REAL[half], loss))
+        return objective.scores(tally)
+
+    return score
+
+
+@pytest.mark.parametrize("name", LOSSES.members)
+def test_a_loss_gets_labels_in_the_form_it_needs(keras, score, name):
+    y, outputs = np.arange(20, dtype=np.int32) % 6, chances(6)
+    truth = y if LOSSES.members[name].needs == "indices" else np.eye(6, dtype=np.float32)[y]
+    expected = getattr(keras.losses, name)()(truth[:17], outputs[:17])
+    assert score(y, outputs, 6, loss=name)["loss"] == pytest.approx(float(expected), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", [name for name in METRICS.members if name != "Accuracy"])
+def test_a_metric_is_kerass_own(keras, score, name):
+    y, outputs = np.arange(20, dtype=np.int32) % 6, chances(6)
+    member = METRICS.members[name]()
+    truth = y if member.reads == "indices" else np.eye(6, dtype=np.float32)[y]
+    theirs = getattr(keras.metrics, name)(**({"average": "macro"} if name in AVERAGED else {}))
+    expected = float(theirs(truth[:17], outputs[:17]))
+    assert score(y, outputs, 6, metrics=[name])[member.key] == pytest.approx(
+        expected, abs=1e-4, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("units", [1, 2])
+def test_two_classes_are_scored_on_the_positive_one(score, units):
+    from sklearn import metrics
+
+    y, both = RANDOM.integers(0, 2, 20).astype(np.int32), chances(2)
+    names = ["accuracy", "precision", "recall", "f1_score", "auc"]
+    scores = score(y, both[:, -units:], 2, loss="bce", metrics=names)
+    truth, guess = y[:17], both[:17].argmax(axis=1)
+    assert scores["accuracy"] == pytest.approx(metrics.accuracy_score(truth, guess))
+    assert scores["precision"] == pytest.approx(metrics.precision_score(truth, guess))
+    assert scores["recall"] == pytest.approx(metrics.recall_score(truth, guess))
+    assert scores["f1_score"] == pytest.approx(metrics.f1_score(truth, guess), abs=1e-5)
+    assert scores["auc"] == pytest.approx(metrics.roc_auc_score(truth, both[:17, 1]), abs=0.02)
+
+
+def test_metrics_of_a_scaled_target_are_in_its_own_units(score):
+    y, outputs = RANDOM.normal(size=(2, 20, 1)).astype(np.float32)
+    output = {"kind": "numbers", "sources": [], "shape": [1]}
+    output["unscaling"] = {"scale": [1000], "offset": [5]}
+    scores = score(y, outputs, 0, output=output)
+    assert scores["mae"] == pytest.approx(1000 * np.abs(y - outputs)[:17].mean(), rel=1e-5)
+    assert scores["loss"] == pytest.approx(np.square(y - outputs)[:17].mean(), rel=1e-5)
