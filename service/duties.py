@@ -15,10 +15,12 @@ from service.datasets.records import list_builtins
 from service.jobs import inferences, leases, queue, records
 from service.storage import replays, tables
 from service.storage.database import Transaction
+from service.sweeps import conductor
 
 log = logging.getLogger(__name__)
 
 _TIDY_SECONDS = 3600
+_CLOCK_GRAIN_SECONDS = 2
 _IN_FLIGHT_SECONDS = 3600
 """A file is stored before its row is written, so a young one without a row is not an orphan."""
 
@@ -26,9 +28,8 @@ _IN_FLIGHT_SECONDS = 3600
 async def start(service: Service) -> list[asyncio.Task[None]]:
     await service.db.write(list_builtins)
     await service.db.write(inferences.forget_all)
-    # No request is in flight yet, so whatever has no row was left by a crash.
-    await anyio.to_thread.run_sync(remove_orphans, service, time.time())
     await intake.resume(service)
+    await conductor.resume(service)
     settings = service.settings
     tick = min(settings.lease_seconds / 4, 0.5)
     # Workers could not renew while the service was down, so they get a full lease to come back.
@@ -44,7 +45,10 @@ async def start(service: Service) -> list[asyncio.Task[None]]:
         await service.db.write(fleet.forget_the_lost)
         await anyio.to_thread.run_sync(remove_orphans, service, time.time() - _IN_FLIGHT_SECONDS)
 
+    # No request is in flight yet, so an older file without a row was left by a crash.
+    started = time.time() - _CLOCK_GRAIN_SECONDS
     return [
+        asyncio.create_task(anyio.to_thread.run_sync(remove_orphans, service, started)),
         asyncio.create_task(_every(tick, lambda: service.db.write(watch_the_queue))),
         asyncio.create_task(_every(_TIDY_SECONDS, tidy)),
     ]

@@ -73,6 +73,10 @@ class Data(Section):
     text: Text | None = None
     forecast: Forecast | None = None
 
+    @property
+    def datasets(self) -> set[str]:
+        return {name for name in (self.dataset, self.validation_dataset, self.test_dataset) if name}
+
     @model_validator(mode="after")
     def _one_source_for_each_part(self) -> Self:
         for part in ("validation", "test"):

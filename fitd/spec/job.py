@@ -44,6 +44,7 @@ class JobSpec(Section):
     accelerator: Literal["any"] | Accelerator = "any"
     priority: Annotated[int, Field(ge=-100, le=100)] = 0
     max_seconds: Positive | None = None
+    profile: bool = False
 
     @model_validator(mode="after")
     def _one_batch_size(self) -> Self:

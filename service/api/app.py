@@ -9,8 +9,19 @@ from pydantic.json_schema import models_json_schema
 
 from fitd import __version__
 from fitd.spec.job import JobSpec
+from fitd.spec.sweep import SweepSpec
 from service import duties
-from service.api import datasets, events, internal, jobs, predictions, problems, results, system
+from service.api import (
+    datasets,
+    events,
+    internal,
+    jobs,
+    predictions,
+    problems,
+    results,
+    sweeps,
+    system,
+)
 from service.api.guard import Guard
 from service.context import Service
 
@@ -21,7 +32,13 @@ class Api(FastAPI):
         if self.openapi_schema:
             return self.openapi_schema
         document = super().openapi()
-        by_hand: list[Any] = [JobSpec, predictions.Rows, predictions.OtherData, problems.Problem]
+        by_hand: list[Any] = [
+            JobSpec,
+            SweepSpec,
+            predictions.Rows,
+            predictions.OtherData,
+            problems.Problem,
+        ]
         _, schemas = models_json_schema(
             [(model, "validation") for model in by_hand],
             ref_template="#/components/schemas/{model}",
@@ -51,7 +68,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for module in (jobs, results, events, predictions, datasets, system, internal):
+    for module in (jobs, results, events, predictions, datasets, sweeps, system, internal):
         app.include_router(module.router)
     app.include_router(system.probes)
     app.add_middleware(Guard, gate=service.gate)

@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from pydantic import BaseModel
 
 from fitd.notice import Notice
-from fitd.spec.summary import Summary
+from fitd.spec.summary import Summary, summarize
 from service.api.bodies import described, read_document
 from service.api.parameters import (
     After,
@@ -20,9 +20,10 @@ from service.api.parameters import (
     public_router,
     refuse_unknown,
 )
+from service.context import Service
 from service.jobs import control, records, submission
 from service.jobs.records import JobView
-from service.jobs.states import Status, state_topic
+from service.jobs.states import UNENDED, Status, state_topic
 from service.storage.pages import Page
 
 router = public_router("jobs")
@@ -55,7 +56,9 @@ async def validate_job(request: Request, service: TheService, caller: Anyone) ->
         service, caller, await read_document(request, service.limits)
     )
     spec = resolved.spec.model_dump(mode="json")
-    return Validation(spec=spec, summary=resolved.summary, warnings=resolved.warnings)
+    model = resolved.spec.model
+    summary = summarize(model.layers, tuple(model.input_shape or ()))
+    return Validation(spec=spec, summary=summary, warnings=resolved.warnings)
 
 
 @router.get("/jobs")
@@ -67,25 +70,29 @@ async def list_jobs(
     status: Status | None = None,
     name: str | None = None,
     owner: str | None = None,
+    sweep: str | None = None,
 ) -> Page[JobView]:
     """Newest first. `metadata.KEY=VALUE` filters too."""
     query = request.query_params
     tags = {k.removeprefix("metadata."): v for k, v in query.items() if k.startswith("metadata.")}
-    columns = {"status": status, "name": name, "owner": owner}
+    columns = {"status": status, "name": name, "owner": owner, "sweep": sweep}
     refuse_unknown(
         (k for k in query if not k.startswith("metadata.")), ["limit", "after", *columns]
     )
     return await service.db.read(records.page, limit, after, columns, tags)
 
 
-@router.get("/jobs/{job_id}")
-async def get_job(job_id: str, service: TheService, wait: Wait = 0) -> JobView:
-    async def ended() -> JobView | None:
-        job = await service.db.read(records.show, job_id)
-        return job if job.done else None
+@router.get("/jobs/{job_id}", response_model=JobView)
+async def get_job(job_id: str, request: Request, wait: Wait = 0) -> Response:
+    service: Service = request.app.state.service  # The busiest route: a dependency would show.
 
-    job = await service.signals.until(state_topic(job_id), ended, wait) if wait else None
-    return job or await service.db.read(records.show, job_id)
+    async def ended() -> bool | None:
+        return (await service.db.read(records.find, job_id)).status not in UNENDED or None
+
+    if wait:
+        await service.signals.until(state_topic(job_id), ended, wait)
+    answer = await service.db.memo.get(job_id, lambda: service.db.read(records.render, job_id))
+    return Response(answer, media_type="application/json")
 
 
 @router.post("/jobs/{job_id}/cancel")

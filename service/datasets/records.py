@@ -16,7 +16,7 @@ from service.datasets.profile import Dialect, Part, ReadOptions
 from service.jobs.states import UNENDED
 from service.storage.database import Row, Transaction
 from service.storage.pages import Page, newest_first
-from service.storage.tables import datasets, job_datasets, jobs
+from service.storage.tables import datasets, job_datasets, jobs, sweeps
 
 
 class Received(BaseModel):
@@ -136,9 +136,11 @@ def delete(tx: Transaction, dataset_id: str, caller: Caller) -> None:
         raise NotFoundError(f"A name may have several uploads, so delete by id: {row.id}.")
     caller.require_owner(row.owner, "a dataset")
     users = sa.select(jobs.c.id).join(job_datasets).where(job_datasets.c.dataset_id == row.id)
-    if job := tx.scalar(users.where(jobs.c.status.in_(UNENDED)).limit(1)):
+    running = tx.all(sa.select(sweeps).where(sweeps.c.status == "running"))
+    sweep = next((sweep.id for sweep in running if row.id in sweep.datasets), None)
+    if user := sweep or tx.scalar(users.where(jobs.c.status.in_(UNENDED)).limit(1)):
         raise ConflictError(
-            f"Job {job} still needs this dataset. Cancel it, or wait until it has ended.",
+            f"{user} still needs this dataset. Cancel it, or wait until it has ended.",
             code="in_use",
         )
     tx.run(datasets.delete().where(datasets.c.id == row.id))

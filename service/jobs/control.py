@@ -5,7 +5,7 @@ from service.access import Caller
 from service.jobs import queue, records, states
 from service.jobs.records import JobView
 from service.storage.database import Row, Transaction
-from service.storage.tables import jobs
+from service.storage.tables import jobs, sweeps
 
 
 def cancel(tx: Transaction, job_id: str, caller: Caller) -> JobView:
@@ -40,6 +40,8 @@ def delete(tx: Transaction, job_id: str, caller: Caller) -> None:
     job = own(tx, job_id, caller)
     if job.status in states.UNENDED:
         raise ConflictError(f"The job is {job.status}. Cancel it first.", code="not_ended")
+    if job.sweep and tx.count(sweeps, sweeps.c.id == job.sweep, sweeps.c.status == "running"):
+        raise ConflictError(f"Sweep {job.sweep} still needs this job.", code="in_use")
     tx.run(jobs.delete().where(jobs.c.id == job_id))
     tx.topics.add(job_id)
 

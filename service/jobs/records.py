@@ -47,6 +47,7 @@ class JobView(BaseModel):
     attempt: int
     owner: str | None
     retry_of: str | None
+    sweep: str | None = None
     spec: dict[str, Any] = Field(description="With every default filled in.")
     queue: QueuePlace | None
     progress: ProgressView
@@ -87,8 +88,10 @@ def view(tx: Transaction, job: Row) -> JobView:
     )
 
 
-def show(tx: Transaction, job_id: str) -> JobView:
-    return view(tx, find(tx, job_id))
+def render(tx: Transaction, job_id: str) -> tuple[bytes, bool]:
+    """The job as JSON, and whether that follows from its own row: a place in the queue does not."""
+    job = view(tx, find(tx, job_id))
+    return job.model_dump_json().encode(), job.queue is None
 
 
 def progress(job: Row) -> ProgressView:

@@ -67,5 +67,5 @@ def emit(tx: Transaction, job: Row, news: Sequence[tuple[str, Any]], **values: A
 
 def update(tx: Transaction, job: Row, **values: Any) -> Row:
     """Only `move` may pass a status."""
-    tx.topics.add(job.id)
+    tx.topics |= {job.id, job.sweep} - {None}
     return tx.run(jobs.update().where(jobs.c.id == job.id).returning(jobs), values).one()

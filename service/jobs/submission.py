@@ -1,8 +1,5 @@
 """Making jobs: from a spec, or from one that failed."""
 
-import hashlib
-import json
-from collections.abc import Sequence
 from typing import Any
 
 import anyio
@@ -10,7 +7,7 @@ import sqlalchemy as sa
 
 from fitd.errors import BusyError, ConflictError, ForbiddenError
 from fitd.notice import Notice
-from fitd.protocol import DataPlan, StoredFile
+from fitd.protocol import StoredFile
 from fitd.spec.job import JobSpec, ResolvedSpec
 from fitd.spec.parsing import parse
 from service.access import Caller
@@ -32,8 +29,7 @@ async def validate(service: Service, caller: Caller, document: Any) -> Resolved:
 
 
 async def submit(service: Service, caller: Caller, key: str | None, document: Any) -> JobView:
-    canonical = json.dumps(document, sort_keys=True).encode()
-    replay = Replay(caller.owner, key, hashlib.sha256(canonical).hexdigest())
+    replay = Replay.of(caller.owner, key, document)
     # Looked up before resolving too, since the dataset may have gone since the first time.
     if key and (answer := await service.db.read(replay.find)):
         return JobView.model_validate_json(answer)
@@ -42,8 +38,7 @@ async def submit(service: Service, caller: Caller, key: str | None, document: An
     def create(tx: Transaction) -> JobView:
         if answer := replay.find(tx):
             return JobView.model_validate_json(answer)
-        spec, plan, warnings = resolved.spec, resolved.plan, resolved.warnings
-        job = enqueue(tx, new_id("job"), caller.owner, spec, plan, warnings, service.limits)
+        job = enqueue(tx, new_id("job"), caller.owner, resolved, service.limits)
         return _answer(tx, job, replay)
 
     return await service.db.write(create)
@@ -65,7 +60,7 @@ async def retry(service: Service, caller: Caller, key: str | None, job_id: str) 
             return JobView.model_validate_json(answer)
         plan = queue.plan_of(tx, records.find(tx, job_id).id)
         warnings = [Notice.model_validate(warning) for warning in old.warnings]
-        job = enqueue(tx, successor, old.owner, spec, plan, warnings, service.limits)
+        job = enqueue(tx, successor, old.owner, Resolved(spec, plan, warnings), service.limits)
         done = (epochs.c.job_id == job_id) & (epochs.c.epoch <= carried.get("epoch", 0))
         rows = tx.all(sa.select(epochs.c.epoch, epochs.c.data).where(done).order_by(epochs.c.epoch))
         values: dict[str, Any] = {"retry_of": job_id}
@@ -82,21 +77,16 @@ async def retry(service: Service, caller: Caller, key: str | None, job_id: str) 
 
 
 def enqueue(
-    tx: Transaction,
-    job_id: str,
-    owner: str | None,
-    spec: ResolvedSpec,
-    plan: DataPlan,
-    warnings: Sequence[Notice],
-    limits: Limits,
+    tx: Transaction, job_id: str, owner: str | None, resolved: Resolved, limits: Limits
 ) -> Row:
+    spec, plan, warnings = resolved
     if tx.count(jobs, jobs.c.status == "queued") >= limits.queued_jobs:
         raise BusyError(
             f"The queue is full, at {limits.queued_jobs} jobs. Submit again once some have run, "
             "or raise FITD_MAX_QUEUED_JOBS.",
             code="queue_full",
         )
-    used = {spec.data.dataset, spec.data.validation_dataset, spec.data.test_dataset} - {None}
+    used = spec.data.datasets
     if tx.count(datasets, datasets.c.id.in_(used)) < len(used):
         raise ConflictError("The job's dataset has been deleted. Upload it again, and submit anew.")
 

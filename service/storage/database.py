@@ -12,6 +12,7 @@ import anyio
 import sqlalchemy as sa
 
 from fitd.errors import DiskFullError, InvalidInputError
+from service.storage.memo import Memo
 from service.storage.signals import Signals
 
 Arguments = ParamSpec("Arguments")
@@ -48,7 +49,7 @@ Work = Callable[Concatenate[Transaction, Arguments], Returned]
 
 class Database:
     def __init__(self, url: str, clock: Callable[[], float] = time.time) -> None:
-        self.signals, self._clock = Signals(), clock
+        self.signals, self.memo, self._clock = Signals(), Memo(), clock
         self.file = sqlite_file(url)
         self.file.parent.mkdir(parents=True, exist_ok=True)
         self._engine = sa.create_engine(url, pool_size=16, max_overflow=-1)
@@ -66,9 +67,11 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Transaction]:
         try:
-            with self._engine.begin() as connection:
+            with self._engine.connect() as connection:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 yield (transaction := Transaction(connection, self._clock()))
+                with self.memo.committing(transaction.topics):
+                    connection.commit()
         except sa.exc.OperationalError as error:
             if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
                 raise disk_full() from error

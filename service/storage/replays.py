@@ -1,6 +1,9 @@
 """`Idempotency-Key`: a request that is sent again gets its first answer, and creates nothing."""
 
+import hashlib
+import json
 from dataclasses import dataclass
+from typing import Any, Self
 
 import sqlalchemy as sa
 
@@ -18,6 +21,11 @@ class Replay:
     owner: str | None
     key: str | None
     fingerprint: str
+
+    @classmethod
+    def of(cls, owner: str | None, key: str | None, document: Any) -> Self:
+        canonical = json.dumps(document, sort_keys=True).encode()
+        return cls(owner, key, hashlib.sha256(canonical).hexdigest())
 
     def find(self, tx: Transaction) -> str | None:
         if self.key is None:

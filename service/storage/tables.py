@@ -47,6 +47,7 @@ jobs = Table(
     Column("owner", Text, index=True),
     Column("spec", Document, nullable=False),
     Column("retry_of", Text),
+    Column("sweep", Text, index=True),
     # Its place in the queue
     Column("status", Text, nullable=False),
     Column("accelerator", Text, nullable=False),
@@ -120,6 +121,32 @@ logs = Table(
     Column("number", Integer, primary_key=True),
     Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), nullable=False, index=True),
     Column("text", Text, nullable=False),
+)
+
+sweeps = Table(
+    "sweeps",
+    schema,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("owner", Text),
+    Column("status", Text, nullable=False, index=True),
+    Column("spec", Document, nullable=False),
+    Column("datasets", Document, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("finished_at", Double),
+)
+
+trials = Table(
+    "trials",
+    schema,
+    Column("sweep_id", Text, ForeignKey("sweeps.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("job_id", Text, ForeignKey("jobs.id", ondelete="SET NULL"), index=True),
+    Column("point", Document, nullable=False),
+    Column("state", Text, nullable=False),  # Optuna's: running, complete, pruned or fail
+    Column("objective", Double),
+    Column("curve", Document),
+    Column("error", Text),
 )
 
 turns = Table(

@@ -1,7 +1,7 @@
 """Resolving a spec against its data. A job that gets through here can run."""
 
 import hashlib
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import anyio
 from pydantic import BaseModel
@@ -10,7 +10,6 @@ from fitd import __version__
 from fitd.notice import Notice
 from fitd.protocol import DataPlan, Part, StoredFile
 from fitd.spec.job import JobSpec, ResolvedSpec
-from fitd.spec.summary import Summary
 from service.context import Service
 from service.datasets import intake
 from service.jobs import preparation
@@ -18,11 +17,9 @@ from service.jobs.preparation import Fitted, Request
 from service.jobs.resolution import network, objective, regimen
 
 
-@dataclass(frozen=True)
-class Resolved:
+class Resolved(NamedTuple):
     spec: ResolvedSpec
     plan: DataPlan
-    summary: Summary
     warnings: list[Notice]
 
 
@@ -67,7 +64,7 @@ async def resolve(service: Service, spec: JobSpec) -> Resolved:
             "class_weights": objective.class_weights(spec, fitted),
         }
     )
-    return Resolved(resolved, plan, summary, [*fitted.warnings, *cautions])
+    return Resolved(resolved, plan, [*fitted.warnings, *cautions])
 
 
 async def _prepare(service: Service, request: Request) -> _Prepared:

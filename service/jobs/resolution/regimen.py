@@ -49,19 +49,23 @@ def resolve(spec: JobSpec, metrics: list[Metric], fitted: Fitted, limits: Limits
             pointer="/epochs",
         )
 
-    measured = {"loss": False} | {metric.key: metric.higher_is_better for metric in metrics}
-    if validated:
-        measured |= {f"val_{key}": higher for key, higher in measured.items()}
+    known = measured(metrics, validated=validated)
     if isinstance(schedule, Plateau):
-        schedule = _watching(schedule, measured, "/schedule/monitor")
+        schedule = _watching(schedule, known, "/schedule/monitor")
     return {
         "batch_size": batch_size,
         "epochs": epochs,
         "schedule": schedule or Constant(),
-        "early_stopping": stopping and _watching(stopping, measured, "/early_stopping/monitor"),
+        "early_stopping": stopping and _watching(stopping, known, "/early_stopping/monitor"),
         "keep": spec.keep or ("best" if stopping else "last"),
         "seed": secrets.randbelow(2**31) if spec.seed is None else spec.seed,
     }
+
+
+def measured(metrics: list[Metric], *, validated: bool) -> dict[str, bool]:
+    """The keys of an epoch's metrics, and for each whether higher is better."""
+    keys = {"loss": False} | {metric.key: metric.higher_is_better for metric in metrics}
+    return keys | {f"val_{key}": higher for key, higher in keys.items() if validated}
 
 
 def _batch_size(rows: int) -> int:
@@ -69,15 +73,15 @@ def _batch_size(rows: int) -> int:
     return int(2 ** _clamp(math.log2(rows) / 2 - 1, 5, 10))
 
 
-def _watching(watch: Watching, measured: Mapping[str, bool], pointer: str) -> Watching:
-    if watch.monitor not in measured:
-        unvalidated = watch.monitor.removeprefix("val_") in measured
+def _watching(watch: Watching, known: Mapping[str, bool], pointer: str) -> Watching:
+    if watch.monitor not in known:
+        unvalidated = watch.monitor.removeprefix("val_") in known
         cause = "There are no validation rows. " if unvalidated else "Add it to `metrics`. "
         raise InvalidInputError(
-            f"{watch.monitor!r} will not be measured. {cause}{suggest(watch.monitor, measured)}",
+            f"{watch.monitor!r} will not be measured. {cause}{suggest(watch.monitor, known)}",
             pointer=pointer,
         )
-    natural = "max" if measured[watch.monitor] else "min"
+    natural = "max" if known[watch.monitor] else "min"
     return watch.model_copy(update={"mode": natural if watch.mode == "auto" else watch.mode})
 
 

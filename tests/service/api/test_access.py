@@ -4,13 +4,13 @@ import pytest
 
 from benchmarks.cluster import until
 from service import access
-from service.api import datasets, events, internal, jobs, predictions, results, system
+from service.api import datasets, events, internal, jobs, predictions, results, sweeps, system
 from tests.samples import blobs, npz, refusal
 from tests.stand_in import StandIn
 
 ROUTES = [
     (method, route.path)
-    for module in (jobs, results, events, predictions, datasets, system, internal)
+    for module in (jobs, results, events, predictions, datasets, sweeps, system, internal)
     for route in module.router.routes
     for method in route.methods
 ]

@@ -18,6 +18,7 @@ from fitd.protocol import Claim, ClaimRequest, Device, Report
 from service import fleet
 from service.access import ANYONE
 from service.jobs import control, leases, queue, records, states, submission
+from service.jobs.resolution import Resolved
 from service.settings import Settings
 from service.storage import tables
 from service.storage.database import Database
@@ -80,7 +81,11 @@ class Queue(RuleBasedStateMachine):
             update={"priority": priority, "accelerator": accelerator}
         )
         self.write(
-            submission.enqueue, job, owner, spec, self.template.data, [], self.settings.limits
+            submission.enqueue,
+            job,
+            owner,
+            Resolved(spec, self.template.data, []),
+            self.settings.limits,
         )
         self.jobs[job] = Expected(priority, accelerator)
 

@@ -1,0 +1,1 @@
+"""Sweeps. The database holds all their state, so they go on after any restart."""

@@ -1,0 +1,138 @@
+"""Keeps a sweep going: settles trials, prunes poor ones, and has one ready for every worker."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import sqlalchemy as sa
+
+from fitd.errors import BusyError, FitdError
+from fitd.spec.job import JobSpec
+from fitd.spec.parsing import parse
+from fitd.spec.sweep import SweepSpec
+from service import fleet
+from service.context import Service
+from service.jobs import records as job_records
+from service.jobs import states, submission
+from service.jobs.resolution import Resolved, resolve
+from service.storage.database import Row, Transaction
+from service.storage.pages import new_id
+from service.storage.signals import woken
+from service.storage.tables import sweeps, trials
+from service.sweeps import records
+from service.sweeps.variation import vary
+
+if TYPE_CHECKING:
+    from service.sweeps.advisor import Advisor
+
+log = logging.getLogger(__name__)
+
+_LOOK_FOR_WORKERS_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class _Standing:
+    sweep: Row
+    spec: SweepSpec
+    trials: Sequence[Row]
+    curves: dict[int, list[float | None]]
+    """Of the running trials, if the sweep prunes."""
+    room: int
+    """How many more trials should be waiting or running."""
+
+    def advisor(self) -> "Advisor":
+        # Optuna is slow to import, and most services never run a sweep.
+        from service.sweeps.advisor import Advisor
+
+        return Advisor(self.spec, self.trials)
+
+
+def start(service: Service, sweep_id: str) -> None:
+    service.shared(sweep_id, lambda: _conduct(service, sweep_id))
+
+
+async def resume(service: Service) -> None:
+    running = sa.select(sweeps.c.id).where(sweeps.c.status == "running")
+    for sweep in await service.db.read(lambda tx: tx.all(running)):
+        start(service, sweep.id)
+
+
+async def _conduct(service: Service, sweep_id: str) -> None:
+    with service.signals.watch(sweep_id) as changed:
+        while not service.signals.closing:
+            try:
+                standing = await service.db.write(_take_stock, sweep_id)
+                if standing is None:
+                    return
+                if standing.curves:
+                    hopeless = await anyio.to_thread.run_sync(_judge, standing)
+                    await service.db.write(_prune, standing, hopeless)
+                if standing.room:
+                    await _launch(service, standing)
+                    continue
+            except BusyError:
+                pass  # The queue is full for now.
+            except Exception:
+                log.exception("Sweep %s met an error, and will try again", sweep_id)
+                await asyncio.sleep(_LOOK_FOR_WORKERS_SECONDS)
+            await woken(changed, _LOOK_FOR_WORKERS_SECONDS)
+
+
+def _take_stock(tx: Transaction, sweep_id: str) -> _Standing | None:
+    """None once the sweep has ended."""
+    sweep = records.find(tx, sweep_id)
+    if sweep.status != "running":
+        return None
+    records.settle(tx, sweep)
+    spec, made = SweepSpec.model_validate(sweep.spec), records.trials_of(tx, sweep_id)
+    running = [trial for trial in made if trial.state == "running"]
+    left = sweep.spec["trials"] - len(made)
+    if not running and not left:
+        succeeded = any(trial.state == "complete" for trial in made)
+        records.end(tx, sweep_id, "succeeded" if succeeded else "failed")
+        return None
+    watched = running if spec.prune else []
+    curves = {t.number: records.curve(tx, t.job_id, sweep.spec["objective"]) for t in watched}
+    # One more than the workers, so that none waits for a suggestion; no more, so that each
+    # suggestion knows as much as it can.
+    room = min(max(len(fleet.alive(tx)) + 1 - len(running), 0), left)
+    return _Standing(sweep, spec, made, {n: curve for n, curve in curves.items() if curve}, room)
+
+
+def _judge(standing: _Standing) -> list[int]:
+    return standing.advisor().hopeless(standing.curves)
+
+
+def _prune(tx: Transaction, standing: _Standing, hopeless: list[int]) -> None:
+    for number in hopeless:
+        job, curve = job_records.find(tx, standing.trials[number].job_id), standing.curves[number]
+        # One that has trained all its epochs has nothing left to save.
+        if job.status in states.UNENDED and len(curve) < job.spec["epochs"]:
+            records.update_trial(tx, job.id, state="pruned", objective=curve[-1], curve=curve)
+            states.move(tx, job, "cancelled")
+
+
+async def _launch(service: Service, standing: _Standing) -> None:
+    sweep, spec = standing.sweep, standing.spec
+    point = await anyio.to_thread.run_sync(lambda: standing.advisor().suggest())
+    trial: dict[str, Any] = {"sweep_id": sweep.id, "number": len(standing.trials), "point": point}
+    resolved: Resolved | None = None
+    try:
+        job = vary(spec.job, records.parameters_at(spec, point))
+        resolved = await resolve(service, parse(JobSpec, job))
+    except FitdError as error:  # Values that are each fine may not go together.
+        trial |= {"state": "fail", "error": error.detail}
+
+    def record(tx: Transaction) -> None:
+        if records.find(tx, sweep.id).status != "running":
+            return
+        if resolved:
+            job = submission.enqueue(tx, new_id("job"), sweep.owner, resolved, service.limits)
+            states.update(tx, job, sweep=sweep.id)
+            trial.update(state="running", job_id=job.id)
+        tx.run(trials.insert(), trial)
+
+    await service.db.write(record)
