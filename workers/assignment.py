@@ -4,7 +4,6 @@ import errno
 import logging
 import signal
 import tempfile
-import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -40,22 +39,25 @@ class Assignment:
         self._lease = Lease(connection, f"/jobs/{claim.job}", claim.lease)
         self._outbox = Outbox(self._lease, self._abandon)
         self._stop: Stop | None = None
-        self.trained = threading.Event()
-        """Set when only delivery is left."""
 
     def hand_back(self) -> None:
         """Asks for a checkpoint and a stop. Any thread may call it."""
         self._stop = self._stop or Stop(checkpoint=True)
 
-    def run(self, process: TrainerProcess) -> None:
+    def run(self, process: TrainerProcess) -> Future[None]:
+        """Returns once the training process is free. The delivery goes on in the background."""
         in_background(self._keep_lease)
-        with tempfile.TemporaryDirectory(dir=self._cache.scratch) as folder:
-            finished = self._attempt(process, Path(folder))
-            if not finished.sound:
-                process.discard()
-            self.trained.set()
-            self._outbox.close(finished)
-        log.info("%s: %s", self._claim.job, finished.ending.kind.replace("_", " "))
+        folder = tempfile.TemporaryDirectory(dir=self._cache.scratch, ignore_cleanup_errors=True)
+        finished = self._attempt(process, Path(folder.name))
+        if not finished.sound:
+            process.discard()
+
+        def deliver() -> None:
+            with folder:
+                self._outbox.close(finished)
+            log.info("%s: %s", self._claim.job, finished.ending.kind.replace("_", " "))
+
+        return in_background(deliver)
 
     def _abandon(self) -> None:
         self._stop = Stop(checkpoint=False)

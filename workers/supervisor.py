@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from concurrent.futures import Future, wait
 
 from workers.assignment import Assignment, Intervals
@@ -13,6 +14,7 @@ from workers.trainer_process import TrainerProcess
 
 log = logging.getLogger(__name__)
 
+_QUICK_DELIVERY_SECONDS = 1
 _DELIVERY_SECONDS = 8
 """How long a worker that was told to stop waits for a service that does not answer."""
 
@@ -26,6 +28,7 @@ class Supervisor:
         self._stopping = False
         self._taking_a_job = threading.Lock()
         self._assignment: Assignment | None = None
+        self._deliveries: list[Future[None]] = []
 
     def stop(self) -> None:
         """Safe in a signal handler."""
@@ -57,9 +60,17 @@ class Supervisor:
                 assignment = Assignment(claim, self._connection, self._cache, self._intervals)
                 self._assignment = assignment
             log.info("%s: attempt %d", claim.job, claim.attempt)
-            assignment.run(self._process)
+            self._deliveries.append(assignment.run(self._process))
             self._assignment = None
             self._process.discard_if_grown()
+            self._await_deliveries()
+
+    def _await_deliveries(self) -> None:
+        """A quick one ends before the next claim; one slow upload may overlap the next job."""
+        wait(self._deliveries, _QUICK_DELIVERY_SECONDS)
+        while self._deliveries and (len(self._deliveries) > 1 or self._deliveries[0].done()):
+            self._deliveries[0].result()
+            del self._deliveries[0]
 
     def _wind_down(self, training: Future[None]) -> None:
         with self._taking_a_job:
@@ -67,7 +78,9 @@ class Supervisor:
         if assignment:
             log.info("Stopping: saving a checkpoint and handing the job back")
             assignment.hand_back()
-            while not (assignment.trained.wait(0.05) or training.done()):
-                pass
-            while not wait([training], _DELIVERY_SECONDS).done and self._connection.answering:
-                pass
+        while self._assignment and not training.done():
+            time.sleep(0.05)
+        while (
+            wait(list(self._deliveries), _DELIVERY_SECONDS).not_done and self._connection.answering
+        ):
+            pass

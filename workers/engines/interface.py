@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
@@ -42,6 +44,8 @@ class Call:
     tally: Tally
     """The tally that `train` was given, with every step since added to it."""
     seconds: float
+    waited: float
+    """The part of `seconds` spent waiting for the host to prepare batches."""
     compiled: bool
     """Whether this call had to trace and compile first."""
 
@@ -86,6 +90,9 @@ class Engine(Protocol):
 
     def trainer(self, recipe: Recipe, examples: Examples, batch_size: int, steps: int) -> Trainer:
         """A trainer for about so many steps over data shaped as `examples` is."""
+
+    def trace(self, folder: Path) -> AbstractContextManager[None]:
+        """Profiles what runs inside it, into a folder that TensorBoard opens."""
 
     def ran_out_of_memory(self, error: Exception) -> bool: ...
 

@@ -29,9 +29,9 @@ class Channel:
         self.send = send
         self.stop: Stop | None = None
         """Set from another thread."""
-        self.timing: dict[str, float] = {}
+        self.timing = dict.fromkeys(["data", "compile", "train", "evaluate", "save"], 0.0)
         self._folder = folder
-        self._writer = ThreadPoolExecutor(1, "checkpoint")
+        self._writer = ThreadPoolExecutor(1, "writer")
         self._writing: Future[None] | None = None
         self._pulsed = time.monotonic()
 
@@ -59,7 +59,7 @@ class Channel:
             self.spent(phase, time.perf_counter() - started)
 
     def spent(self, phase: str, seconds: float) -> None:
-        self.timing[phase] = self.timing.get(phase, 0) + seconds
+        self.timing[phase] += seconds
 
     @property
     def saving(self) -> bool:
@@ -67,7 +67,10 @@ class Channel:
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Writes it on another thread. The caller must not change it afterwards."""
-        self._writing = self._writer.submit(self._write, checkpoint)
+        self._writing = self.aside(lambda: self._write(checkpoint))
+
+    def aside(self, write: Callable[[], None]) -> Future[None]:
+        return self._writer.submit(write)
 
     def close(self) -> None:
         """Returns once every checkpoint has been announced."""

@@ -12,7 +12,7 @@ from fitd.protocol import Part, Result, Scores, Succeeded
 from workers.engines.interface import Engine, Trainer, signed_seed
 from workers.messages import Finished, Train
 from workers.training import report
-from workers.training.artifacts import write_artifacts
+from workers.training.artifacts import write_findings, write_model
 from workers.training.augmentation import augmenter
 from workers.training.channel import Channel, StoppedError
 from workers.training.checkpoint import Checkpoint, Position
@@ -21,10 +21,12 @@ from workers.training.examples import Examples
 from workers.training.loop import Loop, diverged
 from workers.training.network import stock_model
 from workers.training.predictions import tabulate
+from workers.training.profiling import Profiler
 from workers.training.recipe import Recipe
 from workers.training.scoring import outcome, total_tally
 
 REPORT_VERSION = 1
+_NOTABLE_WAIT_SECONDS, _NOTABLE_WAIT_SHARE = 2, 0.3
 
 
 class Job:
@@ -35,6 +37,7 @@ class Job:
             order.claim.spec, order.claim.data.preprocessing, order.claim.precision
         )
         self._encoder = Encoder(order.claim.data, order.paths, order.cache, channel.pulse)
+        self._profiler = Profiler(engine, order.folder / "profile")
 
     def run(self) -> Finished:
         claim, channel = self._claim, self._channel
@@ -58,12 +61,25 @@ class Job:
             channel,
             self._order.checkpoint_seconds,
         )
-        loop.run()
+        try:
+            loop.run(self._profiler.after_call if claim.spec.profile else lambda: None)
+        finally:
+            self._profiler.stop()
+        self._check_input(loop.waited)
         try:
             return self._finish(loop, trainer, model, parts)
         except StoppedError:
             loop.save_if_asked()
             raise
+
+    def _check_input(self, waited: float) -> None:
+        share = waited / (waited + self._channel.timing["train"])
+        if waited > _NOTABLE_WAIT_SECONDS and share > _NOTABLE_WAIT_SHARE:
+            self._channel.warn(
+                "input_bottleneck",
+                f"Training waited for its batches {share:.0%} of the time. Augment less, use "
+                "smaller images, or give the worker more cores or a faster --cache-dir.",
+            )
 
     def _augmented(self, examples: Examples) -> Examples:
         spec = self._claim.spec
@@ -114,6 +130,8 @@ class Job:
     ) -> Finished:
         claim, channel = self._claim, self._channel
         epoch, weights = loop.kept()
+        (folder := self._order.folder / "artifacts").mkdir()
+        saving = channel.aside(lambda: write_model(folder, claim, model, weights))
         with channel.timed("evaluate"):
             if (recipe := self._recipe.for_scoring()) is not self._recipe:
                 trainer = self._engine.trainer(recipe, parts["train"], claim.batch_size, 0)
@@ -128,7 +146,6 @@ class Job:
             scores=scores,
         )
         with channel.timed("save"):
-            model.set_weights(weights)
             document = {
                 "version": REPORT_VERSION,
                 "job": claim.job,
@@ -137,11 +154,14 @@ class Job:
                 "data_sha256": claim.data.sha256,
                 "versions": {"fitd": fitd.__version__, **self._engine.versions},
             }
-            folder = self._order.folder / "artifacts"
-            artifacts = write_artifacts(folder, claim, model, document, predictions)
+            write_findings(folder, document, predictions)
+            self._profiler.pack(folder / "profile.zip")
+            saving.result()
         result.timing = {phase: round(seconds, 4) for phase, seconds in channel.timing.items()}
         channel.log(f"Stopped by {result.stop_reason}; kept the weights of epoch {epoch}.")
-        return Finished(Succeeded(result=result, epochs=loop.position.epoch), artifacts)
+        return Finished(
+            Succeeded(result=result, epochs=loop.position.epoch), sorted(folder.iterdir())
+        )
 
     def _score(
         self, trainer: Trainer, parts: Mapping[Part, Examples]

@@ -1,7 +1,7 @@
 """The epoch loop: schedules, early stopping, checkpoints and reports, for any engine."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -44,13 +44,15 @@ class Loop:
         self.position, self._tally, self._best = start.position, start.tally, start.best
         trainer.restore(start.weights, start.optimizer)
         self._started = self._saved = self._reported = time.monotonic()
+        self.waited = 0.0
+        """Seconds for which the device had no batch to work on."""
         self._pace_from: tuple[int, float] | None = None
 
-    def run(self) -> None:
+    def run(self, after_call: Callable[[], None]) -> None:
         """Trains to the end. Raises StoppedError if asked to stop first."""
         try:
             while not self.position.stop_reason:
-                self._train_epoch()
+                self._train_epoch(after_call)
                 self._close_epoch()
         except StoppedError:
             self.save_if_asked()
@@ -75,7 +77,7 @@ class Loop:
             self._report_progress()
             self._save()
 
-    def _train_epoch(self) -> None:
+    def _train_epoch(self, after_call: Callable[[], None]) -> None:
         position = self.position
         end = (position.epoch + 1) * self._steps
         while position.step < end:
@@ -91,7 +93,12 @@ class Loop:
             for call in self._trainer.train(self._parts["train"], steps, self._tally):
                 position.step, self._tally = position.step + call.steps, call.tally
                 position.epoch_seconds += call.seconds
-                self._channel.spent("compile" if call.compiled else "train", call.seconds)
+                self._channel.spent("data", call.waited)
+                self._channel.spent(
+                    "compile" if call.compiled else "train", call.seconds - call.waited
+                )
+                self.waited += call.waited
+                after_call()
                 self._after_call()
                 if self._out_of_time():
                     return

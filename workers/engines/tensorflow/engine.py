@@ -1,6 +1,8 @@
 """Keeps trainers and data between jobs, and decides how each job is run."""
 
 import os
+from contextlib import AbstractContextManager
+from pathlib import Path
 
 import keras
 import tensorflow as tf
@@ -58,6 +60,10 @@ class TensorFlowEngine:
         trainer = self._trainers.get(key, 16 * recipe.summary().parameters, make)
         trainer.method = f"{why} {how}"
         return trainer
+
+    def trace(self, folder: Path) -> AbstractContextManager[None]:
+        profile: AbstractContextManager[None] = tf.profiler.experimental.Profile(str(folder))
+        return profile
 
     def ran_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, tf.errors.ResourceExhaustedError) or (

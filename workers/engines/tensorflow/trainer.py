@@ -79,7 +79,8 @@ class TensorFlowTrainer:
             with tf.experimental.function_executor_type(self._executor):
                 tally = self._run_steps(source, numbers, rates, class_weights, tally).numpy()
             now = time.perf_counter()
-            yield Call(count, tally, now - started, self._pace.record(count, now - called))
+            compiled = self._pace.record(count, now - called)
+            yield Call(count, tally, now - started, called - started, compiled)
             done, started = done + count, time.perf_counter()
 
     def evaluate(self, examples: Examples) -> Iterator[Evaluated]:
