@@ -1,0 +1,165 @@
+"""Whether fitd stays small and responsive under large data, many streams and many models.
+
+python -m benchmarks.capacity [table] [array] [streams] [models]
+"""
+
+import asyncio
+import contextlib
+import resource
+import statistics
+import sys
+import threading
+import time
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx
+import numpy as np
+import polars as pl
+import psutil
+
+from benchmarks.cluster import Cluster, temporary, trainer_of, until
+from benchmarks.figures import seconds
+from benchmarks.models import dense
+
+MIB = 2**20
+
+
+@contextlib.contextmanager
+def watching(cluster: Cluster, service: psutil.Process, path: str) -> Iterator[None]:
+    """Polls `path` meanwhile, and then says how the API process fared."""
+    waits, sizes, done = [], [], threading.Event()
+
+    def watch() -> None:
+        with httpx.Client(base_url=cluster.url, timeout=60, trust_env=False) as http:
+            while not done.wait(0.1):
+                waits.append(seconds(lambda: http.get(path).raise_for_status()))
+                sizes.append(service.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+    print(
+        f"  the API process peaked at {max(sizes) / 1e6:.0f} MB; {len(waits)} polls took "
+        f"{statistics.median(waits) * 1000:.0f} ms at the median, {max(waits) * 1000:.0f} at most"
+    )
+
+
+def write_table(path: Path, blocks: int) -> None:
+    """100,000 rows a block, of about 100 bytes each."""
+    random = np.random.default_rng(0)
+    with path.open("wb") as out:
+        for block in range(blocks):
+            x = random.normal(size=(100_000, 10)).round(6)
+            table = pl.DataFrame(x).with_columns(
+                region=random.choice(["north", "south", "east", "west"], len(x)),
+                label=np.where(x[:, 0] * x[:, 1] + x[:, 2] > 0, "yes", "no"),
+            )
+            table.write_csv(out, include_header=not block)
+
+
+def table() -> None:
+    with temporary() as cluster:
+        api, service, totals = cluster.api, cluster.up(), []
+        for blocks in (10, 100):
+            write_table(path := cluster.folder / "big.csv", blocks)
+            print(f"A CSV of {path.stat().st_size / 1e6:,.0f} MB:")
+            with watching(cluster, service, "/v1/jobs"):
+                marks = [time.perf_counter()]
+                data = {"dataset": api.upload(path)["id"], "target": "label"}
+                marks.append(time.perf_counter())
+                job = api.submit(
+                    {
+                        "data": data,
+                        "epochs": 1,
+                        "batch_size": 1024,
+                        "model": {"preset": "mlp", "units": [64]},
+                    }
+                )
+                marks.append(time.perf_counter())
+                accuracy = api.finish(job)["result"]["scores"]["validation"]["accuracy"]
+                marks.append(time.perf_counter())
+            print(
+                "  upload {:.1f} s, submit {:.1f} s, job {:.1f} s".format(*np.diff(marks)),
+                f"accuracy {accuracy:.3f}",
+            )
+            totals.append(marks[-1] - marks[0])
+        print(f"Ten times the rows took {totals[1] / totals[0]:.1f} times as long")
+
+
+def array(cap: int = 1536 * MIB, rows: int = 600_000, width: int = 1000) -> None:
+    """The cap is RLIMIT_DATA: all the memory that a process can write to."""
+    with temporary() as cluster:
+        block = np.random.default_rng(0).standard_normal((10_000, width), np.float32)
+        with zipfile.ZipFile(path := cluster.folder / "big.npz", "w") as archive:
+            with archive.open("x.npy", "w", force_zip64=True) as out:
+                header = {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
+                np.lib.format.write_array_header_1_0(out, header)
+                for _ in range(rows // len(block)):
+                    out.write(block.data)
+            with archive.open("y.npy", "w") as out:
+                np.save(out, np.resize(block[:, 0] > 0, rows))
+        cluster.serve()
+        worker = cluster.worker()
+        worker.rlimit(resource.RLIMIT_DATA, (cap, cap))
+        assert until(lambda: trainer_of(worker)).rlimit(resource.RLIMIT_DATA) == (cap, cap)
+        data = {"dataset": cluster.api.upload(path)["id"], "scale": "none"}
+        job = cluster.api.train({"data": data, "model": {"layers": dense(16, 2)}, "epochs": 1})
+        accuracy = job["result"]["scores"]["validation"]["accuracy"]
+        size = path.stat().st_size / MIB
+        print(
+            f"{size:,.0f} MiB of arrays under a cap of {cap // MIB:,} MiB: accuracy {accuracy:.3f}"
+        )
+
+
+def streams(count: int = 500, lasting: float = 20) -> None:
+    async def follow(job: str, port: int) -> int:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(f"GET /v1/jobs/{job}/events HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        text = b""
+        while b'"done": true' not in text[-300:]:
+            text += await reader.read(2**16)
+        writer.close()
+        return text.count(b"event: epoch")
+
+    async def follow_all(job: str, port: int) -> list[int]:
+        return await asyncio.gather(*(follow(job, port) for _ in range(count)))
+
+    with temporary() as cluster:
+        api, service = cluster.api, cluster.up("--lease-seconds=3")
+        spec = {"data": {"dataset": "digits"}, "epochs": 10_000, "max_seconds": lasting}
+        job = api.submit(spec)
+        print(f"{count} streams on one job, with a lease of 3 s:")
+        with watching(cluster, service, f"/v1/jobs/{job}"):
+            seen = asyncio.run(follow_all(job, cluster.port))
+        epochs, attempt = len(api.epochs(job)), api.finish(job)["attempt"]
+        print(f"  {seen.count(epochs)} streams got all {epochs} epochs, on attempt {attempt}")
+
+
+def models(count: int = 300) -> None:
+    with temporary() as cluster:
+        service, sizes, processes = cluster.up("--memory-growth-mib=400"), [], set()
+        for units in range(1, count + 1):
+            layers = [{"type": "Flatten"}, *dense(units, 10)]
+            cluster.api.train(
+                {"data": {"dataset": "digits"}, "model": {"layers": layers}, "epochs": 1}
+            )
+            with contextlib.suppress(psutil.NoSuchProcess):
+                trainer = until(lambda: trainer_of(service))
+                sizes.append(trainer.memory_info().rss // MIB)
+                processes.add(trainer.pid)
+        print(
+            f"{count} models, allowed to grow by 400 MiB: {sizes[0]} MiB after the first and "
+            f"{max(sizes)} at most, in {len(processes)} training processes"
+        )
+
+
+if __name__ == "__main__":
+    for part in (table, array, streams, models):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()

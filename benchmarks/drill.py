@@ -1,0 +1,198 @@
+"""The fault drill: jobs on two workers while things break, then an audit of every promise.
+
+    python -m benchmarks.drill [--jobs 100] [--faults 54] [--seed 0]
+
+The seed fixes which faults come, in what order and at what intervals.
+"""
+
+import argparse
+import collections
+import contextlib
+import hashlib
+import io
+import json
+import random
+import time
+from collections.abc import Callable
+from typing import Any
+
+import h5py
+import psutil
+
+from benchmarks.cluster import Api, Cluster, temporary, trainer_of, until
+from benchmarks.network import Relay
+
+LEASE_SECONDS, STALL_SECONDS = 3, 10
+VARIANTS = 4
+SERVICE_FLAGS = [f"--lease-seconds={LEASE_SECONDS}", "--max-attempts=1000"]
+"""Bad luck alone may hit one job three times here, and that should not count as its fault."""
+
+
+def stateful_job(seed: int, epochs: int = 40) -> dict[str, Any]:
+    """It has every kind of state that a checkpoint must carry."""
+    layers = [
+        {"type": "Flatten"},
+        {"type": "Dense", "units": 32, "activation": "relu"},
+        {"type": "BatchNormalization"},
+        {"type": "Dropout", "rate": 0.3},
+        {"type": "Dense", "units": 10, "activation": "softmax"},
+    ]
+    return {
+        "data": {"dataset": "digits"},
+        "model": {"layers": layers},
+        "schedule": {"type": "plateau", "patience": 2, "factor": 0.7},
+        "early_stopping": {"patience": epochs // 2},
+        "epochs": epochs,
+        "batch_size": 4,
+        "seed": seed,
+    }
+
+
+def outcome(api: Api, job: dict[str, Any]) -> dict[str, Any]:
+    """All that must not depend on what happened on the way."""
+    weights = hashlib.sha256()
+    with h5py.File(io.BytesIO(api.artifact(job["id"], "model.weights.h5"))) as stored:
+        stored.visititems(
+            lambda _, node: weights.update(node[()].tobytes()) if hasattr(node, "dtype") else None
+        )
+    curve = [(row["epoch"], row["metrics"], row["learning_rate"]) for row in api.epochs(job["id"])]
+    result = {key: value for key, value in job["result"].items() if key != "timing"}
+    return {"weights": weights.hexdigest(), "curve": curve, "result": result}
+
+
+class Drill:
+    def __init__(self, cluster: Cluster, seed: int) -> None:
+        self.cluster, self.api, self.random = cluster, cluster.api, random.Random(seed)
+        self.service = cluster.serve(*SERVICE_FLAGS)
+        self.relays = [Relay(cluster.port), Relay(cluster.port)]
+        self.workers = [self._start_worker(relay) for relay in self.relays]
+        self.faults: list[Callable[[int], None]] = [
+            *(self.kill_trainer, self.kill_worker, self.stop_worker, self.freeze_worker),
+            *(self.hang_step, self.kill_service, self.cut_network, self.lose_replies, self.pause),
+        ]
+
+    def run(self, jobs: int, faults: int) -> dict[str, Any]:
+        undisturbed = [self.api.submit(stateful_job(seed)) for seed in range(VARIANTS)[:jobs]]
+        expected = [outcome(self.api, self.api.finish(job)) for job in undisturbed]
+        kinds = [self.faults[number % len(self.faults)] for number in range(faults)]
+        self.random.shuffle(kinds)
+        accepted: list[str] = []
+        for number, fault in enumerate(kinds, start=1):
+            # Jobs come as the faults do, so that every fault meets one that is running.
+            while len(accepted) < jobs * number / faults or not self._unended():
+                accepted.append(self.api.submit(stateful_job(len(accepted) % len(expected))))
+            until(lambda: self._running() or not self._unended())
+            time.sleep(self.random.uniform(0, 0.6))
+            fault(self.random.randrange(2))
+
+        broken: collections.Counter[str] = collections.Counter()
+        attempts = 0
+        for number, job_id in enumerate(accepted):
+            job = self.api.job(job_id, wait=600)
+            broken.update(self._audit(job, expected[number % len(expected)]))
+            attempts += job["attempt"] - 1
+        logs = (self.api.get(f"/v1/jobs/{job}/logs").text for job in accepted)
+        return {
+            "jobs": len(accepted),
+            "faults": dict(collections.Counter(fault.__name__ for fault in kinds)),
+            "attempts lost": attempts,
+            "resumes from a checkpoint": sum(log.count("Resuming at step") for log in logs),
+            "replies lost": sum(relay.replies_lost for relay in self.relays),
+            "promises broken": dict(broken),
+        }
+
+    def kill_trainer(self, which: int) -> None:
+        until(lambda: trainer_of(self.workers[which])).kill()
+
+    def kill_worker(self, which: int) -> None:
+        self._replace_worker(which, self.workers[which].kill)
+
+    def stop_worker(self, which: int) -> None:
+        self._replace_worker(which, self.workers[which].terminate)
+
+    def freeze_worker(self, which: int) -> None:
+        self.workers[which].suspend()
+        time.sleep(LEASE_SECONDS + 1)
+        self.workers[which].resume()
+
+    def hang_step(self, which: int) -> None:
+        """The supervisor must notice by itself. A process that was not yet training goes on."""
+        trainer = until(lambda: trainer_of(self.workers[which]))
+        with contextlib.suppress(psutil.NoSuchProcess):
+            trainer.suspend()
+            psutil.wait_procs([trainer], STALL_SECONDS + 1)
+            trainer.resume()
+
+    def kill_service(self, _: int) -> None:
+        self.service.kill()
+        self.service.wait()
+        self.service = self.cluster.serve(*SERVICE_FLAGS)
+
+    def cut_network(self, which: int) -> None:
+        self.relays[which].cut = True
+        time.sleep(self.random.choice([1, LEASE_SECONDS + 1]))
+        self.relays[which].cut = False
+
+    def lose_replies(self, which: int) -> None:
+        for _ in range(10):
+            self.relays[which].replies_to_lose += 1
+            time.sleep(self.random.uniform(0, 0.3))
+
+    def pause(self, _: int) -> None:
+        for job in self._running():
+            self.api.post(f"/v1/jobs/{job}/pause")
+            time.sleep(0.5)
+            self.api.post(f"/v1/jobs/{job}/resume")
+
+    def _audit(self, job: dict[str, Any], expected: dict[str, Any]) -> list[str]:
+        if job["status"] != "succeeded":
+            return [f"a job is {job['status']}: {job['error']}"]
+        path, found = f"/v1/jobs/{job['id']}", outcome(self.api, job)
+        hashes_match = all(
+            hashlib.sha256(self.api.artifact(job["id"], each["name"])).hexdigest() == each["sha256"]
+            for each in self.api.json("GET", f"{path}/artifacts")["data"]
+        )
+        epochs = [epoch for epoch, *_ in found["curve"]]
+        promises = {
+            "ends once": self.api.get(f"{path}/events").text.count('"done": true') == 1,
+            "every epoch once": epochs == list(range(1, job["progress"]["epoch"] + 1)),
+            "artifacts match their hashes": hashes_match,
+            **{f"same {key} as undisturbed": found[key] == expected[key] for key in expected},
+        }
+        return [promise for promise, kept in promises.items() if not kept]
+
+    def _running(self) -> list[str]:
+        return [job["id"] for job in self.api.json("GET", "/v1/jobs?status=running")["data"]]
+
+    def _unended(self) -> bool:
+        return bool(
+            self.api.json("GET", "/v1/jobs?status=queued&limit=1")["data"] or self._running()
+        )
+
+    def _replace_worker(self, which: int, end: Callable[[], None]) -> None:
+        end()
+        self.workers[which].wait()
+        self.workers[which] = self._start_worker(self.relays[which])
+
+    def _start_worker(self, relay: Relay) -> psutil.Popen:
+        flags = ["--checkpoint-seconds=0.1", f"--stall-seconds={STALL_SECONDS}"]
+        return self.cluster.worker(f"--url={relay.url}", *flags)
+
+
+def run(jobs: int, faults: int, seed: int) -> dict[str, Any]:
+    with temporary() as cluster:
+        drill = Drill(cluster, seed)
+        try:
+            return drill.run(jobs, faults)
+        finally:
+            for relay in drill.relays:
+                relay.close()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in {"jobs": 100, "faults": 54, "seed": 0}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    report = run(**vars(parser.parse_args()))
+    print(json.dumps(report, indent=2))
+    raise SystemExit(bool(report["promises broken"]))
