@@ -1,0 +1,108 @@
+"""Real signals to real processes."""
+
+import resource
+
+import psutil
+
+from benchmarks import drill
+from benchmarks.cluster import trainer_of, until
+from benchmarks.drill import outcome, stateful_job
+from tests.recipes import dense
+from tests.samples import codes
+
+
+def await_more_training(api, job):
+    """Returns once the running attempt has trained past a checkpoint or two."""
+    until(lambda: api.job(job)["status"] == "running")
+    start = api.job(job)["progress"]["epoch"]
+    until(lambda: api.job(job)["progress"]["epoch"] >= start + 10)
+
+
+def test_a_job_ends_bit_for_bit_as_it_would_have_whatever_is_killed(cluster):
+    api, flags = cluster.api, ["--lease-seconds=2", "--max-attempts=4"]
+    spec = stateful_job(seed=0, epochs=200)
+    spec["early_stopping"]["patience"] = 100
+    service, worker = cluster.serve(*flags), cluster.worker("--checkpoint-seconds=0.05")
+    undisturbed = api.train(spec)
+    job = api.submit(spec)
+
+    await_more_training(api, job)
+    api.act(job, "pause")
+    until(lambda: api.job(job)["status"] == "paused")
+    api.act(job, "resume")
+
+    await_more_training(api, job)
+    trainer_of(worker).kill()
+    until(lambda: api.job(job)["attempt"] == 2)
+
+    await_more_training(api, job)
+    orphan = trainer_of(worker)
+    worker.kill()
+    until(lambda: not orphan.is_running() or orphan.status() == psutil.STATUS_ZOMBIE)
+    worker = cluster.worker("--checkpoint-seconds=1000")
+    until(lambda: api.job(job)["attempt"] == 3)
+
+    await_more_training(api, job)
+    service.kill()
+    service.wait()
+    cluster.serve(*flags)
+
+    finished = api.finish(job)
+    assert outcome(api, finished) == outcome(api, undisturbed)
+    assert (finished["attempt"], finished["warnings"]) == (3, undisturbed["warnings"])
+    assert api.get(f"/v1/jobs/{job}/logs").text.count("Resuming at step") == 3
+    assert len({row["learning_rate"] for row in api.epochs(job)}) > 2
+
+
+def test_sigterm_hands_a_job_to_eight_replicas_at_no_cost(cluster):
+    """Under `fitd up` first, and with tokens, which must not lock its own worker out."""
+    api = cluster.api
+    token = cluster.run("token", "create", "ann", "--role", "admin").stdout.strip()
+    api.headers["Authorization"] = f"Bearer {token}"
+    up = cluster.up()
+    job = api.submit(
+        {**stateful_job(seed=0), "epochs": 1, "steps_per_epoch": 10**9, "batch_size": 30}
+    )
+    until(lambda: api.job(job)["progress"]["step"] > 1000)
+    up.terminate()
+    assert up.wait() == 0
+
+    cluster.serve()
+    stopped = api.job(job)
+    assert (stopped["status"], api.workers("idle", "busy", "lost")) == ("queued", [])
+    cluster.worker("--replicas=8", f"--token={token}")
+    until(lambda: api.job(job)["progress"]["step"] > stopped["progress"]["step"])
+    resumed = api.act(job, "cancel")
+    assert (resumed["attempt"], resumed["device"]["replicas"]) == (1, 8)
+    assert set(codes(resumed)) == {"batch_padded", "resumed_differently"}
+    assert (
+        f"Resuming at step {stopped['progress']['step']}," in api.get(f"/v1/jobs/{job}/logs").text
+    )
+
+    small = {"data": {"dataset": "digits"}, "model": {"preset": "mlp", "units": [32]}, "seed": 0}
+    shared = api.train({**small, "batch_size_per_replica": 8, "epochs": 8})
+    assert shared["device"]["batch_size"] == 64
+    assert shared["result"]["scores"]["validation"]["accuracy"] > 0.7
+
+
+def test_the_training_process_is_replaced_when_it_runs_out_of_memory_or_has_grown(cluster):
+    api = cluster.api
+    up = cluster.up("--memory-growth-mib=1")
+    first = trainer_of(up)
+    first.rlimit(resource.RLIMIT_AS, (first.memory_info().vms + 2**32,) * 2)
+    layers = ["Flatten", {"type": "RepeatVector", "n": 200_000}, dense(8), "GlobalMaxPooling1D"]
+    spec = {"data": {"dataset": "digits"}, "model": {"layers": [*layers, dense(10, "softmax")]}}
+    failed = api.job(api.submit({**spec, "batch_size": 1024, "epochs": 1}), wait=120)
+    assert (failed["error"]["code"], failed["attempt"]) == ("out_of_memory", 1)
+    assert '"batch_size": 256' in failed["error"]["hint"]
+
+    second = until(lambda: trainer_of(up))
+    assert not first.is_running()
+    api.train({"data": {"dataset": "digits"}, "epochs": 1})
+    until(lambda: not second.is_running())
+
+
+def test_a_short_drill_breaks_no_promise():
+    report = drill.run(jobs=4, faults=9, seed=0)
+    assert len(report["faults"]) == 9
+    assert report["promises broken"] == {}
