@@ -21,6 +21,7 @@ from fitd.preprocessing.inputs import Arrays, Series, Table
 from fitd.preprocessing.outputs import Classes, Numbers
 
 VERSION = 1
+_MOST_STEPS_A_ROW = 4
 _NUMBERS_A_BATCH = 2**18
 
 
@@ -59,8 +60,13 @@ class Bundle:
             else:
                 yield samples.as_array(some, expected).astype(expected.dtype)
 
+    def _run(self, inputs: Matrix) -> Matrix:
+        if not np.isfinite(inputs).all():
+            raise InvalidInputError("A value is too large for float32. Check it.", pointer="/rows")
+        return np.asarray(self.model.predict_on_batch(inputs))
+
     def _answer(self, inputs: Matrix) -> list[dict[str, Any]]:
-        output, raw = self._preprocessing.output, self.model.predict_on_batch(inputs)
+        output, raw = self._preprocessing.output, self._run(inputs)
         if isinstance(output, Classes):
             return [
                 {
@@ -79,14 +85,22 @@ class Bundle:
         assert isinstance(output, Numbers)
         assert output.horizon
         times, arranged = series.arrange(history)
-        if len(arranged) < series.window:
+        covered = min(len(arranged), _MOST_STEPS_A_ROW * len(history))
+        if covered < series.window:
             raise InvalidInputError(
                 f"The forecast needs the last {series.window} steps of history, and the rows "
-                f"cover {len(arranged)}. Send more of them.",
+                f"cover {covered}. Send more of them.",
                 pointer="/rows",
             )
+        for target in output.sources:
+            if not target.numbers(arranged.tail(series.window)).count():
+                raise InvalidInputError(
+                    f"{target.column!r} is empty in the last {series.window} steps. Send its "
+                    "history.",
+                    pointer="/rows",
+                )
         window = series.encode(times, arranged)[None, -series.window :]
-        values = output.decode(self.model.predict_on_batch(window), window)[0]
+        values = output.decode(self._run(window), window)[0]
         steps = output.horizon.steps
         ahead: list[Any] = [None] * len(steps)
         if times is not None and series.clock and series.clock.step:

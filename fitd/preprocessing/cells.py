@@ -24,6 +24,14 @@ MISSING = frozenset(
 """Missing in any column. Case counts, since Na is sodium and Nan a name. "None" and "-" are
 left out: among labels they are usually answers, and among numbers they are no number anyway."""
 
+_NO_VALUE_WORDS = ("none", "nil", "missing", "unknown", "n.d.", "nd", "na", "nan")
+NO_VALUE = (
+    MISSING
+    | {spell(word) for word in _NO_VALUE_WORDS for spell in (str.lower, str.upper, str.title)}
+    | {"-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", ".."}
+)
+"""What stands for a missing value among numbers and times."""
+
 PADDING = " \t\r\n\v\f\0\x1a\x85\xa0\u2003\u2009\u200b\u202f\u3000\ufeff"
 _TYPOGRAPHY = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2013": "-"}
 _TRUTHS = {"true": 1.0, "True": 1.0, "TRUE": 1.0, "false": 0.0, "False": 0.0, "FALSE": 0.0}

@@ -13,6 +13,7 @@ from fitd.preprocessing import cells
 from fitd.preprocessing.columns import Source
 
 _CALENDAR = {"year": None, "month": 1, "day": 1, "hour": 0, "minute": 0, "second": 0}
+_HOUR = 3600e6
 _MOST_SLOTS = 50_000_000
 
 
@@ -21,8 +22,9 @@ class Clock(BaseModel, frozen=True):
 
     sources: list[Source]
     form: Literal["time", "parts", "number"]
-    """Dates (several columns are joined); year, month, … in columns of numbers; or a count."""
-    unit: Literal["microsecond", "month", "count"] = "count"
+    """A date, and perhaps a time of day; year, month, … in columns of numbers; or a count."""
+    unit: Literal["microsecond", "weekday", "month", "count"] = "count"
+    month_ends: bool = False
     step: float | None = None
     """In `unit`s. Null where rows come too unevenly for a grid, and are only sorted."""
 
@@ -35,6 +37,8 @@ class Clock(BaseModel, frozen=True):
             return self._from_parts(table)
         if len(self.sources) == 1:
             return first.times(table)
+        if self.sources[1].stored_as == "number":
+            return first.times(table) + _lasting(self.sources[1].numbers(table) * _HOUR)
         day = first.times(table).dt.strftime("%Y-%m-%d")
         joined = pl.concat_str([day, *(s.labels(table) for s in self.sources[1:])], separator=" ")
         return cells.as_times(pl.select(joined).to_series(), first.spelling)
@@ -43,6 +47,9 @@ class Clock(BaseModel, frozen=True):
         """Times as plain numbers of `unit`."""
         if self.unit == "month":
             times = times.dt.year().cast(pl.Int64) * 12 + times.dt.month()
+        elif self.unit == "weekday":
+            days = times.dt.date().to_numpy()
+            times = pl.Series(np.busday_count(np.datetime64("1970-01-01"), days))
         elif self.unit == "microsecond":
             times = times.dt.epoch("us")
         return times.cast(pl.Float64).to_numpy()
@@ -75,14 +82,16 @@ class Clock(BaseModel, frozen=True):
         if not isinstance(start, datetime):
             return start + distances
         if self.unit == "microsecond":
-            return distances.cast(pl.Int64).cast(pl.Duration("us")) + start
+            return _lasting(distances) + start
         starts = pl.Series([start] * len(steps))
+        if self.unit == "weekday":
+            return starts.dt.add_business_days(distances.cast(pl.Int32), roll="forward")
         moved = starts.dt.offset_by(distances.cast(pl.Int64).cast(pl.String) + "mo")
-        return moved.dt.month_end() if starts.dt.month_end()[0] == start else moved
+        return moved.dt.month_end() if self.month_ends else moved
 
     def _from_parts(self, table: pl.DataFrame) -> pl.Series:
         given = {
-            part: source.numbers(table).cast(pl.Int64)
+            part: source.numbers(table).cast(pl.Int16, strict=False).cast(pl.Int64)
             for part, source in zip(_CALENDAR, self.sources, strict=False)
         }
         parts = {part: pl.lit(given.get(part, default)) for part, default in _CALENDAR.items()}
@@ -90,3 +99,7 @@ class Clock(BaseModel, frozen=True):
         # Adding the hours lets a day run from 1 to 24, as many loggers write it.
         within = pl.duration(hours=parts["hour"], minutes=parts["minute"], seconds=parts["second"])
         return pl.select(day.str.to_datetime("%Y-%m-%d", strict=False) + within).to_series()
+
+
+def _lasting(microseconds: pl.Series) -> pl.Series:
+    return microseconds.cast(pl.Int64, strict=False).cast(pl.Duration("us"))

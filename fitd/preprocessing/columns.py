@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal, Self
 
 import polars as pl
 from pydantic import BaseModel
@@ -16,6 +17,8 @@ class Source(BaseModel, frozen=True):
 
     column: str
     spelling: Spelling = Spelling()
+    stored_as: Literal["number", "time"] | None = None
+    """What the upload made of its cells. Raw ones are made the same first, so that both agree."""
     missing_values: list[str] = []
     replace: dict[str, str | None] = {}
     verbatim: bool = False
@@ -23,11 +26,11 @@ class Source(BaseModel, frozen=True):
 
     def numbers(self, table: pl.DataFrame) -> pl.Series:
         cleaned = self._cleaned(table)
-        return self._parsed(cleaned, cells.as_numbers(cleaned, self.spelling), "a number")
+        return self._checked(cleaned, cells.as_numbers(cleaned, self._cleaned_spelling), "a number")
 
     def times(self, table: pl.DataFrame) -> pl.Series:
         cleaned = self._cleaned(table)
-        return self._parsed(cleaned, cells.as_times(cleaned, self.spelling), "a date or time")
+        return self._checked(cleaned, cells.as_times(cleaned, self._cleaned_spelling), "a time")
 
     def labels(self, table: pl.DataFrame) -> pl.Series:
         cleaned = self._cleaned(table)
@@ -35,39 +38,58 @@ class Source(BaseModel, frozen=True):
             cells.as_strings(cleaned) if self.verbatim else cells.as_labels(cleaned, self.spelling)
         )
 
+    def as_is(self) -> Self:
+        """This without its clean-up, for values that have been through it."""
+        return self.model_copy(update={"stored_as": None, "missing_values": [], "replace": {}})
+
+    @property
+    def _cleaned_spelling(self) -> Spelling:
+        return Spelling() if self.stored_as else self.spelling
+
     def _cleaned(self, table: pl.DataFrame) -> pl.Series:
-        column = find_column(table, self.column)
+        column = self._as_stored(find_column(table, self.column))
         if self.replace:
             labels = cells.as_labels(column, self.spelling)
-            keys, old = cells.fold(labels), cells.fold(pl.Series(list(self.replace)))
-            new = pl.Series(list(self.replace.values()), dtype=pl.String)
-            swaps = dict(zip(old, new, strict=True))
+            swaps = dict(zip(_folded(self.replace), self.replace.values(), strict=True))
+            keys = cells.fold(labels)
             swapped = keys.replace_strict(swaps, default=None, return_dtype=pl.String)
             column = swapped.zip_with(keys.is_in(list(swaps)).fill_null(False), labels)
         if self.missing_values:
             column = column.set(self._is_missing(column).fill_null(False), None)
         return column
 
+    def _as_stored(self, column: pl.Series) -> pl.Series:
+        if column.dtype != pl.String or self.stored_as is None:
+            return column
+        parse = cells.as_numbers if self.stored_as == "number" else cells.as_times
+        parsed, labels = parse(column, self.spelling), cells.as_labels(column)
+        # The upload read these as missing. Any other word stays, to be named in an error.
+        blanks = _folded([*cells.NO_VALUE, *self.replace])
+        words = labels.set(
+            parsed.is_not_null() | cells.fold(labels).is_in(blanks).fill_null(True), None
+        )
+        return cells.as_strings(parsed).fill_null(words) if words.count() else parsed
+
     def _is_missing(self, column: pl.Series) -> pl.Series:
-        marks = pl.Series(self.missing_values)
-        numeric_marks = cells.as_numbers(marks, Spelling()).drop_nulls().to_list()
-        by_value = cells.as_numbers(column, self.spelling).is_in(numeric_marks).fill_null(False)
+        marks = cells.as_numbers(pl.Series(self.missing_values), Spelling()).drop_nulls().to_list()
+        by_value = cells.as_numbers(column, self._cleaned_spelling).is_in(marks).fill_null(False)
         if column.dtype.is_numeric():
             return by_value
-        by_label = cells.fold(cells.as_labels(column, self.spelling)).is_in(
-            cells.fold(marks).to_list()
-        )
-        return by_value | by_label
+        return by_value | cells.fold(column).is_in(_folded(self.missing_values))
 
-    def _parsed(self, raw: pl.Series, parsed: pl.Series, meaning: str) -> pl.Series:
+    def _checked(self, raw: pl.Series, parsed: pl.Series, meaning: str) -> pl.Series:
         if raw.dtype == pl.String and parsed.null_count() > raw.null_count():
-            unread = (parsed.is_null() & cells.as_labels(raw).is_not_null()).arg_true()
-            if len(unread):
+            blank = cells.as_strings(raw).is_in(list(cells.NO_VALUE)).fill_null(True)
+            if len(unread := (parsed.is_null() & ~blank).arg_true()):
                 raise InvalidInputError(
                     f"Column {self.column!r} holds {raw[unread[0]]!r} in row {unread[0] + 1}, "
                     f"which is not {meaning}. Correct it, or leave the cell empty."
                 )
         return parsed
+
+
+def _folded(labels: Iterable[str]) -> list[str]:
+    return cells.fold(pl.Series(list(labels), dtype=pl.String)).to_list()
 
 
 def find_column(table: pl.DataFrame, name: str) -> pl.Series:

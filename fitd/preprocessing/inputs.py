@@ -45,6 +45,8 @@ class Table(BaseModel, frozen=True):
 
     kind: Literal["table"] = "table"
     features: list[Feature]
+    columns: int
+    """How many the training table had, which tells whether a headerless file lacks the target."""
 
     @property
     def shape(self) -> list[int]:
@@ -91,7 +93,7 @@ class Series(BaseModel, frozen=True):
         for feature in self.features:
             read = feature.numbers if isinstance(feature, Number) else feature.labels
             carried = read(arranged).forward_fill().to_frame(feature.column)
-            parts.append(feature.model_copy(update={"replace": {}}).encode(carried))
+            parts.append(feature.as_is().encode(carried))
         if times is not None and self.cycles:
             parts += phases(unix_seconds(times), self.cycles)
         return np.column_stack(parts).astype(np.float32)

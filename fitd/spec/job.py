@@ -12,6 +12,8 @@ from fitd.spec.model import AnyModel, Stack
 from fitd.spec.optimizers import Adam, AnyOptimizer
 from fitd.spec.schedule import AnySchedule, Constant, Watch
 
+MOST_METADATA = 64
+
 Accelerator = Literal["tpu", "gpu", "cpu"]
 Precision = Literal["float32", "mixed_bfloat16"]
 BatchSize = Annotated[int, Field(ge=1, le=2**20)]
@@ -21,7 +23,7 @@ Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
 
 class JobSpec(Section):
     name: Text | None = None
-    metadata: Annotated[dict[Text, Text], Field(max_length=64)] = {}
+    metadata: Annotated[dict[Text, Text], Field(max_length=MOST_METADATA)] = {}
 
     data: Data
     model: AnyModel | None = None

@@ -6,13 +6,14 @@ from pydantic import Field, model_validator
 
 from fitd.spec.base import Component, Fraction, NonNegative, OneOf, Positive, Probability, refuse
 
+Rate = Annotated[float, Field(gt=0, le=1e12)]
 CLIPPING = ("clipnorm", "global_clipnorm", "clipvalue")
 
 
 class Optimizer(Component):
     module: ClassVar = "optimizers"
 
-    learning_rate: Positive = 0.001
+    learning_rate: Rate = 0.001
     weight_decay: NonNegative | None = None
     clipnorm: Positive | None = None
     global_clipnorm: Positive | None = None
@@ -30,7 +31,7 @@ class Optimizer(Component):
 
 
 class SGD(Optimizer):
-    learning_rate: Positive = 0.01
+    learning_rate: Rate = 0.01
     momentum: Probability = 0.0
     nesterov: bool = False
 

@@ -54,3 +54,11 @@ class SweepSpec(Section):
     direction: Literal["minimize", "maximize"] | None = None
     prune: bool = False
     seed: Seed | None = Field(None, description="For the search. The job has its own.")
+
+    @model_validator(mode="after")
+    def _few_enough_to_check(self) -> Self:
+        if sum(len(each.extremes) for each in self.parameters.values()) > MOST_TRIALS:
+            raise refuse(
+                {"parameters": f"List at most {MOST_TRIALS} values in all, or use ranges."}
+            )
+        return self

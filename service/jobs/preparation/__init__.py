@@ -5,6 +5,7 @@ from pathlib import Path
 from fitd.errors import InvalidInputError
 from fitd.spec.data import Data
 from service.jobs.preparation import arrays, series, tables
+from service.jobs.preparation.columns import check_conventions
 from service.jobs.preparation.inference import prepare_evaluation, read_rows
 from service.jobs.preparation.sources import Fitted, Request, Wants
 
@@ -35,4 +36,6 @@ def prepare(request: Request, split_file: Path) -> Fitted:
         other.require_kind(kind, f"/data/{part}_dataset")
     module = arrays if kind != "table" else series if data.forecast else tables
     fitted: Fitted = module.fit(request, split_file)
+    for part, other in request.others.items():
+        check_conventions(other, fitted.preprocessing.input_sources(), f"/data/{part}_dataset")
     return fitted

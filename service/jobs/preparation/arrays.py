@@ -101,7 +101,11 @@ def _fit_output(request: Request, pool: Slice) -> Classes | Numbers:
     if task == "regression" and profile.kind == "arrays":
         return Numbers(sources=[], shape=shape or [1])
     if task == "regression" or shape:
-        raise InvalidInputError(f"This dataset's targets do not suit {task}.", pointer="/data/task")
+        raise InvalidInputError(
+            f"This dataset's targets do not suit {task}. Classification takes one label a row, "
+            "and regression takes arrays of numbers.",
+            pointer="/data/task",
+        )
     found = _LABEL.labels(read_labels(pool))
     return labels.fit_classes(_LABEL, found, data.positive_class, "/data/dataset")
 
@@ -128,18 +132,10 @@ def _fit_input(
         shrink = min(_LONGEST_DEFAULT_SIDE / max(shape[:2]), 1)
         size = (data.image and data.image.size) or [max(round(n * shrink), 1) for n in shape[:2]]
         shape, filled_in["image"] = [*size, shape[2]], {"size": size}
-    elif wants.ids == "always" or (
-        wants.ids == "if_suited"
-        and not wants.default_model
-        and len(shape) == 1
-        and train.array("x").dtype.kind in "iu"
-    ):
-        count = check_ids(
-            parts.values(),
-            wants.ids_below,
-            "/model/layers/0/input_dim" if wants.ids_below else "/model",
-        )
+    elif wants.ids == "always" or _look_like_ids(request, train, shape, warnings):
+        pointer = "/model/layers/0/input_dim" if wants.ids_below else "/model"
         filled_in["scale"] = "none"
+        count = check_ids(parts.values(), wants.ids_below, pointer)
         return Arrays(kind="arrays", shape=shape, ids_below=count)
 
     extent = _Extent(0, 255, whole=True) if is_images else _extent(_chunks(train))
@@ -163,6 +159,28 @@ def _fit_input(
             request, shape, (min(extent.low, 0), depth or extent.high)
         )
     return Arrays(kind="images" if is_images else "arrays", shape=shape, scaling=scaling)
+
+
+def _look_like_ids(
+    request: Request, train: Slice, shape: list[int], warnings: list[Notice]
+) -> bool:
+    """Vectors of whole numbers may be tokens or measurements, so say which they were taken for."""
+    wants = request.wants
+    if wants.ids == "never" or request.data.scale != "auto" or len(shape) > 1:
+        return False
+    if train.array("x").dtype.kind not in "iu" or (extent := _extent(_chunks(train))).low < 0:
+        return False
+    if not wants.default_model:
+        message = (
+            'The samples are taken as token ids. For measurements, set "scale": "standardize".'
+        )
+        warnings.append(Notice(code="samples_inferred", message=message))
+    elif extent.high > 255:
+        message = (
+            "The samples are taken as measurements. For token ids, use the preset cnn or lstm."
+        )
+        warnings.append(Notice(code="samples_inferred", message=message))
+    return not wants.default_model
 
 
 def _augmentations(request: Request, shape: list[int], span: tuple[float, float]) -> list[Any]:

@@ -3,18 +3,20 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+import polars as pl
+
 from fitd.errors import InvalidInputError, pointer_to, suggest
 from fitd.notice import Notice
+from fitd.preprocessing import cells
 from fitd.preprocessing.cells import ColumnType
-from fitd.preprocessing.columns import Source, match_name
+from fitd.preprocessing.columns import Source, match_name, positions
 from fitd.spec.data import Data, listed
-from service.datasets.profile import Profile
-from service.jobs.preparation.sources import Slice
+from service.jobs.preparation.sources import Slice, StoredDataset
 
 
 class Columns:
-    def __init__(self, data: Data, profile: Profile) -> None:
-        self._data = data
+    def __init__(self, data: Data, rows: Slice, warnings: list[Notice]) -> None:
+        self._data, profile = data, rows.dataset.profile
         self._known = {column.name: column for column in profile.columns or []}
         self._types = {self.name(n, "types", n): kind for n, kind in data.types.items()}
         self._replace = {self.name(n, "replace", n): swaps for n, swaps in data.replace.items()}
@@ -30,6 +32,30 @@ class Columns:
                 pointer="/data/target",
             )
         self.targets = self.names(data.target, "target")
+        for name, column in self._known.items():
+            if name in self._replace or (self._missing.get(name) and column.type == "category"):
+                self._reconsider(name, rows.table([name]), warnings)
+
+    @property
+    def count(self) -> int:
+        return len(self._known)
+
+    def _reconsider(self, name: str, table: pl.DataFrame, warnings: list[Notice]) -> None:
+        """Cleaning a column up may turn labels into numbers, or numbers into labels."""
+        source = self.source(name)
+        before, after = source.as_is().labels(table).drop_nulls(), source.labels(table).drop_nulls()
+        was, now = (
+            not cells.as_numbers(each, source.spelling).has_nulls() for each in (before, after)
+        )
+        if was != now and self._known[name].type in ("number", "category"):
+            self._types.setdefault(name, "number" if now else "category")
+        old = pl.Series(list(source.replace), dtype=pl.String)
+        if unused := old.filter(positions(old, before.unique().to_list()).is_null()).to_list():
+            message = (
+                f"`data.replace` matches no cell of {name!r} in the training data for {unused}. "
+                "What the upload read as missing stays missing."
+            )
+            warnings.append(Notice(code="replace_unused", message=message))
 
     def name(self, given: str, *path: str | int) -> str:
         """The column's own spelling. `path` leads from `data` to where it was given."""
@@ -50,8 +76,10 @@ class Columns:
         return self._types.get(name, self._known[name].type)
 
     def source(self, name: str) -> Source:
+        kind = self._known[name].type
         return Source(
             column=name,
+            stored_as=kind if kind in ("number", "time") else None,
             spelling=self._known[name].spelling,
             missing_values=self._missing.get(name, []),
             replace=self._replace.get(name, {}),
@@ -93,3 +121,22 @@ def blamed_on(rows: Slice, column: str | None = None) -> Iterator[None]:
             f"{error.detail} `data.types` and `data.missing_values` say how a column is read.",
             pointer=pointer_to("data", "types", column or "") if retyped else rows.pointer,
         ) from None
+
+
+def check_conventions(other: StoredDataset, sources: Iterable[Source], pointer: str) -> None:
+    """Another file may be too short to show how it is written, and was then read by a guess."""
+    guessed = {warning.code for warning in other.profile.warnings}
+    theirs = {column.name: column for column in other.profile.columns or []}
+    for source in sources:
+        column = theirs.get(match_name(source.column, list(theirs)) or "")
+        for code, option in {
+            "ambiguous_dates": "day_first",
+            "ambiguous_decimal": "decimal",
+        }.items():
+            ours = getattr(source.spelling, option)
+            if column and code in guessed and getattr(column.spelling, option) != ours:
+                raise InvalidInputError(
+                    f"{other.id} could be read in two ways, and {column.name!r} was not read as "
+                    f"in the training data. Upload it again with the option `{option}`.",
+                    pointer=pointer,
+                )

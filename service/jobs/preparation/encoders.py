@@ -42,7 +42,7 @@ def fit_number(source: Source, table: pl.DataFrame) -> Number | None:
 
 
 def moments(values: NDArray[Any]) -> tuple[float, float]:
-    return float(values.mean()), float(values.std()) or 1.0
+    return float(values.mean()), float(values.std()) if np.ptp(values) else 1.0
 
 
 def fit_category(source: Source, table: pl.DataFrame) -> Category | None:

@@ -6,15 +6,13 @@ from typing import Literal
 import polars as pl
 
 from fitd.errors import InvalidInputError
-from fitd.preprocessing.cells import ColumnType
-from fitd.preprocessing.columns import Source
 from fitd.preprocessing.document import Preprocessing
-from fitd.preprocessing.features import Number, Time
 from fitd.preprocessing.inputs import Arrays, Series, Table
 from fitd.preprocessing.outputs import Classes
 from service.datasets import readers
 from service.datasets.profile import Column, ReadOptions, Upload
 from service.jobs.preparation import arrays, labels, series, splits, tables
+from service.jobs.preparation.columns import check_conventions
 from service.jobs.preparation.sources import Fitted, StoredDataset, write_split
 from service.limits import Limits
 
@@ -25,13 +23,14 @@ def prepare_evaluation(
     """The dataset's test part if it has one, or else all its rows that have a target."""
     samples, output = preprocessing.input, preprocessing.output
     dataset.require_kind(_kind(preprocessing), "/dataset")
+    check_conventions(dataset, preprocessing.input_sources(), "/dataset")
     rows = dataset.held_out("test", "/dataset")
     if isinstance(samples, Series):
         rows = series.windows(rows, preprocessing)
     elif isinstance(samples, Table):
         targets = preprocessing.target_sources()
         rows = tables.with_targets(rows, targets, isinstance(output, Classes), [])
-        tables.check_readable(samples.features, {"test": rows})
+        tables.check_readable(preprocessing, [rows])
     else:
         arrays.check_shapes(rows, samples.shape, output)
         if samples.ids_below:
@@ -50,7 +49,7 @@ def read_rows(
     """A file of rows to predict, in its stored form."""
     known = [
         Column(
-            name=s.column, type=_type(s, preprocessing), spelling=s.spelling, missing=0, distinct=0
+            name=s.column, type=s.stored_as or "text", spelling=s.spelling, missing=0, distinct=0
         )
         for s in preprocessing.input_sources()
     ]
@@ -72,24 +71,11 @@ def _kind(preprocessing: Preprocessing) -> str:
     return preprocessing.input.kind if isinstance(preprocessing.input, Arrays) else "table"
 
 
-def _type(source: Source, preprocessing: Preprocessing) -> ColumnType:
-    """What is cleaned up first must reach the model's own clean-up as it was written."""
-    if source.replace or source.missing_values:
-        return "text"
-    if isinstance(source, Number | Time):
-        return source.type
-    clock = preprocessing.input.clock if isinstance(preprocessing.input, Series) else None
-    if clock and source == clock.sources[0] and clock.form == "time":
-        return "time"
-    return "text"
-
-
 def _make_room_for_targets(path: Path, preprocessing: Preprocessing) -> None:
     """In a headerless file without the target, the columns after it have moved up one place."""
+    samples, targets = preprocessing.input, {s.column for s in preprocessing.target_sources()}
     table = pl.read_parquet(path)
-    targets = {source.column for source in preprocessing.target_sources()}
-    needed = {source.column for source in preprocessing.input_sources()}
-    if not needed <= set(table.columns) and not needed & targets:
-        places = (f"column_{n}" for n in range(1, table.width + len(targets) + 1))
+    if isinstance(samples, Table) and table.width == samples.columns - len(targets):
+        places = (f"column_{number}" for number in range(1, samples.columns + 1))
         table.columns = [name for name in places if name not in targets][: table.width]
         table.write_parquet(path)

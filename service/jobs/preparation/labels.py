@@ -26,10 +26,11 @@ def fit_classes(source: Source, labels: pl.Series, positive: str | None, pointer
             f"The target has only the values {distinct}, so there is nothing to learn.",
             pointer=pointer,
         )
-    if len(distinct) > _MOST_CLASSES or len(distinct) == len(labels) > 20:
+    if len(distinct) > _MOST_CLASSES or len(distinct) > max(20, 0.6 * len(labels)):
         raise InvalidInputError(
             f"The target has {len(distinct)} different values in {len(labels)} rows, too many to "
-            'be classes. Choose another target, or for numbers set "task": "regression".',
+            'be classes. Choose another target, or for numbers set "task": "regression" and '
+            "list any placeholder in `data.missing_values`.",
             pointer=pointer,
         )
     ordered = sorted(distinct, key=_naturally)

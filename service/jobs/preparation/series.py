@@ -26,8 +26,9 @@ def fit(request: Request, split_file: Path) -> Fitted:
     data, forecast = request.data, request.data.forecast
     assert forecast
     _refuse_misfits(request)
-    layout, columns = splits.lay_out(request), Columns(data, request.train.profile)
+    layout = splits.lay_out(request)
     warnings, pool = layout.warnings, layout.pool
+    columns = Columns(data, pool, warnings)
     clock_names = columns.names(forecast.time, "forecast", "time")
     names = columns.features(clock_names, warnings)
     table = pool.table([*columns.targets, *clock_names, *names])

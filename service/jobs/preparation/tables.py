@@ -1,8 +1,8 @@
 """Tables whose rows stand alone: one target or several, predicted from the other columns."""
 
-from collections.abc import Iterable, Mapping
+import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -25,7 +25,8 @@ _DEFAULT_VOCABULARY = 20_000
 
 def fit(request: Request, split_file: Path) -> Fitted:
     data, layout = request.data, splits.lay_out(request)
-    columns, warnings = Columns(data, request.train.profile), layout.warnings
+    warnings = layout.warnings
+    columns = Columns(data, layout.pool, warnings)
     targets = [columns.source(name) for name in columns.targets]
     classify = _is_classification(request, columns, layout.pool, warnings)
     pool = with_targets(layout.pool, targets, classify, warnings)
@@ -59,9 +60,12 @@ def fit(request: Request, split_file: Path) -> Fitted:
         size = (data.text and data.text.max_tokens) or max(len(tokens.tokenizer.vocabulary), 3)
         lengths = tokens.model_dump(include={"sequence_length", "padding", "truncating"})
         filled_in["text"] = {"max_tokens": size, **lengths}
-    check_readable(features, {part: rows for part, rows in parts.items() if part != "train"})
+    preprocessing = Preprocessing(
+        input=Table(features=features, columns=columns.count), output=output
+    )
+    check_readable(preprocessing, parts.values())
     return Fitted(
-        preprocessing=Preprocessing(input=Table(features=features), output=output),
+        preprocessing=preprocessing,
         parts=write_split(parts, split_file),
         filled_in=filled_in,
         class_counts=labels.count_classes(classes, parts, read) if classes else None,
@@ -110,12 +114,16 @@ def fit_numbers(
     )
 
 
-def check_readable(features: Iterable[Feature], parts: Mapping[Any, Slice]) -> None:
-    """A job that is accepted can run, so the rows that were not fitted on are read once too."""
-    for rows in parts.values():
-        for feature in features:
-            with blamed_on(rows, feature.column):
-                _values(feature, rows.table([feature.column]))
+def check_readable(preprocessing: Preprocessing, parts: Iterable[Slice]) -> None:
+    """A job that is accepted can run. Workers encode whole files, so each is read whole here."""
+    output = preprocessing.output
+    for rows in {rows.dataset.id: rows for rows in parts}.values():
+        whole = dataclasses.replace(rows, rows=np.arange(sum(rows.dataset.profile.parts.values())))
+        for source in preprocessing.input_sources():
+            with blamed_on(rows, source.column):
+                _values(source, whole.table([source.column]))
+        with blamed_on(rows):
+            output.encode(whole.table(s.column for s in preprocessing.target_sources()))
 
 
 def _is_classification(
@@ -216,7 +224,7 @@ def _fit_sequence(
     return encoders.fit_tokens(columns.source(texts[0]), train.table(texts), text, size)
 
 
-def _values(feature: Feature, table: pl.DataFrame) -> pl.Series:
+def _values(feature: Source, table: pl.DataFrame) -> pl.Series:
     if isinstance(feature, Number):
         return feature.numbers(table)
     return feature.times(table) if isinstance(feature, Time) else feature.labels(table)

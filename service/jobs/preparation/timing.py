@@ -1,37 +1,31 @@
 """Finding a series' clock, and saying what had to be done to put the rows on it."""
 
+from typing import Literal
+
 import numpy as np
 import polars as pl
 
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
+from fitd.preprocessing.cells import Spelling, as_times
 from fitd.preprocessing.clock import Clock
+from fitd.preprocessing.columns import Source
 from service.jobs.preparation.columns import Columns
 
-_MONTH_MICROSECONDS = 28 * 86_400e6
+_DAY_MICROSECONDS = 86_400e6
 _MOST_SLOTS_A_ROW = 4
 _LEAST_ON_THE_GRID = 0.9
 
 
 def fit_clock(columns: Columns, names: list[str], table: pl.DataFrame) -> Clock:
     sources = [columns.source(name) for name in names]
-    numeric = [
-        columns.type(name) in ("number", "id") and table[name].dtype.is_numeric() for name in names
-    ]
-    if all(numeric):
-        clock = Clock(sources=sources, form="parts" if len(names) > 1 else "number")
-    else:
-        clock = Clock(sources=sources, form="time")
+    clock = Clock(sources=sources, form=_form(sources, table))
     times = clock.read(table).drop_nulls().unique().sort()
     if len(times) < 3:
-        raise InvalidInputError(
-            "Fewer than three rows have a time. Name a column of dates; a date and a time of day; "
-            "or the numbers for year, month, day and hour, in that order.",
-            pointer="/data/forecast/time",
-        )
+        raise _unusable("Fewer than three rows have a time.")
     if clock.form != "number":
-        monthly = times.dt.epoch("us").diff().min() >= _MONTH_MICROSECONDS  # type: ignore[operator]
-        clock = clock.model_copy(update={"unit": "month" if monthly else "microsecond"})
+        month_ends = bool((times == times.dt.month_end()).all())
+        clock = clock.model_copy(update={"unit": _unit(times), "month_ends": month_ends})
 
     ticks = clock.ticks(times)
     step = float(np.percentile(np.diff(ticks), 50, method="lower"))
@@ -39,6 +33,44 @@ def fit_clock(columns: Columns, names: list[str], table: pl.DataFrame) -> Clock:
     on_grid = np.mean(np.abs(slots - np.rint(slots)) < 0.25) >= _LEAST_ON_THE_GRID
     even = on_grid and slots[-1] < _MOST_SLOTS_A_ROW * len(ticks)
     return clock.model_copy(update={"step": step if even else None})
+
+
+def _form(sources: list[Source], table: pl.DataFrame) -> Literal["time", "parts", "number"]:
+    first = table[sources[0].column].drop_nulls()
+    if not first.dtype.is_numeric():
+        return "time"
+    if (
+        first.is_between(1800_01_01, 2200_01_01).all()
+        and not as_times(first, Spelling()).has_nulls()
+    ):
+        return "time"
+    if len(sources) == 1:
+        return "number"
+    months = sources[1].numbers(table).drop_nulls()
+    quarters = months.is_between(1, 4).all() and first.n_unique() > 1
+    if quarters or not months.is_between(1, 12).all():
+        raise _unusable(f"{sources[1].column!r} does not look like months.")
+    return "parts"
+
+
+def _unit(times: pl.Series) -> Literal["microsecond", "weekday", "month"]:
+    days = np.diff(times.dt.epoch("us").to_numpy()) / _DAY_MICROSECONDS
+    if days.min() >= 28 and np.median(days) >= 30:
+        return "month"
+    daily = np.median(days) == days.min() == 1
+    return (
+        "weekday"
+        if daily and len(times) > 10 and (times.dt.weekday() <= 5).all()
+        else "microsecond"
+    )
+
+
+def _unusable(cause: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"{cause} Name a column of dates; a date and a time of day; or the numbers for year, "
+        "month, day and hour, in that order. For rows that are in order, leave `time` out.",
+        pointer="/data/forecast/time",
+    )
 
 
 def repairs(clock: Clock, table: pl.DataFrame) -> list[Notice]:

@@ -28,7 +28,8 @@ class _Prepared(BaseModel):
     split: StoredFile
 
 
-async def resolve(service: Service, spec: JobSpec) -> Resolved:
+async def resolve(service: Service, spec: JobSpec, *, keep: bool = True) -> Resolved:
+    """Without `keep` nothing is stored, so the plan may name a split that is not there."""
     network.check_length(spec, service.limits)
     train = await intake.ready(service, spec.data.dataset, "/data/dataset")
     named: dict[Part, str | None] = {
@@ -43,7 +44,7 @@ async def resolve(service: Service, spec: JobSpec) -> Resolved:
     pinned = {"dataset": train.id} | {f"{part}_dataset": d.id for part, d in others.items()}
     data = spec.data.model_copy(update=pinned)
     request = Request(data=data, train=train, others=others, wants=network.wants(spec))
-    prepared = await _prepare(service, request)
+    prepared = await _prepare(service, request, keep)
     fitted = prepared.fitted
 
     model, summary = network.resolve(spec, fitted, service.limits)
@@ -67,7 +68,7 @@ async def resolve(service: Service, spec: JobSpec) -> Resolved:
     return Resolved(resolved, plan, [*fitted.warnings, *cautions])
 
 
-async def _prepare(service: Service, request: Request) -> _Prepared:
+async def _prepare(service: Service, request: Request, keep: bool) -> _Prepared:
     """Cached beside the dataset, under a hash of all that it depends on."""
     asked = f"{__version__} {request.data.model_dump_json()} {request.wants.model_dump_json()}"
     folder = f"datasets/{request.train.id}/prepared"
@@ -79,6 +80,9 @@ async def _prepare(service: Service, request: Request) -> _Prepared:
         with files.scratch() as scratch:
             fitted = await service.fitters.run(preparation.prepare, request, scratch / "split.npz")
 
+            if not keep:
+                return _Prepared(fitted=fitted, split=StoredFile(key="", sha256="0" * 64, bytes=0))
+
             def store() -> _Prepared:
                 split = files.put_by_hash(folder, scratch / "split.npz")
                 prepared = _Prepared(fitted=fitted, split=split)
@@ -88,4 +92,4 @@ async def _prepare(service: Service, request: Request) -> _Prepared:
 
             return await anyio.to_thread.run_sync(store)
 
-    return await service.shared(key, fetch_or_fit)
+    return await service.shared(f"{key} {keep}", fetch_or_fit)

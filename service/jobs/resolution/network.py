@@ -10,9 +10,10 @@ from fitd.spec import losses
 from fitd.spec.base import Shape
 from fitd.spec.job import JobSpec
 from fitd.spec.layers.base import Layer
-from fitd.spec.layers.convolution import Convolution
+from fitd.spec.layers.convolution import Convolution, GlobalPooling, Pooling
 from fitd.spec.layers.core import Dense, Embedding, Rescaling
-from fitd.spec.layers.reshaping import Reshape
+from fitd.spec.layers.recurrent import Bidirectional, Recurrent
+from fitd.spec.layers.reshaping import Flatten, Permute, Reshape
 from fitd.spec.model import Cnn, Mlp, Preset, Rnn, Samples, Stack
 from fitd.spec.summary import Summary, summarize, with_channel_axis
 from service.jobs.preparation import Fitted, Wants
@@ -123,7 +124,14 @@ def _class_head(loss: losses.Loss | None, classes: int) -> Dense:
 
 
 def _check_layers(layers: list[Layer], spec: JobSpec, samples: Input) -> None:
+    forecast = spec.data.forecast
     for index, layer in enumerate(layers):
+        if forecast and forecast.train_every_step and _looks_ahead(layer):
+            raise InvalidInputError(
+                f"With `train_every_step`, this {layer.type} would see the rows that it is to "
+                'predict. Use a layer that runs forwards, or "padding": "causal".',
+                pointer=pointer_to("model", "layers", index),
+            )
         if isinstance(layer, Embedding) and (index or not _vocabulary(samples)):
             raise InvalidInputError(
                 "An Embedding must come first, and takes text or arrays of whole numbers.",
@@ -134,6 +142,13 @@ def _check_layers(layers: list[Layer], spec: JobSpec, samples: Input) -> None:
                 "Grouped convolutions do not run under TPUStrategy. Use groups 1, or a GPU.",
                 pointer=pointer_to("model", "layers", index, "groups"),
             )
+
+
+def _looks_ahead(layer: Layer) -> bool:
+    if isinstance(layer, Convolution):
+        return layer.padding != "causal" and layer.kernel_size not in (1, [1])
+    mixes_steps = isinstance(layer, Bidirectional | Pooling | GlobalPooling | Flatten | Permute)
+    return mixes_steps or (isinstance(layer, Recurrent) and layer.go_backwards)
 
 
 def _check_limit(count: int, limits: Limits, name: str, pointer: str) -> None:

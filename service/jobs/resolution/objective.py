@@ -38,8 +38,8 @@ def resolve(
         loss = spec.loss or losses.MeanSquaredError()
         if loss.needs != "numbers":
             raise InvalidInputError(
-                f"{loss.type} is for classes, and the target is a number. Use mse or mae, or set "
-                '`data.task` to "classification".',
+                f"{loss.type} is for classes, and the target is numbers. Use mse or mae; or, "
+                'if each row has one label, set `data.task` to "classification".',
                 pointer="/loss",
             )
         if output.unscaling and activation in _BOUNDED:

@@ -91,6 +91,6 @@ def test_a_series_is_sorted_onto_its_grid():
 
 
 def test_months_go_on_as_months():
-    clock = Clock(sources=[Source(column="a")], form="time", unit="month", step=1)
+    clock = Clock(sources=[Source(column="a")], form="time", unit="month", step=1, month_ends=True)
     ahead = clock.after(datetime(2024, 2, 29), np.array([1.0, 2.0]))
     assert ahead.to_list() == [datetime(2024, 3, 31), datetime(2024, 4, 30)]

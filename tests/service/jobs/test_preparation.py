@@ -5,6 +5,8 @@ import io
 import numpy as np
 import pytest
 
+from fitd.preprocessing.document import Preprocessing
+from fitd.preprocessing.samples import as_table
 from tests.samples import as_csv, codes, customers, refusal, tides, upload
 
 
@@ -140,3 +142,72 @@ def test_disorder_duplicates_and_gaps_in_a_series_are_reported(prepare):
     assert (counts["duplicate_times"], counts["time_gaps"], counts["missing_target"]) == (1, 3, 3)
     assert "rows_sorted" in counts
     assert not {99, 100, 101} & set(split["train"])
+
+
+def encode(fitted, *rows):
+    return Preprocessing.model_validate(fitted).input.encode(as_table(rows, list(rows[0])))
+
+
+def test_raw_cells_encode_as_their_stored_form_did(api, prepare):
+    rows = [
+        {"x": f"1,{n:03}", "dose": f"{n % 2},5", "flat": "0,1" if n % 2 else "", "y": n % 2}
+        for n in range(40)
+    ]
+    rows[3]["x"] = "-"
+    dataset = upload(api, as_csv(rows, delimiter=";"), decimal=",")
+    job, fitted, _ = prepare(
+        dataset, target="y", types={"dose": "category"}, replace={"x": {"1.005": None, "?": 0}}
+    )
+    assert fitted["input"]["features"][0]["mean"] == pytest.approx(1.02, abs=0.01)
+    assert "['?']" in messages(job, "replace_unused")
+
+    raw = encode(fitted, rows[3], rows[5], {**rows[8], "flat": "0,2"})
+    doses = fitted["input"]["features"][1]["categories"]
+    assert raw[:, 1].tolist() == [1, 1, 0]
+    assert [doses[place] for _, place in np.argwhere(raw[:, 2:4])] == ["1.5", "1.5", "0.5"]
+    assert np.abs(raw).max() < 3
+
+
+def test_cleaning_a_column_up_may_change_its_type(prepare):
+    rows = [
+        {"x": n % 7, "price": "ask" if n % 4 == 0 else 100 + n * 1.5, "sold": n % 2}
+        for n in range(200)
+    ]
+    job, *_ = prepare(rows, target="price", missing_values=["ask"])
+    assert job["spec"]["data"]["task"] == "regression"
+    _, fitted, _ = prepare(rows, target="sold", replace={"sold": {"0": "no", "1": "yes"}})
+    assert fitted["output"]["labels"] == ["no", "yes"]
+
+
+def test_another_file_whose_dates_were_guessed_differently_is_refused(api):
+    def days(count):
+        return as_csv([{"on": f"{n % 28 + 1:02}/05/2020", "y": n % 2} for n in range(count)])
+
+    data = {"dataset": upload(api, days(60)), "target": "y", "test_dataset": upload(api, days(10))}
+    assert "`day_first`" in refusal(api.post("/v1/jobs", json={"data": data}))[2]
+    data["test_dataset"] = upload(api, days(10), day_first="true")
+    assert api.submit({"data": data})
+
+
+@pytest.mark.parametrize(
+    ("columns", "unit"),
+    [
+        (lambda n: {"t": np.busday_offset("2024-01-01", n)}, "weekday"),
+        (lambda n: {"t": str(np.datetime64("2024-01-01") + n).replace("-", "")}, "microsecond"),
+        (lambda n: {"t": np.datetime64("2024-01-01") + 28 * n}, "microsecond"),
+        (lambda n: {"t": np.datetime64("2024-01-01") + n // 24, "hour": n % 24}, "microsecond"),
+        (lambda n: {"year": 2000 + n // 12, "month": n % 12 + 1}, "month"),
+    ],
+    ids=["business days", "compact dates", "four weeks", "date and hour", "year and month"],
+)
+def test_a_regular_series_has_no_gaps_however_its_time_is_written(prepare, columns, unit):
+    rows = [{**columns(n), "y": round(np.sin(n), 3)} for n in range(120)]
+    job, fitted, _ = prepare(rows, target="y", forecast={"time": list(columns(0)), "horizon": 7})
+    assert (fitted["input"]["clock"]["unit"], codes(job)) == (unit, [])
+
+
+def test_training_on_every_step_refuses_a_model_that_looks_ahead(api):
+    forecast = {"time": "when", "train_every_step": True}
+    data = {"dataset": upload(api, as_csv(tides())), "target": "level", "forecast": forecast}
+    spec = {"data": data, "model": {"preset": "gru", "bidirectional": True}}
+    assert "would see" in refusal(api.post("/v1/jobs", json=spec))[2]

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from fitd.errors import InvalidInputError
-from fitd.preprocessing.cells import PADDING
+from fitd.preprocessing.cells import NO_VALUE, PADDING
 from service.datasets.readers.tables.grid import are_values
 from service.datasets.readers.tables.layout import Layout
 from service.datasets.readers.tables.source import CELLS, LINE, SURPLUS, Request
-from service.datasets.readers.tables.survey import NO_VALUE
 
 _MOST_FOOTERS = 20
 _TOTAL = re.compile(

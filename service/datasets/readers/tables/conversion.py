@@ -2,11 +2,10 @@
 
 import polars as pl
 
-from fitd.preprocessing.cells import as_labels, as_numbers, as_times
+from fitd.preprocessing.cells import NO_VALUE, as_labels, as_numbers, as_times
 from fitd.preprocessing.times import parse_clocks
 from service.datasets.readers.tables.findings import Findings, quoted
 from service.datasets.readers.tables.plan import Plan
-from service.datasets.readers.tables.survey import NO_VALUE
 
 _EXPECTED = {"integers": "numbers", "clocks": "times of day"}
 

@@ -7,10 +7,9 @@ from itertools import pairwise
 
 import polars as pl
 
-from fitd.preprocessing.cells import Spelling, as_numbers, as_times
+from fitd.preprocessing.cells import NO_VALUE, Spelling, as_numbers, as_times
 from fitd.preprocessing.times import parse_clocks
 from service.datasets.readers.tables.source import Row
-from service.datasets.readers.tables.survey import NO_VALUE
 
 MOST_TITLES = 60
 

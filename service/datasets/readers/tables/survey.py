@@ -8,17 +8,9 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from fitd.preprocessing.cells import MISSING
+from fitd.preprocessing.cells import NO_VALUE
 from fitd.preprocessing.numerals import AMBIGUOUS, parse_numbers
 from fitd.preprocessing.times import DAY_AND_MONTH, parse_clocks, parse_times
-
-_NO_VALUE_WORDS = ("none", "nil", "missing", "unknown", "n.d.", "nd", "na", "nan")
-NO_VALUE = (
-    MISSING
-    | {spell(word) for word in _NO_VALUE_WORDS for spell in (str.lower, str.upper, str.title)}
-    | {"-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", ".."}
-)
-"""What stands for a missing value among numbers and times."""
 
 Mark = Literal[".", ","]
 
