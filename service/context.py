@@ -12,6 +12,7 @@ from service.isolation import Isolation
 from service.settings import Settings
 from service.storage.database import Database
 from service.storage.files import Files
+from service.storage.pairing import pair
 from service.storage.upgrade import upgrade
 
 Returned = TypeVar("Returned")
@@ -31,6 +32,7 @@ class Service:
             ) from None
         upgrade(self.db)
         self.files = Files(settings.data_dir)
+        pair(self.db, self.files)
         self.files.clear_scratch()
         self.signals = self.db.signals
         self.gate = Gate(self.db)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 
@@ -13,6 +14,7 @@ from service.context import Service
 from service.datasets import intake
 from service.datasets.records import list_builtins
 from service.jobs import inferences, leases, queue, records
+from service.settings import Settings
 from service.storage import replays, tables
 from service.storage.database import Transaction
 from service.sweeps import conductor
@@ -32,13 +34,20 @@ async def start(service: Service) -> list[asyncio.Task[None]]:
     await conductor.resume(service)
     settings = service.settings
     tick = min(settings.lease_seconds / 4, 0.5)
-    # Workers could not renew while the service was down, so they get a full lease to come back.
-    fair_from = time.monotonic() + settings.lease_seconds
+    outage = max(3 * tick, settings.lease_seconds / 3)
+    last_look = fair_from = -math.inf
 
-    def watch_the_queue(tx: Transaction) -> None:
-        if time.monotonic() > fair_from:
-            leases.expire(tx, settings)
-        queue.preempt(tx, settings)
+    async def watch_the_queue() -> None:
+        nonlocal last_look, fair_from
+        now = time.time()
+        # While the service was down, frozen or unable to write, no worker could renew its lease.
+        # They all get a full one to come back in.
+        if now - last_look > outage:
+            fair_from = now + settings.lease_seconds
+        await service.db.write(queue.preempt, settings)
+        if now > fair_from:
+            await service.db.write(_expire_unless_late, settings, now + outage)
+        last_look = now
 
     async def tidy() -> None:
         await service.db.write(replays.forget_old)
@@ -49,9 +58,14 @@ async def start(service: Service) -> list[asyncio.Task[None]]:
     started = time.time() - _CLOCK_GRAIN_SECONDS
     return [
         asyncio.create_task(anyio.to_thread.run_sync(remove_orphans, service, started)),
-        asyncio.create_task(_every(tick, lambda: service.db.write(watch_the_queue))),
+        asyncio.create_task(_every(tick, watch_the_queue)),
         asyncio.create_task(_every(_TIDY_SECONDS, tidy)),
     ]
+
+
+def _expire_unless_late(tx: Transaction, settings: Settings, latest: float) -> None:
+    if tx.now < latest:
+        leases.expire(tx, settings)
 
 
 def remove_orphans(service: Service, before: float) -> None:
@@ -61,10 +75,8 @@ def remove_orphans(service: Service, before: float) -> None:
         stored = files.names(table.name, before=before)
         with service.db.reading() as tx:
             known = {row.id for row in tx.run(sa.select(table.c.id))}
-        # Beside an empty table, files mean a wrong --database-url more likely than a crash.
-        if known or table is tables.inferences:
-            for orphan in set(stored) - known:
-                files.remove(f"{table.name}/{orphan}")
+        for orphan in set(stored) - known:
+            files.remove(f"{table.name}/{orphan}")
 
     columns = tables.jobs.c
     for job_id in files.names("jobs"):

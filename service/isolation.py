@@ -86,7 +86,9 @@ def _memory_bytes(pid: int) -> int:
 
 
 def _serve(pipe: Connection, work: Callable[..., Any], args: Any, kwargs: Any) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A signal for the whole process group must not look like a damaged file.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)
     threading.Thread(target=_exit_with_service, daemon=True).start()
     try:
         pipe.send(work(*args, **kwargs))

@@ -84,7 +84,9 @@ async def _keep_a_worker(
                 worker.terminate()
             await ended
             return 0
-        if ended.result() > 0:
+        if ended.result() == os.EX_TEMPFAIL:
+            await asyncio.wait([stopped], timeout=10)
+        elif ended.result() > 0:
             return ended.result()
         log.warning("The worker ended (code %d); starting another", ended.result())
 

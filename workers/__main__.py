@@ -57,7 +57,8 @@ def worker(
         supervisor.run()
     except (FitdError, RefusedError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr, flush=True)
-        os._exit(1)
+        # `fitd up` must stay up through a full disk, so that its user can delete something.
+        os._exit(os.EX_TEMPFAIL if parent and isinstance(error, OSError) else 1)
     os._exit(0)  # An ordinary exit would wait for an upload to a service that is down.
 
 

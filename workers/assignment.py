@@ -2,8 +2,8 @@
 
 import errno
 import logging
+import shutil
 import signal
-import tempfile
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -39,6 +39,7 @@ class Assignment:
         self._lease = Lease(connection, f"/jobs/{claim.job}", claim.lease)
         self._outbox = Outbox(self._lease, self._abandon)
         self._stop: Stop | None = None
+        self._delivered = False
 
     def hand_back(self) -> None:
         """Asks for a checkpoint and a stop. Any thread may call it."""
@@ -47,14 +48,17 @@ class Assignment:
     def run(self, process: TrainerProcess) -> Future[None]:
         """Returns once the training process is free. The delivery goes on in the background."""
         in_background(self._keep_lease)
-        folder = tempfile.TemporaryDirectory(dir=self._cache.scratch, ignore_cleanup_errors=True)
-        finished = self._attempt(process, Path(folder.name))
+        folder = self._cache.scratch / self._claim.lease
+        finished = self._attempt(process, folder)
         if not finished.sound:
             process.discard()
 
         def deliver() -> None:
-            with folder:
+            try:
                 self._outbox.close(finished)
+            finally:
+                self._delivered = True
+                shutil.rmtree(folder, ignore_errors=True)
             log.info("%s: %s", self._claim.job, finished.ending.kind.replace("_", " "))
 
         return in_background(deliver)
@@ -63,10 +67,9 @@ class Assignment:
         self._stop = Stop(checkpoint=False)
 
     def _keep_lease(self) -> None:
-        """Ends by itself, since every way out of a job takes the lease away."""
         directive: Directive = "continue"
         try:
-            while True:
+            while not self._delivered:
                 directive = self._lease.heartbeat(directive, self._claim.lease_seconds / 2 + 0.5)
                 if directive == "hand_back":
                     self.hand_back()
@@ -74,14 +77,14 @@ class Assignment:
             self._abandon()
 
     def _attempt(self, process: TrainerProcess, folder: Path) -> Finished:
-        fetching: Future[Train] = in_background(lambda: self._fetch(folder))
+        setting_up = in_background(lambda: (self._fetch(folder), process.ready()[0]))
         try:
             while not self._stop:
                 try:
-                    order = fetching.result(_GLANCE_SECONDS)
+                    order, child = setting_up.result(_GLANCE_SECONDS)
                 except TimeoutError:
                     continue
-                return self._watch(process.ready()[0], order)
+                return self._watch(child, order)
         except DamagedFileError as error:
             return Finished(failures.damaged(str(error)))
         except LeaseLostError:
@@ -94,6 +97,7 @@ class Assignment:
 
     def _fetch(self, folder: Path) -> Train:
         claim = self._claim
+        folder.mkdir()
         paths = self._cache.fetch(self._lease, claim.data.files())
         if claim.checkpoint:
             try:
@@ -106,10 +110,10 @@ class Assignment:
         return Train(claim, paths, folder, self._cache.files, self._intervals.checkpoint_seconds)
 
     def _watch(self, child: Child, order: Train) -> Finished:
-        child.send(order)
+        sending = in_background(lambda: child.send(order))  # A frozen child takes no large order.
         heard, kills, passed_on = time.monotonic(), kills_for_memory(), None
         while True:
-            if self._stop is not passed_on:
+            if self._stop is not passed_on and sending.done():
                 child.send(passed_on := self._stop)
             if not child.poll(_GLANCE_SECONDS):
                 if time.monotonic() - heard > self._intervals.stall_seconds:

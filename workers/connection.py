@@ -4,7 +4,7 @@ import hashlib
 import logging
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,8 +48,8 @@ class DamagedFileError(Exception):
 class Connection:
     def __init__(self, url: str, token: str | None) -> None:
         self.worker = f"wrk_{secrets.token_hex(8)}"
-        self.answering = True
-        """Whether the latest call got through."""
+        self.heard_at = time.monotonic()
+        """When the service last answered, or took a piece of a file."""
         headers = {protocol.VERSION_HEADER: str(protocol.VERSION)}
         if token:
             headers["Authorization"] = f"Bearer {token}"
@@ -78,7 +78,7 @@ class Connection:
     def leave(self) -> None:
         """Also hands back a job whose claim was still on its way here. One try: we are exiting."""
         try:
-            self._http.delete(f"/workers/{self.worker}", timeout=2)
+            self._http.delete(f"/workers/{self.worker}", timeout=1)
         except httpx.TransportError as error:
             log.warning("Could not sign off from the service: %s", error)
 
@@ -97,14 +97,13 @@ class Connection:
             try:
                 returned = attempt(self._http)
             except (httpx.TransportError, httpx.HTTPStatusError) as error:
-                self.answering = False
                 if not complained and pause > 0.5:
                     log.warning("No answer from %s (%r); still trying", self._http.base_url, error)
                     complained = True
                 time.sleep(pause)
                 pause = min(pause * 2, 1)
             else:
-                self.answering = True
+                self.heard_at = time.monotonic()
                 return returned
 
 
@@ -139,10 +138,16 @@ class Lease:
         with path.open("rb") as content:
             sha256 = hashlib.file_digest(content, "sha256").hexdigest()
 
-        def attempt(http: httpx.Client) -> httpx.Response:
+        def pieces() -> Iterator[bytes]:
             with path.open("rb") as content:
-                url = f"{self._path}/files/{sha256}"
-                return checked(http.put(url, content=content, headers=self._headers, timeout=300))
+                while piece := content.read(2**20):
+                    yield piece
+                    self._connection.heard_at = time.monotonic()
+
+        def attempt(http: httpx.Client) -> httpx.Response:
+            url = f"{self._path}/files/{sha256}"
+            headers = {**self._headers, "Content-Length": str(path.stat().st_size)}
+            return checked(http.put(url, content=pieces(), headers=headers, timeout=300))
 
         return StoredFile.model_validate_json(self._connection.persist(attempt).content)
 

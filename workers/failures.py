@@ -48,6 +48,15 @@ def damaged(detail: str) -> Failed:
     return Failed(failure=Failure(code="data_damaged", message=detail, hint=hint))
 
 
+def refused(detail: str) -> Failed:
+    failure = Failure(
+        code="delivery_refused",
+        message=f"The service refused what the worker sent: {detail}",
+        hint="Check the service's limits, and those of any proxy before it. Then retry the job.",
+    )
+    return Failed(failure=failure)
+
+
 def unexpected(error: Exception, *, retry: bool) -> Failed:
     summary = " ".join(str(error).split())[-500:]
     failure = Failure(

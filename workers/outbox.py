@@ -1,5 +1,6 @@
 """Delivers a job's messages in order, through any outage, while training goes on."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -51,6 +52,8 @@ class Outbox:
                 ending.artifacts = {p.name: self._lease.upload(p) for p in finished.artifacts}
         except DiskFullError:
             ending = failures.disk_full("service")
+        except RefusedError as error:
+            ending = failures.refused(str(error))
         except LeaseLostError:
             pass
         with self._changed:
@@ -61,8 +64,8 @@ class Outbox:
     def _upload_checkpoint(self, saved: Saved) -> None:
         try:
             self.post(Checkpointed(file=self._lease.upload(saved.checkpoint), epoch=saved.epoch))
-        except DiskFullError:
-            message = "The service's disk is full, so checkpoints are not being kept."
+        except (DiskFullError, RefusedError) as error:
+            message = f"Checkpoints are not being kept. {error}"
             self.post(Warned(notice=Notice(code="checkpoint_failed", message=message)))
         except LeaseLostError:
             self._on_lost()
@@ -75,8 +78,13 @@ class Outbox:
             number += 1
             try:
                 self._lease.report(Report(number=number, messages=messages))
-            except (LeaseLostError, RefusedError):
+            except (LeaseLostError, RefusedError) as error:
                 self._on_lost()
+                if isinstance(error, RefusedError):
+                    with contextlib.suppress(LeaseLostError, RefusedError):
+                        self._lease.report(
+                            Report(number=number, messages=[failures.refused(str(error))])
+                        )
                 return
             self._closed.wait(_SECONDS_BETWEEN_REPORTS)
 

@@ -15,7 +15,7 @@ from workers.trainer_process import TrainerProcess
 log = logging.getLogger(__name__)
 
 _QUICK_DELIVERY_SECONDS = 1
-_DELIVERY_SECONDS = 8
+_DELIVERY_SECONDS = 7
 """How long a worker that was told to stop waits for a service that does not answer."""
 
 
@@ -80,7 +80,7 @@ class Supervisor:
             assignment.hand_back()
         while self._assignment and not training.done():
             time.sleep(0.05)
-        while (
-            wait(list(self._deliveries), _DELIVERY_SECONDS).not_done and self._connection.answering
-        ):
-            pass
+        trained_at = time.monotonic()
+        while wait(list(self._deliveries), 0.1).not_done:
+            if time.monotonic() - max(trained_at, self._connection.heard_at) > _DELIVERY_SECONDS:
+                return

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import threading
 from pathlib import Path
 
 from fitd.errors import UnavailableError
@@ -12,6 +13,8 @@ from workers.messages import Ready, Unusable
 
 log = logging.getLogger(__name__)
 
+_START_SECONDS = 600
+
 
 class TrainerProcess:
     def __init__(self, options: EngineOptions, growth_bytes: int) -> None:
@@ -19,14 +22,18 @@ class TrainerProcess:
         self._child: Child | None = None
         self._device: Device | None = None
         self._fresh_bytes = 0
+        self._starting = threading.Lock()
 
     def ready(self) -> tuple[Child, Device]:
         """A live process, started if need be. Raises UnavailableError if none can train."""
-        for _ in range(3):
-            if self._child and self._child.alive and self._device:
-                return self._child, self._device
-            self._start()
-        raise UnavailableError("The training process keeps dying as it starts; see its output.")
+        with self._starting:
+            for _ in range(4):
+                if self._child and self._child.alive and self._device:
+                    return self._child, self._device
+                self._start()
+        raise UnavailableError(
+            "The training process keeps dying or hanging as it starts; see its output."
+        )
 
     def discard(self) -> None:
         if child := self._child:
@@ -43,6 +50,8 @@ class TrainerProcess:
         self._device = None
         self._child = child = Child("workers.training")
         child.send(self._options)
+        if not child.poll(_START_SECONDS):
+            child.kill()
         try:
             greeting: Ready | Unusable = child.receive()
         except ChildDiedError as death:

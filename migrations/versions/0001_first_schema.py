@@ -45,6 +45,7 @@ def upgrade() -> None:
         sa.Column("owner", sa.Text(), nullable=True),
         sa.Column("spec", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("retry_of", sa.Text(), nullable=True),
+        sa.Column("sweep", sa.Text(), nullable=True),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("accelerator", sa.Text(), nullable=False),
         sa.Column("priority", sa.Integer(), nullable=False),
@@ -76,6 +77,7 @@ def upgrade() -> None:
     op.create_index(op.f("ix_jobs_lease"), "jobs", ["lease"], unique=False)
     op.create_index(op.f("ix_jobs_name"), "jobs", ["name"], unique=False)
     op.create_index(op.f("ix_jobs_owner"), "jobs", ["owner"], unique=False)
+    op.create_index(op.f("ix_jobs_sweep"), "jobs", ["sweep"], unique=False)
     op.create_index("jobs_by_status", "jobs", ["status", "number"], unique=False)
     op.create_index(
         "jobs_in_queue_order",
@@ -96,6 +98,23 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("owner", "key"),
     )
     op.create_index(op.f("ix_replays_created_at"), "replays", ["created_at"], unique=False)
+    op.create_table(
+        "store", sa.Column("id", sa.Text(), nullable=False), sa.PrimaryKeyConstraint("id")
+    )
+    op.create_table(
+        "sweeps",
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=True),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("spec", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("datasets", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("finished_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("number"),
+        sa.UniqueConstraint("id"),
+    )
+    op.create_index(op.f("ix_sweeps_status"), "sweeps", ["status"], unique=False)
     op.create_table(
         "tokens",
         sa.Column("id", sa.Text(), nullable=False),
@@ -176,3 +195,21 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("job_id"),
     )
+    op.create_table(
+        "trials",
+        sa.Column("sweep_id", sa.Text(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("job_id", sa.Text(), nullable=True),
+        sa.Column("point", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("objective", sa.Double(), nullable=True),
+        sa.Column("curve", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], ondelete="SET NULL"),
+        sa.ForeignKeyConstraint(
+            ["sweep_id"],
+            ["sweeps.id"],
+        ),
+        sa.PrimaryKeyConstraint("sweep_id", "number"),
+    )
+    op.create_index(op.f("ix_trials_job_id"), "trials", ["job_id"], unique=False)

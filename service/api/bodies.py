@@ -42,7 +42,7 @@ async def read_document(request: Request, limits: Limits) -> Any:
         document = pydantic_core.from_json(text, allow_inf_nan=False)
     except InvalidInputError:
         raise
-    except (ValueError, TypeError, yaml.YAMLError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, yaml.YAMLError) as error:
         if "recursion limit" in str(error) or "nesting depth" in str(error):
             raise _too_deep(limits) from None
         hint = "With curl, send a file as -d @job.json, or YAML with its Content-Type."

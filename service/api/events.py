@@ -18,6 +18,14 @@ router = public_router("results")
 
 _QUIET_SECONDS = 3
 """After this long a comment keeps proxies from closing the stream, and the token is rechecked."""
+_EVENT = {
+    "type": "object",
+    "properties": {
+        "id": {"type": "string"},
+        "event": {"enum": ["status", "epoch", "warning", "progress"]},
+        "data": {"type": "string", "contentMediaType": "application/json"},
+    },
+}
 
 
 class EventStream(StreamingResponse):
@@ -27,7 +35,10 @@ class EventStream(StreamingResponse):
 @router.get(
     "/jobs/{job_id}/events",
     response_class=EventStream,
-    responses={204: {"description": "The job has ended, and there is nothing after that event."}},
+    responses={
+        200: {"content": {"text/event-stream": {"schema": _EVENT}}},
+        204: {"description": "The job has ended, and there is nothing after that event."},
+    },
 )
 async def stream_events(
     job_id: str,

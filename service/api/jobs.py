@@ -6,7 +6,9 @@ import anyio
 from fastapi import Request, Response
 from pydantic import BaseModel
 
+from fitd.errors import InvalidInputError
 from fitd.notice import Notice
+from fitd.spec.job import MOST_METADATA
 from fitd.spec.summary import Summary, summarize
 from service.api.bodies import described, read_document
 from service.api.parameters import (
@@ -53,7 +55,7 @@ async def submit_job(
 async def validate_job(request: Request, service: TheService, caller: Anyone) -> Validation:
     """What submitting would do, without making a job."""
     resolved = await submission.validate(
-        service, caller, await read_document(request, service.limits)
+        service, caller, await read_document(request, service.limits), keep=False
     )
     spec = resolved.spec.model_dump(mode="json")
     model = resolved.spec.model
@@ -75,6 +77,8 @@ async def list_jobs(
     """Newest first. `metadata.KEY=VALUE` filters too."""
     query = request.query_params
     tags = {k.removeprefix("metadata."): v for k, v in query.items() if k.startswith("metadata.")}
+    if len(tags) > MOST_METADATA:
+        raise InvalidInputError(f"A job has at most {MOST_METADATA} keys of metadata to filter by.")
     columns = {"status": status, "name": name, "owner": owner, "sweep": sweep}
     refuse_unknown(
         (k for k in query if not k.startswith("metadata.")), ["limit", "after", *columns]

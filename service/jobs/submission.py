@@ -22,10 +22,12 @@ from service.storage.replays import Replay
 from service.storage.tables import datasets, epochs, job_datasets, job_metadata, jobs, plans
 
 
-async def validate(service: Service, caller: Caller, document: Any) -> Resolved:
+async def validate(
+    service: Service, caller: Caller, document: Any, *, keep: bool = True
+) -> Resolved:
     spec = parse(JobSpec, document)
     _check_priority(spec, caller)
-    return await resolve(service, spec)
+    return await resolve(service, spec, keep=keep)
 
 
 async def submit(service: Service, caller: Caller, key: str | None, document: Any) -> JobView:

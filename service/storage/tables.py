@@ -189,6 +189,8 @@ replays = Table(
     Column("created_at", Double, nullable=False, index=True),
 )
 
+store = Table("store", schema, Column("id", Text, primary_key=True))
+
 tokens = Table(
     "tokens",
     schema,

@@ -8,7 +8,7 @@ from typing import Any
 from fitd.errors import FitdError, InvalidInputError, pointer_to, suggest
 from fitd.spec.job import ResolvedSpec
 from fitd.spec.parsing import parse
-from fitd.spec.sweep import MOST_TRIALS, SweepSpec
+from fitd.spec.sweep import MOST_TRIALS, Parameter, SweepSpec
 from service.access import Caller
 from service.context import Service
 from service.jobs import submission as job_submission
@@ -23,6 +23,7 @@ from service.sweeps.records import SweepView
 from service.sweeps.variation import vary
 
 _DEFAULT_TRIALS = 20
+_DATASET_FIELDS = {"dataset", "validation_dataset", "test_dataset"}
 
 
 async def submit(service: Service, caller: Caller, key: str | None, document: Any) -> SweepView:
@@ -57,13 +58,17 @@ async def _resolve(service: Service, caller: Caller, spec: SweepSpec) -> tuple[S
     base = await _try(service, caller, spec, first, None)
     objective = spec.objective or ("val_loss" if "validation" in base.plan.parts else "loss")
     higher_is_better = _check_objective(objective, base)
-    datasets = base.spec.data.datasets
+    datasets, parameters = base.spec.data.datasets, dict(spec.parameters)
     for path, each in spec.parameters.items():
+        tried = [base]
         for value in each.extremes[1:]:
-            trial = await _try(service, caller, spec, {**first, path: value}, path)
-            _check_objective(objective, trial)
-            datasets |= trial.spec.data.datasets
+            tried.append(await _try(service, caller, spec, {**first, path: value}, path))
+            _check_objective(objective, tried[-1])
+            datasets |= tried[-1].spec.data.datasets
+        if (field := path.removeprefix("data.")) in _DATASET_FIELDS:
+            parameters[path] = Parameter(values=[getattr(t.spec.data, field) for t in tried])
     filled_in = {
+        "parameters": parameters,
         "job": _pinned(spec.job, base.spec),
         "trials": trials,
         "objective": objective,
@@ -132,6 +137,5 @@ def _check_objective(objective: str, trial: Resolved) -> bool:
 
 def _pinned(job: dict[str, Any], resolved: ResolvedSpec) -> dict[str, Any]:
     """Every trial gets the same uploads and the same seed, so only the parameters differ."""
-    named = {"dataset", "validation_dataset", "test_dataset"}
-    data = resolved.data.model_dump(include=named, exclude_none=True)
+    data = resolved.data.model_dump(include=_DATASET_FIELDS, exclude_none=True)
     return vary(job, {"seed": resolved.seed, **{f"data.{name}": data[name] for name in data}})

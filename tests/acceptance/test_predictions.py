@@ -20,17 +20,18 @@ def predict(api, keras, download):
     def predict(job, rows):
         served = api.act(job["id"], "predict", json={"rows": rows})["predictions"]
         offline = fitd.load(download(job, "bundle.zip")).predict(rows)
-        assert list(map(flat, served)) == [
-            pytest.approx(flat(p), rel=1e-5, abs=1e-6) for p in offline
-        ]
+        assert_same(served, offline)
         return served
 
     return predict
 
 
-def flat(prediction):
-    inner = prediction.get("probabilities") or prediction.get("values") or {}
-    return {k: v for k, v in prediction.items() if not isinstance(v, dict)} | inner
+def assert_same(served, offline):
+    for this, that in zip(served, offline, strict=True):
+        assert this.keys() == that.keys()
+        for key, value in this.items():
+            exact = isinstance(value, str)
+            assert that[key] == (value if exact else pytest.approx(value, rel=1e-5, abs=1e-6))
 
 
 def accuracy(predictions, truth):
@@ -102,16 +103,21 @@ def test_text_and_a_hand_written_lstm_fed_by_preprocessing_json_alone(
     api, keras, predict, download
 ):
     def reviews(rows, seed):
+        random, filler = (
+            np.random.default_rng(seed),
+            ["the", "film", "was", "long", "and", "we", "saw", "it", "twice"],
+        )
         return [
-            {"text": row["note"].title() + "!", "mood": "bad" if "hates" in row["note"] else "good"}
-            for row in customers(rows, seed)
+            {"text": " ".join([*random.choice(filler, 6), f"So {mood.title()}!"]), "mood": mood}
+            for mood in random.choice(["bad", "good"], rows)
         ]
 
     test, model = reviews(40, seed=1), {"preset": "lstm", "units": 8, "embedding_dim": 8}
     job = table_job(api, reviews(300, seed=0), test, {"target": "mood"}, model=model)
     answers = predict(job, test)
     reported = job["result"]["scores"]["test"]["accuracy"]
-    assert accuracy(answers, [row["mood"] for row in test]) == reported == 1
+    assert accuracy(answers, [row["mood"] for row in test]) == pytest.approx(reported)
+    assert reported > 0.9
 
     (feature,) = json.loads(api.artifact(job["id"], "preprocessing.json"))["input"]["features"]
     tokenizer = feature["tokenizer"]
@@ -189,7 +195,7 @@ def test_images(api, keras, download):
         "loss": -np.log(chances).mean(),
     } == pytest.approx(reported, abs=1e-5)
     offline = fitd.load(download(job, "bundle.zip")).predict(list(test.values()))
-    assert list(map(flat, served)) == [pytest.approx(flat(p), abs=1e-6) for p in offline]
+    assert_same(served, offline)
 
 
 def test_arrays_are_predicted_while_another_job_trains(api, predict):

@@ -1,6 +1,7 @@
 """Real signals to real processes."""
 
 import resource
+import time
 
 import psutil
 
@@ -41,6 +42,11 @@ def test_a_job_ends_bit_for_bit_as_it_would_have_whatever_is_killed(cluster):
     until(lambda: not orphan.is_running() or orphan.status() == psutil.STATUS_ZOMBIE)
     worker = cluster.worker("--checkpoint-seconds=1000")
     until(lambda: api.job(job)["attempt"] == 3)
+
+    await_more_training(api, job)
+    service.suspend()
+    time.sleep(3)
+    service.resume()
 
     await_more_training(api, job)
     service.kill()

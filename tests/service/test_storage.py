@@ -11,8 +11,10 @@ from alembic.migration import MigrationContext
 from fitd.errors import ConflictError, InvalidInputError
 from service import duties
 from service.backup import backup, restore
+from service.context import Service
 from service.datasets.profile import ReadOptions
 from service.datasets.records import Received
+from service.settings import Settings
 from service.storage import tables
 from tests.stand_in import HANDED_BACK, StandIn
 
@@ -88,9 +90,6 @@ def test_orphans_are_removed_and_what_is_in_flight_is_spared(api, spec, worker):
 
 
 def test_an_upload_that_was_accepted_and_not_yet_read_is_read_after_a_restart(serve, tmp_path):
-    from service.context import Service
-    from service.settings import Settings
-
     with closing(Service(Settings(tmp_path))) as crashed:
         (tmp_path / "draft").write_text("a,b\n1,2\n3,4\n")
         file = crashed.files.put("datasets/ds_1/upload/0", tmp_path / "draft")
@@ -99,3 +98,9 @@ def test_an_upload_that_was_accepted_and_not_yet_read_is_read_after_a_restart(se
             row = {"id": "ds_1", "status": "processing", "upload": upload, "created_at": 0}
             tx.run(tables.datasets.insert(), row)
     assert serve(data_dir=tmp_path).json("GET", "/v1/datasets/ds_1?wait=60")["rows"] == 2
+
+
+def test_a_folder_is_never_served_with_another_database(api, spec, serve, tmp_path):
+    with pytest.raises(ConflictError, match="belong to another database"):
+        serve(database_url=f"sqlite:///{tmp_path}/mistyped.db")
+    assert api.submit(spec)

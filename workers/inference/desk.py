@@ -11,7 +11,7 @@ from fitd.protocol import Failure, Inference
 from workers import failures
 from workers.cache import Cache
 from workers.child import Child, ChildDiedError
-from workers.connection import Connection, DamagedFileError, Lease, LeaseLostError
+from workers.connection import Connection, DamagedFileError, Lease, LeaseLostError, RefusedError
 from workers.messages import Infer
 from workers.threads import in_background
 
@@ -43,17 +43,17 @@ class Desk:
                 lease.heartbeat("continue", timeout=30)
 
         held = in_background(keep_lease)
-        with tempfile.TemporaryDirectory(dir=self._cache.scratch) as folder:
-            try:
+        try:
+            with tempfile.TemporaryDirectory(dir=self._cache.scratch) as folder:
                 order = self._fetch(inference, lease, Path(folder))
                 if failure := self._ask_child(order, held):
                     lease.refuse(failure)
                 else:
                     lease.upload(order.answer)
-            except ChildDiedError as death:
-                lease.refuse(failures.crashed(death.exit_code).failure)
-            except (DamagedFileError, DiskFullError, OSError) as error:
-                lease.refuse(failures.unexpected(error, retry=False).failure)
+        except ChildDiedError as death:
+            lease.refuse(failures.crashed(death.exit_code).failure)
+        except (DamagedFileError, DiskFullError, RefusedError, OSError) as error:
+            lease.refuse(failures.unexpected(error, retry=False).failure)
 
     def _ask_child(self, order: Infer, held: Future[None]) -> Failure | None:
         if not (self._child and self._child.alive):

@@ -18,9 +18,11 @@ def write_model(folder: Path, claim: Claim, model: keras.Model, weights: list[Ar
     preprocessing = claim.data.preprocessing
     model.set_weights(weights)
     model.save_weights(folder / "model.weights.h5")
-    # Compiled, so that `evaluate` works on the download as it is.
+    # Compiled, so that `evaluate` works on the download as it is. Keras cannot load that without
+    # an optimizer, and plain SGD has no state to add to the file.
     metric = "accuracy" if isinstance(preprocessing.output, Classes) else "mae"
-    model.compile(optimizer=None, loss=instantiate(claim.spec.loss), metrics=[metric])
+    model.compile(keras.optimizers.SGD(), instantiate(claim.spec.loss), metrics=[metric])
+    model.optimizer.build(model.trainable_variables)
     model.save(folder / "model.keras")
     (folder / "preprocessing.json").write_bytes(pydantic_core.to_json(preprocessing, indent=1))
     bundle.write(

@@ -73,7 +73,7 @@ class Job:
             raise
 
     def _check_input(self, waited: float) -> None:
-        share = waited / (waited + self._channel.timing["train"])
+        share = waited and waited / (waited + self._channel.timing["train"])
         if waited > _NOTABLE_WAIT_SECONDS and share > _NOTABLE_WAIT_SHARE:
             self._channel.warn(
                 "input_bottleneck",

@@ -10,7 +10,7 @@ from tests.samples import as_csv, blobs, npz, refusal, upload
 
 
 def left_on_disk(api):
-    folders = api.service.files.root, api.service.settings.data_dir / "scratch"
+    folders = api.service.files.path("datasets"), api.service.settings.data_dir / "scratch"
     return [path for folder in folders for path in folder.rglob("*") if path.is_file()]
 
 

@@ -51,6 +51,7 @@ def test_validation_gives_the_summary_and_makes_no_job(api, spec):
         ],
     }
     assert api.json("GET", "/v1/jobs") == {"data": [], "has_more": False}
+    assert api.service.files.names(f"datasets/{spec['data']['dataset']}/prepared") == []
 
 
 def test_jobs_are_listed_newest_first_in_pages_and_filtered(api, spec):

@@ -14,6 +14,9 @@ def start(options: EngineOptions) -> Engine:
         os.environ.setdefault(name, value)
     if options.accelerator == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+    # Where no accelerator is expected, TensorFlow's failing to find one is no news.
+    expected = tpu or options.accelerator == "gpu" or Path("/dev/nvidiactl").exists()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2" if expected else "3")
 
     from workers.engines.tensorflow.engine import TensorFlowEngine
     from workers.engines.tensorflow.strategies import choose
@@ -24,7 +27,7 @@ def start(options: EngineOptions) -> Engine:
 def environment(tpu: TpuTarget | None) -> dict[str, str]:
     """What TensorFlow reads once, on import."""
     # oneDNN speeds up graph mode, leaves XLA alone, and is off by default on some processors.
-    settings = {"TF_CPP_MIN_LOG_LEVEL": "2", "TF_ENABLE_ONEDNN_OPTS": "1"}
+    settings = {"TF_ENABLE_ONEDNN_OPTS": "1"}
     # By default XLA leaves half of an AVX-512 register idle, and lets `max` swallow a NaN.
     settings["XLA_FLAGS"] = "--xla_cpu_prefer_vector_width=512 --xla_cpu_enable_fast_min_max=false"
     if tpu and tpu.way != "local":

@@ -1,0 +1,52 @@
+"""A job stopped at any point resumes to the very same end. No process needs killing for this."""
+
+import numpy as np
+import pytest
+
+from fitd.protocol import Claim, Epoch, HandedBack, StoredFile, Succeeded
+from workers.messages import Saved, Stop, Train
+
+CHECKPOINT = StoredFile(key="checkpoint", sha256="0" * 64, bytes=0)
+
+
+@pytest.mark.parametrize("engine", ["one", "eight"])
+def test_stopping_at_every_chance_changes_nothing(request, api, spec, worker, tmp_path, engine):
+    from workers.training.channel import Channel
+    from workers.training.process import run_job
+
+    engine = request.getfixturevalue(engine)
+    model = {"preset": "mlp", "units": [4], "dropout": 0.3}
+    api.submit({**spec, "model": model, "epochs": 2, "batch_size": 16, "keep": "best"})
+    claim = Claim.model_validate(worker.claim())
+    paths = {file: api.service.files.path(file.key) for file in claim.files()}
+
+    class Impatient(Channel):
+        def pulse(self):
+            self.chances -= 1
+            self.stop = Stop(checkpoint=True) if self.chances == 0 else None
+            super().pulse()
+
+    def attempt(name, chances, checkpoint=None):
+        (folder := tmp_path / name).mkdir()
+        resumed = claim.model_copy(update={"checkpoint": checkpoint and CHECKPOINT})
+        order = Train(resumed, {**paths, CHECKPOINT: checkpoint}, folder, tmp_path, 1000)
+        channel = Impatient((sent := []).append, folder)
+        channel.chances = chances
+        ending = run_job(order, engine, channel).ending
+        channel.close()
+        curve = {each.epoch: each.metrics for each in sent if isinstance(each, Epoch)}
+        return ending, curve, [each.checkpoint for each in sent if isinstance(each, Saved)]
+
+    expected, expected_curve, _ = attempt("undisturbed", -1)
+    steps = []
+    for chances in range(1, 100):
+        ending, curve, saved = attempt(f"stopped {chances}", chances)
+        if isinstance(ending, Succeeded):
+            break
+        assert isinstance(ending, HandedBack)
+        ending, rest, _ = attempt(f"resumed {chances}", -1, *saved)
+        assert (ending.result.scores, curve | rest) == (expected.result.scores, expected_curve)
+        steps.append(np.load(saved[0])["position"].tobytes())
+    # After each epoch's steps, in its validation, and while scoring with no step left.
+    assert len(steps) >= 6
+    assert b'"stop_reason":"epochs"' in steps[-1]
