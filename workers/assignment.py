@@ -59,7 +59,11 @@ class Assignment:
             finally:
                 self._delivered = True
                 shutil.rmtree(folder, ignore_errors=True)
-            log.info("%s: %s", self._claim.job, finished.ending.kind.replace("_", " "))
+            ending = finished.ending
+            how = (
+                ending.failure.message if ending.kind == "failed" else ending.kind.replace("_", " ")
+            )
+            log.info("%s: %s", self._claim.job, how)
 
         return in_background(deliver)
 

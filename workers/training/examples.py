@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Rows = NDArray[np.int32]
 
+_PASSES_AT_ONCE, _ROWS_AT_ONCE = 256, 2**18
+
 FILLER = -1
 """In a batch of row numbers, a place with no row. It is filled with a real one, of weight zero."""
 
@@ -65,12 +67,20 @@ class Order:
         self._pass: tuple[int, Rows] | None = None
 
     def batches(self, start: int, stop: int) -> Rows:
-        """Those of steps `start` to `stop`, or to the end of the pass if that comes first."""
-        number, offset = divmod(start, self.steps_a_pass)
+        """Those of steps `start` to `stop`, or as many of them as are worth making at once."""
+        pieces: list[Rows] = []
+        most = min(-(-_ROWS_AT_ONCE // len(self._rows)), _PASSES_AT_ONCE)
+        while start < stop and len(pieces) < most:
+            number, offset = divmod(start, self.steps_a_pass)
+            pieces.append(self._whole_pass(number)[offset : offset + stop - start])
+            start += len(pieces[-1])
+        return np.concatenate(pieces)
+
+    def _whole_pass(self, number: int) -> Rows:
         if self._pass is None or self._pass[0] != number:
             rows = self._rows
             if self._shuffle:
                 # NumPy promises that RandomState's stream never changes; a resume relies on it.
                 rows = np.random.RandomState([self._seed, number]).permutation(rows)
             self._pass = number, in_batches(rows, self._size)
-        return self._pass[1][offset : offset + stop - start]
+        return self._pass[1]

@@ -73,7 +73,7 @@ def test_patience_runs_out_after_so_many_epochs_without_a_real_gain():
 def test_every_pass_has_every_row_once_in_an_order_that_only_the_seed_decides():
     rows = np.arange(100, 123, dtype=np.int32)
     order = Order(rows, 5, seed=7, shuffle=True)
-    first, second = order.batches(0, 99), order.batches(5, 99)
+    first, second = np.split(order.batches(0, 10), 2)
     for batches in (first, second):
         assert sorted(batches[batches != FILLER]) == list(rows)
     assert (first != second).any()

@@ -17,11 +17,25 @@ def start(options: EngineOptions) -> Engine:
     # Where no accelerator is expected, TensorFlow's failing to find one is no news.
     expected = tpu or options.accelerator == "gpu" or Path("/dev/nvidiactl").exists()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2" if expected else "3")
+    if not expected:
+        _import_quietly()
 
     from workers.engines.tensorflow.engine import TensorFlowEngine
     from workers.engines.tensorflow.strategies import choose
 
     return TensorFlowEngine(choose(options, tpu))
+
+
+def _import_quietly() -> None:
+    """Its start-up banners are written before it reads any setting that could stop them."""
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        importlib.import_module("tensorflow")
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
 
 
 def environment(tpu: TpuTarget | None) -> dict[str, str]:

@@ -1,0 +1,35 @@
+"""Data folders written by earlier schemas open whole. Add one with each schema; never edit one.
+
+Each was left by a real `fitd up`, with a table, a job named `finished` and one named `paused`.
+`prediction.json` is what the finished model answered then.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+FOLDERS = sorted(Path(__file__).with_name("folders").glob("*.zip"))
+
+
+def test_every_schema_has_its_folder():
+    migrations = (Path(__file__).parents[2] / "migrations/versions").glob("*.py")
+    assert [folder.stem for folder in FOLDERS] == sorted(path.name[:4] for path in migrations)
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.stem)
+def test_its_model_still_predicts_and_its_checkpoint_still_resumes(cluster, folder):
+    shutil.unpack_archive(folder, cluster.data_dir)
+    then = json.loads((cluster.data_dir / "prediction.json").read_text())
+    cluster.up()
+    api = cluster.api
+    jobs = {job["name"]: job["id"] for job in api.json("GET", "/v1/jobs")["data"]}
+    api.act(jobs["paused"], "resume")
+
+    (now,) = api.act(jobs["finished"], "predict", json={"rows": [then["row"]]})["predictions"]
+    assert now["probabilities"] == pytest.approx(then["prediction"]["probabilities"], abs=1e-5)
+    api.finish(jobs["paused"])
+    assert "Resuming at step" in api.get(f"/v1/jobs/{jobs['paused']}/logs").text
+    assert [row["epoch"] for row in api.epochs(jobs["paused"])] == [1, 2]
+    assert api.submit({"data": {"dataset": "customers", "target": "spend"}})
