@@ -84,6 +84,8 @@ class Drill:
             until(lambda: self._running() or not self._unended())
             time.sleep(self.random.uniform(0, 0.6))
             fault(self.random.randrange(2))
+            if any(worker.poll() is not None for worker in self.workers):
+                raise RuntimeError(f"A worker exited by itself, by the time of {fault.__name__}.")
 
         broken: collections.Counter[str] = collections.Counter()
         attempts = 0
@@ -184,6 +186,9 @@ def run(jobs: int, faults: int, seed: int) -> dict[str, Any]:
         drill = Drill(cluster, seed)
         try:
             return drill.run(jobs, faults)
+        except Exception as error:
+            error.add_note(f"The processes' last output:\n{cluster.output()[-8000:]}")
+            raise
         finally:
             for relay in drill.relays:
                 relay.close()
