@@ -52,7 +52,7 @@ class Api(httpx.Client):
         return self.json("POST", "/v1/jobs", json=spec)["id"]
 
     def job(self, job_id: str, wait: float = 0) -> dict[str, Any]:
-        return self.json("GET", f"/v1/jobs/{job_id}", params={"wait": wait})
+        return self.json("GET", f"/v1/jobs/{job_id}", params={"wait": wait} if wait else None)
 
     def act(self, job_id: str, action: str, **request: Any) -> dict[str, Any]:
         return self.json("POST", f"/v1/jobs/{job_id}/{action}", **request)

@@ -1,6 +1,6 @@
 """The fault drill: jobs on two workers while things break, then an audit of every promise.
 
-    python -m benchmarks.drill [--jobs 100] [--faults 54] [--seed 0]
+    python -m benchmarks.drill [--jobs 108] [--faults 54] [--seed 0]
 
 The seed fixes which faults come, in what order and at what intervals.
 """
@@ -11,9 +11,11 @@ import contextlib
 import hashlib
 import io
 import json
+import math
 import random
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 import h5py
@@ -72,17 +74,18 @@ class Drill:
         ]
 
     def run(self, jobs: int, faults: int) -> dict[str, Any]:
-        undisturbed = [self.api.submit(stateful_job(seed)) for seed in range(VARIANTS)[:jobs]]
+        undisturbed = [self.api.submit(stateful_job(seed)) for seed in range(VARIANTS)]
         expected = [outcome(self.api, self.api.finish(job)) for job in undisturbed]
         kinds = [self.faults[number % len(self.faults)] for number in range(faults)]
         self.random.shuffle(kinds)
         accepted: list[str] = []
         for number, fault in enumerate(kinds, start=1):
-            # Jobs come as the faults do, so that every fault meets one that is running.
-            while len(accepted) < jobs * number / faults or not self._unended():
+            # Both workers get a job just before each fault, so that it meets one in training.
+            self._await_workers()
+            for _ in range(max(2, math.ceil(jobs * number / faults) - len(accepted))):
                 accepted.append(self.api.submit(stateful_job(len(accepted) % len(expected))))
-            until(lambda: self._running() or not self._unended())
-            time.sleep(self.random.uniform(0, 0.6))
+            until(lambda: len(self._running()) == 2 or self.api.job(accepted[-1])["done"])
+            time.sleep(self.random.uniform(0.1, 0.9))
             fault(self.random.randrange(2))
             if any(worker.poll() is not None for worker in self.workers):
                 raise RuntimeError(f"A worker exited by itself, by the time of {fault.__name__}.")
@@ -166,10 +169,15 @@ class Drill:
     def _running(self) -> list[str]:
         return [job["id"] for job in self.api.json("GET", "/v1/jobs?status=running")["data"]]
 
-    def _unended(self) -> bool:
-        return bool(
-            self.api.json("GET", "/v1/jobs?status=queued&limit=1")["data"] or self._running()
-        )
+    def _await_workers(self) -> None:
+        """A worker that is dead or still starting may be listed, but does not call in."""
+        since = datetime.now(UTC)
+
+        def heard_from() -> int:
+            listed = self.api.workers("idle", "busy")
+            return sum(datetime.fromisoformat(worker["last_seen_at"]) > since for worker in listed)
+
+        until(lambda: heard_from() == 2)
 
     def _replace_worker(self, which: int, end: Callable[[], None]) -> None:
         end()
@@ -196,7 +204,7 @@ def run(jobs: int, faults: int, seed: int) -> dict[str, Any]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"jobs": 100, "faults": 54, "seed": 0}.items():
+    for name, default in {"jobs": 108, "faults": 54, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     report = run(**vars(parser.parse_args()))
     print(json.dumps(report, indent=2))

@@ -49,7 +49,11 @@ class Outbox:
         ending = finished.ending
         try:
             if isinstance(ending, Succeeded):
-                ending.artifacts = {p.name: self._lease.upload(p) for p in finished.artifacts}
+                with ThreadPoolExecutor(4) as together:  # Each mostly waits for the service's disk.
+                    stored = together.map(self._lease.upload, finished.artifacts)
+                    ending.artifacts = {
+                        p.name: f for p, f in zip(finished.artifacts, stored, strict=True)
+                    }
         except DiskFullError:
             ending = failures.disk_full("service")
         except RefusedError as error:

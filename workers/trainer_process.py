@@ -13,7 +13,7 @@ from workers.messages import Ready, Unusable
 
 log = logging.getLogger(__name__)
 
-_START_SECONDS = 600
+_START_SECONDS, _MOST_STARTS = 600, 5
 
 
 class TrainerProcess:
@@ -27,13 +27,14 @@ class TrainerProcess:
     def ready(self) -> tuple[Child, Device]:
         """A live process, started if need be. Raises UnavailableError if none can train."""
         with self._starting:
-            for _ in range(4):
-                if self._child and self._child.alive and self._device:
-                    return self._child, self._device
+            starts = 0
+            while not (self._child and self._child.alive and self._device):
+                if (starts := starts + 1) > _MOST_STARTS:
+                    raise UnavailableError(
+                        "The training process keeps dying or hanging as it starts; see its output."
+                    )
                 self._start()
-        raise UnavailableError(
-            "The training process keeps dying or hanging as it starts; see its output."
-        )
+            return self._child, self._device
 
     def discard(self) -> None:
         if child := self._child:

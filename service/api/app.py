@@ -23,6 +23,7 @@ from service.api import (
     system,
 )
 from service.api.guard import Guard
+from service.api.polls import Polls
 from service.context import Service
 
 
@@ -71,6 +72,7 @@ def create_app(service: Service) -> FastAPI:
     for module in (jobs, results, events, predictions, datasets, sweeps, system, internal):
         app.include_router(module.router)
     app.include_router(system.probes)
+    app.add_middleware(Polls, memo=service.db.memo)
     app.add_middleware(Guard, gate=service.gate)
     problems.install(app)
     return app

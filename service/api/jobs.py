@@ -22,7 +22,6 @@ from service.api.parameters import (
     public_router,
     refuse_unknown,
 )
-from service.context import Service
 from service.jobs import control, records, submission
 from service.jobs.records import JobView
 from service.jobs.states import UNENDED, Status, state_topic
@@ -87,9 +86,7 @@ async def list_jobs(
 
 
 @router.get("/jobs/{job_id}", response_model=JobView)
-async def get_job(job_id: str, request: Request, wait: Wait = 0) -> Response:
-    service: Service = request.app.state.service  # The busiest route: a dependency would show.
-
+async def get_job(job_id: str, service: TheService, wait: Wait = 0) -> Response:
     async def ended() -> bool | None:
         return (await service.db.read(records.find, job_id)).status not in UNENDED or None
 

@@ -38,11 +38,11 @@ class Files:
         sync(draft)
         file = StoredFile(key=key, sha256=sha256 or sha256_of(draft), bytes=draft.stat().st_size)
         path = self.path(key)
-        new_folders = [folder for folder in path.parents if not folder.exists()]
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.replace(path)
-        for changed in (path, *new_folders):
-            sync(changed.parent)
+        # Every folder on the way, since another thread may have made one and not synced it yet.
+        for folder in Path(key).parents:
+            sync(self.root / folder)
         return file
 
     def put_by_hash(self, folder: str, draft: Path) -> StoredFile:

@@ -1,4 +1,4 @@
-"""Answers that stay true until their topic is written to. Polling a job then reads nothing."""
+"""Answers that stay true until something is written. Polling a job then reads nothing."""
 
 import threading
 from collections.abc import Awaitable, Callable, Collection, Iterator
@@ -9,38 +9,39 @@ _MOST_ENTRIES = 1024
 
 class Memo:
     def __init__(self) -> None:
-        self._entries: dict[str, bytes | object] = {}
-        self._committing: Collection[str] = ()
+        self._until_own_write: dict[str, bytes] = {}
+        self._until_any_write: dict[str, bytes] = {}
+        self._commits_begun = self._commits_ended = 0
         self._lock = threading.Lock()
+
+    def peek(self, topic: str) -> bytes | None:
+        return self._until_own_write.get(topic) or self._until_any_write.get(topic)
 
     async def get(self, topic: str, read: Callable[[], Awaitable[tuple[bytes, bool]]]) -> bytes:
         """`read` gives the answer, and whether only writes to `topic` can change it."""
-        with self._lock:
-            known = self._entries.get(topic)
-            if isinstance(known, bytes):
-                return known
-            if len(self._entries) >= _MOST_ENTRIES:
-                self._entries.clear()
-            # A write during the read takes this ticket away, and so keeps a stale answer out.
-            ticket = (
-                object() if topic in self._committing else self._entries.setdefault(topic, object())
-            )
+        if known := self.peek(topic):
+            return known
+        before = self._commits_ended
         answer, lasting = await read()
         with self._lock:
-            if lasting and self._entries.get(topic) is ticket:
-                self._entries[topic] = answer
+            # A commit that overlapped the read may have made the answer stale already.
+            if self._commits_begun == before:
+                kept = self._until_own_write if lasting else self._until_any_write
+                if len(kept) >= _MOST_ENTRIES:
+                    kept.clear()
+                kept[topic] = answer
         return answer
 
     @contextmanager
     def committing(self, topics: Collection[str]) -> Iterator[None]:
-        """For the one writer. From before the commit until after, these are read afresh."""
+        """Forgets before the commit, so that no one is told less than another has seen."""
         with self._lock:
-            self._committing = topics
+            self._commits_begun += 1
+            self._until_any_write.clear()
             for topic in topics:
-                self._entries.pop(topic, None)
+                self._until_own_write.pop(topic, None)
         try:
             yield
         finally:
             with self._lock:
-                if self._committing is topics:
-                    self._committing = ()
+                self._commits_ended += 1

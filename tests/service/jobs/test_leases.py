@@ -142,6 +142,8 @@ def test_the_queue_says_why_a_job_waits(api, spec, worker):
     assert api.job(on_tpu)["queue"]["reason"] == "no worker has a TPU"
     assert api.job(first)["queue"] == {"position": 1, "reason": "every worker is busy"}
     assert api.job(second)["queue"] == {"position": 2, "reason": "1 job ahead"}
+    api.act(first, "cancel")
+    assert api.job(second)["queue"]["position"] == 1
 
 
 @pytest.mark.parametrize(("trained", "yields"), [(19, False), (20, True)])
