@@ -35,6 +35,7 @@ class Device(BaseModel, frozen=True):
     replicas: int
     backend: str
     bfloat16: bool = Field(description="Whether the device is faster in bfloat16.")
+    plugins: tuple[str, ...] = ()
 
 
 class Selection(BaseModel, frozen=True):

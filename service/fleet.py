@@ -25,6 +25,7 @@ class WorkerView(BaseModel):
     kind: str
     replicas: int
     backend: str
+    plugins: list[str]
     job: str | None
     last_seen_at: datetime
 

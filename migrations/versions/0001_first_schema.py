@@ -45,9 +45,11 @@ def upgrade() -> None:
         sa.Column("owner", sa.Text(), nullable=True),
         sa.Column("spec", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("retry_of", sa.Text(), nullable=True),
+        sa.Column("init_from", sa.Text(), nullable=True),
         sa.Column("sweep", sa.Text(), nullable=True),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("accelerator", sa.Text(), nullable=False),
+        sa.Column("plugin", sa.Text(), nullable=True),
         sa.Column("priority", sa.Integer(), nullable=False),
         sa.Column("turn", sa.BigInteger(), nullable=False),
         sa.Column("lease", sa.Text(), nullable=True),
@@ -74,6 +76,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("number"),
         sa.UniqueConstraint("id"),
     )
+    op.create_index(op.f("ix_jobs_init_from"), "jobs", ["init_from"], unique=False)
     op.create_index(op.f("ix_jobs_lease"), "jobs", ["lease"], unique=False)
     op.create_index(op.f("ix_jobs_name"), "jobs", ["name"], unique=False)
     op.create_index(op.f("ix_jobs_owner"), "jobs", ["owner"], unique=False)

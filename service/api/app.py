@@ -10,7 +10,7 @@ from pydantic.json_schema import models_json_schema
 from fitd import __version__
 from fitd.spec.job import JobSpec
 from fitd.spec.sweep import SweepSpec
-from service import duties
+from service import dashboard, duties
 from service.api import (
     datasets,
     events,
@@ -72,6 +72,7 @@ def create_app(service: Service) -> FastAPI:
     for module in (jobs, results, events, predictions, datasets, sweeps, system, internal):
         app.include_router(module.router)
     app.include_router(system.probes)
+    dashboard.install(app)
     app.add_middleware(Polls, memo=service.db.memo)
     app.add_middleware(Guard, gate=service.gate)
     problems.install(app)

@@ -43,6 +43,7 @@ def claim(
     job = tx.first(sa.select(jobs).where(jobs.c.lease == request.lease))
     if job is None and fleet.is_alive(tx, worker_id):
         fits = jobs.c.accelerator.in_(["any", request.device.accelerator])
+        fits &= jobs.c.plugin.is_(None) | jobs.c.plugin.in_(request.device.plugins)
         if job := tx.first(_WAITING.where(fits).limit(1)):
             job = _start(tx, job, worker_id, request)
     if job is None:
@@ -72,7 +73,7 @@ def _start(tx: Transaction, job: Row, worker_id: str, request: ClaimRequest) -> 
     if not tx.count(turns, serving):
         tx.run(turns.insert().values(priority=job.priority, turn=job.turn))
     tx.run(turns.update().where(serving, turns.c.turn < job.turn).values(turn=job.turn))
-    device = request.device.model_dump(exclude={"bfloat16"})
+    device = request.device.model_dump(exclude={"bfloat16", "plugins"})
     return states.move(
         tx,
         job,
@@ -107,7 +108,10 @@ def place_in_queue(tx: Transaction, job: Row) -> QueuePlace:
     ahead = tx.count(jobs, *rivals, jobs.c.priority > job.priority)
     ahead += tx.count(jobs, *rivals, jobs.c.priority == job.priority, earlier)
 
-    if not fitting and job.accelerator != "any":
+    if not fitting and job.plugin:
+        hardware = "" if job.accelerator == "any" else f"a {job.accelerator.upper()} and "
+        reason = f"no worker has {hardware}the plugin {job.plugin}"
+    elif not fitting and job.accelerator != "any":
         reason = f"no worker has a {job.accelerator.upper()}"
     elif not fitting:
         reason = "no worker is running"
@@ -153,4 +157,5 @@ def _may_yield(job: Row, waiting: Row, settings: Settings) -> bool:
 
 
 def _fits(job: Row, worker: Row) -> bool:
-    return job.accelerator in ("any", worker.device["accelerator"])
+    has_plugin = job.plugin in (None, *worker.device["plugins"])
+    return has_plugin and job.accelerator in ("any", worker.device["accelerator"])

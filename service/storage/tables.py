@@ -47,10 +47,12 @@ jobs = Table(
     Column("owner", Text, index=True),
     Column("spec", Document, nullable=False),
     Column("retry_of", Text),
+    Column("init_from", Text, index=True),
     Column("sweep", Text, index=True),
     # Its place in the queue
     Column("status", Text, nullable=False),
     Column("accelerator", Text, nullable=False),
+    Column("plugin", Text),
     Column("priority", Integer, nullable=False),
     Column("turn", BigInteger, nullable=False),
     # Who holds it, and what they have been asked
