@@ -1,7 +1,7 @@
 """fitd trains Keras models behind a REST API.
 
-The names in `__all__` are the public Python interface. They load on first use, so that
-importing fitd is instant.
+The names in `__all__` and the classes in `fitd.errors` are the public Python interface. They load
+on first use, so that importing fitd is instant.
 """
 
 import importlib
@@ -11,14 +11,22 @@ from fitd.errors import FitdError
 
 if TYPE_CHECKING:
     from fitd.bundle import Bundle, load
+    from fitd.client import Client, Dataset, Job, JobFailedError, Sweep
 
 __version__ = "0.1.0"
-__all__ = ["Bundle", "FitdError", "load"]
+__all__ = ["Bundle", "Client", "Dataset", "FitdError", "Job", "JobFailedError", "Sweep", "load"]
 
-_HOMES = {"Bundle": "fitd.bundle", "load": "fitd.bundle"}
+_HOMES = {
+    **dict.fromkeys(["Bundle", "load"], "fitd.bundle"),
+    **dict.fromkeys(["Client", "Dataset", "Job", "JobFailedError", "Sweep"], "fitd.client"),
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fitd' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

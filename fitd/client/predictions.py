@@ -1,0 +1,78 @@
+"""Asking the service for predictions, whatever form the rows have."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from fitd.client import files, packing, transfers
+from fitd.client.connection import Connection
+from fitd.client.documents import as_request
+from fitd.client.shapes import Json, OnProgress
+from fitd.errors import InvalidInputError
+
+
+@dataclass
+class Question:
+    rows: Any
+    keep: str | Sequence[str]
+    options: Json
+    progress: OnProgress | None
+
+    def as_dicts(self, connection: Connection, path: str) -> list[Json]:
+        answer, images = self._ask(connection, path, "json")
+        predictions: list[Json] = connection.parsed(answer)["predictions"]
+        if not images:
+            return predictions
+        _check_count(images, len(predictions))
+        return [{"file": name, **each} for name, each in zip(images, predictions, strict=True)]
+
+    def as_csv(self, connection: Connection, path: str) -> str:
+        answer, images = self._ask(connection, path, "csv")
+        if not images:
+            return answer.text
+        import polars as pl
+
+        from fitd import spreadsheet
+
+        table = pl.read_csv(answer.content, infer_schema=False)
+        _check_count(images, table.height)
+        return spreadsheet.to_csv(table.insert_column(0, pl.Series("file", images))).decode()
+
+    def _ask(
+        self, connection: Connection, path: str, format: str
+    ) -> tuple[httpx.Response, list[str]]:
+        """The answer and, if we packed images, their paths in order."""
+        query = {"format": format, "keep": self.keep or []}
+        with tempfile.TemporaryDirectory() as scratch:
+            file, images = _as_file(self.rows, Path(scratch))
+            if file:
+                fields = packing.as_fields(self.options)
+                answer = transfers.send_files(
+                    connection, path, [file], fields, self.progress, **query
+                )
+            else:
+                rows = [self.rows] if isinstance(self.rows, Mapping) else self.rows
+                body = as_request({"rows": rows}, allow_nan=True)
+                answer = connection.send("POST", path, params=query, **body)
+        return answer, [files.printable(str(image)) for image in images]
+
+
+def _as_file(rows: Any, scratch: Path) -> tuple[Path | None, list[Path]]:
+    if paths := files.as_paths(rows if isinstance(rows, list | tuple) else [rows]):
+        if len(paths) == 1 and not paths[0].is_dir():
+            return files.rereadable(paths[0], scratch), []
+        images = files.images_in(paths)
+        return files.archive(images, paths, scratch), images
+    return packing.samples_file(rows, scratch), []
+
+
+def _check_count(images: list[str], predictions: int) -> None:
+    if len(images) != predictions:
+        raise InvalidInputError(
+            f"{len(images)} files gave {predictions} predictions, so they are not all images. "
+            "Send a table or an array by itself."
+        )

@@ -1,0 +1,113 @@
+"""The types of what the API answers. At run time they are its JSON, as plain dicts."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypedDict
+
+Json = dict[str, Any]
+Scores = dict[str, float | None]
+Status = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
+OnProgress = Callable[[int, int], object]
+"""Called with the bytes transferred so far, and the bytes in all."""
+
+
+class ReadOptions(TypedDict, total=False):
+    """Overrides of what would be detected in a table's file."""
+
+    delimiter: str | None
+    encoding: str | None
+    header: bool | None
+    columns: Sequence[str] | None
+    decimal: str | None
+    day_first: bool | None
+    sheet: str | int | None
+
+
+class Notice(TypedDict):
+    code: str
+    message: str
+
+
+class Failure(Notice):
+    hint: str
+
+
+class Column(TypedDict):
+    name: str
+    type: str
+    missing: int
+    distinct: int
+
+
+class QueuePlace(TypedDict):
+    position: int
+    reason: str
+
+
+class Progress(TypedDict):
+    epoch: int
+    epochs: int
+    step: int
+    steps: int | None
+    eta_seconds: float | None
+
+
+class Device(TypedDict):
+    accelerator: str
+    kind: str
+    replicas: int
+    backend: str
+    worker: str
+    batch_size: int
+    precision: str
+
+
+class Result(TypedDict):
+    epoch: int
+    stop_reason: str
+    timing: dict[str, float]
+    rows: dict[str, int]
+    scores: dict[str, Scores]
+
+
+class Epoch(TypedDict):
+    epoch: int
+    attempt: int
+    metrics: Scores
+    learning_rate: float
+    seconds: float
+    examples_per_second: float
+
+
+class Event(NamedTuple):
+    type: str
+    data: Any
+
+
+class Artifact(TypedDict):
+    name: str
+    bytes: int
+    sha256: str
+
+
+class Evaluation(TypedDict):
+    rows: int
+    scores: Scores
+
+
+class Trial(TypedDict):
+    job: str | None
+    parameters: Json
+    objective: float | None
+    pruned: bool
+    error: str | None
+
+
+class Worker(TypedDict):
+    id: str
+    status: Literal["idle", "busy", "lost"]
+    accelerator: str
+    kind: str
+    replicas: int
+    backend: str
+    job: str | None
+    last_seen_at: str

@@ -1,0 +1,174 @@
+import contextlib
+import http.server
+import os
+import threading
+
+import pytest
+
+import fitd
+from benchmarks.cluster import free_port, until
+from benchmarks.network import Relay
+from fitd import errors
+from service import access
+from tests.samples import blobs
+from tests.stand_in import epoch, failure
+
+DIGITS = {"data": {"dataset": "digits"}, "epochs": 3}
+
+
+@pytest.fixture
+def relay(api):
+    with contextlib.closing(Relay(api.base_url.port)) as relay:
+        yield relay
+
+
+@pytest.fixture
+def client(relay):
+    with fitd.Client(relay.url, "") as client:
+        yield client
+
+
+def test_lost_replies_create_nothing_twice(client, relay):
+    def despite_a_loss(call, *arguments, **keywords):
+        relay.replies_to_lose = 1
+        return call(*arguments, **keywords)
+
+    sent = []
+    dataset = despite_a_loss(
+        client.upload, *blobs(), name="a/b", progress=lambda *n: sent.append(n)
+    )
+    assert (dataset.rows, dataset.classes) == (60, ["0", "1", "2"])
+    assert [done for done, total in sent if done == total] == [sent[0][1]] * 2
+    job = despite_a_loss(client.submit, data=dataset)
+    again = despite_a_loss(despite_a_loss(job.cancel).retry)
+    assert list(client.jobs()) == [again, job]
+    assert list(client.datasets(name="a/b")) == [client.dataset("a/b")] == [dataset]
+    despite_a_loss(job.delete)
+    with pytest.raises(errors.NotFoundError):
+        job.delete()
+    assert relay.replies_lost == 5
+
+
+def test_epochs_come_once_each_across_cuts_and_end_as_the_job_does(client, relay, worker):
+    job = client.submit(DIGITS)
+    worker.claim()
+    worker.report(epoch(1))
+    epochs = job.epochs()
+    seen = [next(epochs)]
+    for number in (2, 3):
+        relay.replies_to_lose = 2
+        worker.report(epoch(number, loss=number))
+        seen.append(next(epochs))
+    assert ([row["epoch"] for row in seen], relay.replies_lost) == ([1, 2, 3], 4)
+    with pytest.raises(TimeoutError, match="still running"):
+        job.wait(timeout=0)
+
+    worker.report(failure(retry=False))
+    with pytest.raises(fitd.JobFailedError, match=r"It broke\. Mend\.") as raised:
+        next(epochs)
+    assert (raised.value.code, job.status) == ("diverged", "failed")
+    assert job.history() == {"epoch": [1, 2, 3], "loss": [0.5, 2, 3], "learning_rate": [0.001] * 3}
+
+
+def test_a_stream_that_a_stopping_service_closes_is_not_the_jobs_end(api, relay):
+    with fitd.Client(relay.url, retry_seconds=0.2) as client:
+        events = client.submit(DIGITS).events()
+        assert next(events).data["status"] == "queued"
+        api.service.signals.close()
+        with pytest.raises(errors.UnavailableError, match="stream closed"):
+            list(events)
+
+
+def test_lists_walk_their_pages(client, worker):
+    jobs = [client.submit(DIGITS, seed=0, metadata={"odd": str(n % 2)}) for n in range(52)]
+    assert list(client.jobs()) == jobs[::-1]
+    assert list(client.jobs(metadata={"odd": "1"}, status="queued")) == jobs[::-2]
+    worker.claim()
+    worker.report(*map(epoch, range(1, 1003)))
+    assert jobs[0].history()["epoch"] == list(range(1, 1003))
+
+
+def test_downloads_resume_and_are_verified(api, client, relay, worker, tmp_path):
+    job, weights, folder = client.submit(DIGITS), os.urandom(2**25), tmp_path / "out"
+    with pytest.raises(errors.ConflictError, match="queued"):
+        job.download(folder=folder)
+    worker.claim()
+    worker.succeed(weights)
+    with pytest.raises(errors.NotFoundError, match=r"Did you mean 'bundle\.zip'"):
+        job.download("bundle", folder)
+    seen = []
+
+    def cut_then_interrupt(done, total):
+        relay.replies_to_lose += not seen
+        seen.append(done)
+        if done > 0.9 * total:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        job.download(folder=folder, progress=cut_then_interrupt)
+    (part,) = folder.glob("*.part")
+    begun = part.read_bytes()
+    path = job.download(folder=folder, progress=lambda done, _: seen.append(done))
+    assert (seen, relay.replies_lost) == (sorted(set(seen)), 1)
+    assert (path.read_bytes() == weights, list(folder.iterdir())) == (True, [path])
+
+    path.write_bytes(b"another job's")
+    part.write_bytes(begun[::-1])
+    assert job.download(folder=folder).read_bytes() == weights
+
+    path.unlink()
+    (stored,) = api.service.files.path(f"jobs/{job.id}").iterdir()
+    stored.write_bytes(weights[::-1])
+    with pytest.raises(fitd.FitdError, match="does not match its SHA-256"):
+        job.download(folder=folder)
+    assert list(folder.iterdir()) == []
+
+
+def test_refusals_arrive_as_their_classes(serve, monkeypatch, tmp_path):
+    api = serve(limits={"upload_bytes": 1000, "queued_jobs": 1})
+    with api.service.db.writing() as tx:
+        user, reader = (access.create_token(tx, role, role) for role in ("user", "reader"))
+    until(lambda: api.get("/v1/jobs").status_code == 401)
+    monkeypatch.setenv("FITD_URL", str(api.base_url))
+    monkeypatch.setenv("FITD_TOKEN", f"{user}\r\n")
+    client = fitd.Client()
+    with pytest.raises(errors.InvalidInputError) as raised:
+        client.validate(DIGITS, epoch=1, model={"layers": [{"type": "Dense", "units": 0}]})
+    assert raised.value.faults == {"/epoch": "Unknown field 'epoch'. Did you mean 'epochs'?"}
+
+    job = client.submit(DIGITS)
+    (tmp_path / "large.csv").write_bytes(bytes(2**24))
+    for kind, code, call in [
+        (errors.UnauthorizedError, "unauthorized", fitd.Client(token="").workers),
+        (errors.ForbiddenError, "forbidden", fitd.Client(token=reader).job(job.id).cancel),
+        (errors.BusyError, "queue_full", lambda: client.submit(DIGITS)),
+        (errors.TooLargeError, "too_large", lambda: client.upload(tmp_path / "large.csv")),
+        (errors.ConflictError, "not_ended", job.delete),
+        (errors.NotFoundError, "not_found", lambda: client.job("../workers")),
+        (errors.NotFoundError, "not_found", lambda: client.job(f"{job.id}?wait=1")),
+        (errors.NotFoundError, "not_found", lambda: client.job("")),
+        (errors.InvalidInputError, "invalid", lambda: fitd.Client(token="two\nlines")),
+        (errors.InvalidInputError, "invalid", lambda: fitd.Client("localhost:1")),
+    ]:
+        with pytest.raises(kind) as raised:
+            call()
+        assert raised.value.code == code
+
+
+def test_an_address_without_fitd_says_so():
+    with pytest.raises(errors.UnavailableError, match="fitd up"):
+        fitd.Client(f"http://127.0.0.1:{free_port()}", retry_seconds=10_000).workers()
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(statuses.pop(0))
+            self.end_headers()
+            self.wfile.write(b"<h1>Welcome</h1>")
+
+    statuses = [502, 503, 200, 404]
+    with http.server.HTTPServer(("127.0.0.1", 0), Proxy) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        for status in ("200 OK", "404 Not Found"):
+            with pytest.raises(errors.UnavailableError, match=f"not fitd: it says {status}"):
+                fitd.Client(f"http://127.0.0.1:{server.server_port}").workers()
+        server.shutdown()
