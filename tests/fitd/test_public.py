@@ -9,13 +9,23 @@ from fitd import spreadsheet
 
 
 def test_the_public_names_are_these():
-    assert fitd.__all__ == ["Bundle", "FitdError", "load"]
+    names = ["Bundle", "Client", "Dataset", "FitdError", "Job", "JobFailedError", "Sweep", "load"]
+    assert fitd.__all__ == names
     assert all(callable(getattr(fitd, name)) for name in fitd.__all__)
 
 
 @pytest.mark.parametrize("module", ["fitd.cli", "service.server", "workers.supervisor"])
 def test_only_training_processes_load_a_framework(module):
     check = f"import sys, {module}; print(*{{'keras', 'tensorflow', 'jax'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "also"), [("fitd, fitd.cli", {"httpx", "rich", "yaml"}), ("fitd.client", set())]
+)
+def test_the_command_line_and_the_client_start_light(module, also):
+    heavy = {"keras", "numpy", "pandas", "polars", "pyarrow", "pydantic", *also}
+    check = f"import sys, {module}; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "\n"
 
 

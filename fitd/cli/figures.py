@@ -1,0 +1,47 @@
+"""Numbers, sizes and times, as people read them."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "nan"
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}"
+
+
+def scores(metrics: Mapping[str, float | None]) -> str:
+    return "  ".join(f"{name} {number(value)}" for name, value in metrics.items())
+
+
+def count(things: int, noun: str) -> str:
+    return f"{things:,} {noun}{'s' * (things != 1)}"
+
+
+def size(amount: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if amount < 999.95:
+            return f"{amount:.{0 if unit == 'B' else 1}f} {unit}"
+        amount /= 1000
+    return f"{amount:.1f} TB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+    return f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    for unit, length in {"d": 86_400, "h": 3600, "m": 60}.items():
+        if seconds >= length:
+            return f"{seconds // length:.0f}{unit} ago"
+    return "just now"
+
+
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"

@@ -1,0 +1,170 @@
+import contextlib
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import threading
+
+import pytest
+from click.testing import CliRunner
+
+from benchmarks.cluster import FITD, free_port, until
+from fitd.cli import main
+from tests.samples import as_csv, customers
+from tests.stand_in import epoch, failure, progress
+
+DIGITS = {"data": {"dataset": "digits"}, "epochs": 2}
+HOSTILE = "\x1b]0;title\x07[bold]:smile:[/x]\r\n\x9b2J"
+DEFUSED = r"\x1b]0;title\x07[bold]:smile:[/x]\r\n\x9b2J"
+
+
+@pytest.fixture
+def fitd(api, tmp_path, monkeypatch):
+    """Runs a command in this process, and checks its exit code."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FITD_URL", str(api.base_url))
+
+    def run(*arguments, exits=0, **how):
+        result = CliRunner().invoke(
+            main, arguments, catch_exceptions=False, prog_name="fitd", **how
+        )
+        assert result.exit_code == exits, result.output
+        return result
+
+    return run
+
+
+def in_the_background(worker, *messages):
+    def work():
+        until(worker.claim)
+        worker.report(*messages)
+        worker.succeed(epochs=2)
+
+    threading.Thread(target=work, daemon=True).start()
+
+
+def test_train_goes_from_a_file_to_a_model_and_a_mistake_loses_no_upload(fitd, worker, tmp_path):
+    (tmp_path / "people.csv").write_bytes(as_csv(customers(60), delimiter=";"))
+    assert "Did you mean 'people.csv'?" in fitd("train", "people.cvs", exits=1).stderr
+    refused = fitd("train", "people.csv", "--target", "chrn", exits=1).stderr
+    assert re.search(r"Error: data\.target.*Did you mean 'churn'", refused)
+    dataset = re.search(r"give (ds_\w+) as DATA", refused)[1]
+    assert "delimiter ';'" in fitd("show", dataset).stdout
+
+    in_the_background(worker, epoch(1), epoch(2, loss=None))
+    flags = ["-t", "churn", "--epochs", "2", "--learning-rate", "0.5", "--set", "seed=7"]
+    job, *lines = fitd("train", dataset, *flags).stdout.splitlines()
+    assert lines[:2] == ["Epoch 1/2  loss 0.5000  1.0s", "Epoch 2/2  loss nan  1.0s"]
+    assert (tmp_path / job / "model.weights.h5").read_bytes() == b"weights"
+    spec = json.loads(fitd("show", job, "--json").stdout)["spec"]
+    assert (spec["optimizer"]["learning_rate"], spec["seed"]) == (0.5, 7)
+
+    assert fitd("download", job, "bundle.zip", "-o", "new").stdout == "new/bundle.zip\n"
+    assert "Not a directory" in fitd("download", job, "-o", "people.csv/x", exits=1).stderr
+    fitd("delete", dataset)
+    assert dataset not in fitd("datasets").stdout
+
+
+def test_a_job_is_steered_and_its_end_is_the_exit_code(fitd, worker):
+    job = fitd("submit", "-", input="data: {dataset: digits}").stdout.strip()
+    for verb, status in [("pause", "paused"), ("resume", "queued"), ("cancel", "cancelled")]:
+        assert fitd(verb, job).stdout == f"{job} is {status}.\n"
+    assert "was cancelled" in fitd("watch", job, exits=1).stderr
+    assert f"`fitd retry {job}` goes on" in fitd("download", job, exits=1).stderr
+
+    again = fitd("retry", job).stdout.strip()
+    worker.claim()
+    assert again in fitd("workers").stdout
+    assert "will pause" in fitd("pause", again).stdout
+    worker.report(epoch(1), {"kind": "log", "text": "one\ntwo\n"}, failure(retry=False))
+    watched = fitd("watch", again, "--json", exits=1)
+    assert json.loads(watched.stdout)["error"]["code"] == "diverged"
+    assert "It broke. Mend." in watched.stderr
+    assert fitd("logs", again, "--follow").stdout == "one\ntwo\n"
+
+    listed = fitd("jobs", "--limit", "1")
+    assert [line.split("\t")[0] for line in listed.stdout.splitlines()] == ["ID", again]
+    assert "more jobs" in listed.stderr
+    (cancelled,) = json.loads(fitd("jobs", "--status", "cancelled", "--json").stdout)
+    assert cancelled["id"] == job
+
+    typed = {"_FITD_COMPLETE": "bash_complete", "COMP_WORDS": "fitd logs j", "COMP_CWORD": "2"}
+    assert fitd(env=typed).stdout.split() == [f"plain,{again}", f"plain,{job}"]
+    assert fitd(env=typed | {"FITD_URL": f"http://127.0.0.1:{free_port()}"}).output.strip() == ""
+
+
+def test_a_sweep_is_followed_to_its_best_trial(fitd, worker):
+    def work():
+        for loss in (0.75, 0.25):
+            until(worker.claim)
+            worker.report(epoch(1, loss))
+            worker.succeed()
+
+    threading.Thread(target=work, daemon=True).start()
+    grid = {"method": "grid", "objective": "loss", "parameters": {"batch_size": {"values": [8, 9]}}}
+    sweep, *lines = fitd(
+        "sweep", "-", "-w", input=json.dumps({"job": DIGITS, **grid})
+    ).stdout.split("\n")
+    assert re.fullmatch(r"Best: job_\w+  batch_size=\d  loss 0\.2500", lines[2])
+    assert fitd("show", sweep).stdout.count("job_") == 3
+    assert f"{sweep}\t\tsucceeded\t2/2\tloss 0.2500" in fitd("sweeps").stdout
+
+
+def test_mistakes_get_a_message_and_their_exit_code(fitd):
+    down = f"http://127.0.0.1:{free_port()}"
+    two_wrong = json.dumps(DIGITS | {"epochs": 0, "batch_size": "many"})
+    for arguments, code, message in [
+        (["jobs", "--url", down], 1, f"No answer from fitd at {down}"),
+        (["jobs", "--url", "http://"], 1, "not an address"),
+        (["show", "job_0"], 1, "`fitd jobs` lists them"),
+        (["validate", "-"], 1, "2 mistakes.\n  epochs: Input should be greater"),
+        (["submit", "job.json"], 1, "job.json cannot be read"),
+        (["upload", "nothing.csv"], 1, "no file or folder 'nothing.csv'"),
+        (["submit", "-", "--set", "epochs"], 2, "NAME=VALUE"),
+        (["submit", "-", "--set", "metrics=[mae"], 2, "not YAML"),
+        (["train", "digits", "--delimiter", ";"], 2, "read already"),
+        (["delete", "digits"], 2, "Give the id"),
+        (["jobs", "--status", "done"], 2, "'done' is not one of"),
+    ]:
+        result = fitd(*arguments, exits=code, input=two_wrong)
+        assert (message in result.stderr, result.stdout) == (True, ""), result.output
+
+
+def test_in_a_terminal_text_stays_text_and_ctrl_c_leaves_the_job_running(fitd, api, worker):
+    job = api.submit(DIGITS | {"name": HOSTILE})
+    worker.claim()
+    notice = {"kind": "warned", "notice": {"code": "odd", "message": HOSTILE}}
+    worker.report(epoch(1), progress(epoch=1), notice, {"kind": "log", "text": "\x1b[2J"})
+    assert DEFUSED in fitd("jobs").stdout
+    assert DEFUSED in fitd("show", job).stdout
+    assert fitd("logs", job).stdout == "\\x1b[2J\n"
+
+    def shown_by(*arguments, interrupt_at=None):
+        ours, theirs = pty.openpty()
+        terminal = os.environ | {"TERM": "xterm", "COLUMNS": "200"}
+        command = subprocess.Popen([FITD, *arguments], stdout=theirs, stderr=theirs, env=terminal)
+        os.close(theirs)
+        shown = b""
+        with os.fdopen(ours, "rb", 0) as screen, contextlib.suppress(OSError):
+            while chunk := screen.read(4096):
+                shown += chunk
+                if interrupt_at and interrupt_at in shown:
+                    interrupt_at = command.send_signal(signal.SIGINT)
+        return command.wait(), shown.decode()
+
+    code, shown = shown_by("watch", job, interrupt_at=b"5.0s left")
+    assert (code, api.job(job)["status"]) == (130, "running")
+    assert f"fitd watch {job}" in shown
+    assert shown.rfind("\x1b[?25h") > shown.rfind("\x1b[?25l") >= 0, "The cursor is back"
+    for screen in (shown, shown_by("jobs")[1]):
+        assert (DEFUSED in screen, "\x07" in screen, "Traceback" in screen) == (True, False, False)
+
+
+def test_a_closed_pipe_ends_quietly(fitd):
+    reader, writer = os.pipe()
+    os.close(reader)
+    ended = subprocess.run([FITD, "datasets"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (ended.returncode, ended.stderr) == (1, b"")
