@@ -17,6 +17,21 @@ _MOST_BYTES = 2**24
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]*)")
 _FRACTION = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_PASTED = {
+    "^```": "Remove the lines with ```.",
+    "\xa0": "Replace the no-break spaces there with plain ones.",
+    "[\u201c\u201d]": "Use straight quotes.",
+}
+_SLIPS = {
+    "JSON": {
+        r"(^|\s)(//|/\*|#)": "JSON has no comments, though YAML has.",
+        r",\s*[]}]": "Remove the comma before the closing bracket.",
+        **_PASTED,
+        "'": "Use double quotes.",
+    },
+    "YAML": {r"^ *\t": "Indent with spaces, not tabs.", **_PASTED},
+}
+"""What to say if the line that a parser stopped at, or the one before, matches."""
 _UNSAID = {"optimizer": "adam", "schedule": "constant"}
 
 
@@ -26,8 +41,9 @@ def read_spec(path: str | PathLike[str]) -> dict[str, Any]:
     try:
         text = _decode(_read(path))
         suffix = Path(path).suffix.lower()
-        is_json = suffix not in (".yaml", ".yml") and text.lstrip().startswith(("{", "["))
-        document = _from_json(text) if is_json else _from_yaml(text)
+        looks_like_json = suffix not in (".yaml", ".yml") and text.lstrip().startswith(("{", "["))
+        parse = _from_json if suffix == ".json" or looks_like_json else _from_yaml
+        document = parse(text) if text.strip() else None
     except OSError as error:
         raise InvalidInputError(f"{name} cannot be read: {error.strerror}.") from None
     except ValueError as error:
@@ -93,10 +109,7 @@ def _from_json(text: str) -> Any:
             text, object_pairs_hook=_fields, parse_float=_finite, parse_constant=_finite
         )
     except json.JSONDecodeError as error:
-        raise ValueError(
-            f"Line {error.lineno}, column {error.colno} is not JSON: {error.msg}. JSON has "
-            "straight double quotes, and no comments or trailing commas."
-        ) from None
+        raise _misread("JSON", text, error.lineno, error.colno, error.msg) from None
     except RecursionError:
         raise ValueError("It nests deeper than any spec does.") from None
 
@@ -106,14 +119,22 @@ def _from_yaml(text: str) -> Any:
         root = yaml.compose(text, yaml.BaseLoader)
         return root and _value(root, set())
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        place = f"Line {mark.line + 1}, column {mark.column + 1}" if mark else "It"
+        line, column = (at.line + 1, at.column + 1) if (at := error.problem_mark) else (1, 1)
         why = ", ".join(filter(None, [error.context, error.problem]))
-        raise ValueError(f"{place} is not YAML: {why}.") from None
+        raise _misread("YAML", text, line, column, why) from None
     except yaml.YAMLError:
         raise ValueError("It is not text. A spec is JSON or YAML.") from None
     except RecursionError:
         raise ValueError("It nests deeper than any spec does.") from None
+
+
+def _misread(language: str, text: str, line: int, column: int, why: str) -> ValueError:
+    near = "\n".join(text.split("\n")[max(line - 2, 0) : line])
+    slips = _SLIPS[language].items()
+    remedy = next(
+        (f" {remedy}" for slip, remedy in slips if re.search(slip, near, re.MULTILINE)), ""
+    )
+    return ValueError(f"Line {line}, column {column} is not {language}: {why}.{remedy}")
 
 
 def _value(node: yaml.Node, seen: set[yaml.Node]) -> Any:

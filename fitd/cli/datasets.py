@@ -25,7 +25,7 @@ data_argument = click.argument("data", nargs=-1, required=True, type=click.Path(
 def upload(
     client: "Client", as_json: bool, paths: Sequence[str], name: str | None, overrides: Any
 ) -> None:
-    """Make a dataset from a file, several files or a folder, and print its id."""
+    """Make a dataset from files or a folder, and print its id."""
     dataset = _upload(client, paths, name, overrides)
     if as_json:
         output.say_json(dataset.json)
@@ -42,7 +42,8 @@ def datasets(client: "Client", as_json: bool, name: str | None, limit: int) -> N
 
     def row(found: "Dataset") -> list[object]:
         size = figures.size(found.bytes) if found.bytes else None
-        return [found.id, found.name, found.status, found.kind, found.rows, size, found.created_at]
+        label = found.name or f"({', '.join(found.filenames)})"
+        return [found.id, label, found.status, found.kind, found.rows, size, found.created_at]
 
     header = ["ID", "NAME", "STATUS", "KIND", "ROWS", "SIZE", "CREATED"]
     views.listing(client.datasets(name=name), limit, as_json, "datasets", header, row)

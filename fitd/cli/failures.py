@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Iterator
 
+import click
+
 from fitd.cli import output
 from fitd.errors import FitdError
 
@@ -13,10 +15,11 @@ _AS_COMMANDS = {
     r"GET /v1/(jobs|sweeps) lists": r"`fitd \1` lists",
     r"GET /v1/jobs/(\w+)\?wait=\d+": r"`fitd watch \1`",
     r"POST /v1/jobs/(\w+)/retry": r"`fitd retry \1`",
+    r"data\.target: (Name the column to predict) in (`.*?`)": r"\1 (--target, or \2)",
     r"POST it to /v1/datasets": "use `fitd upload`",
     r"Send a token in the header .*": "The service needs a token. Set FITD_TOKEN, or give --token.",
 }
-"""The service gives its remedies as requests."""
+"""The service gives its remedies in the words of its API."""
 
 
 @contextlib.contextmanager
@@ -27,6 +30,8 @@ def explained() -> Iterator[None]:
             yield
     except BrokenPipeError:
         raise  # click ends quietly.
+    except UnicodeEncodeError as error:
+        raise click.UsageError(f"{error.object!a} holds bytes that are no text.") from None
     except (FitdError, OSError, KeyboardInterrupt) as error:
         interrupted = isinstance(error, KeyboardInterrupt)
         first, *others = ["", "Interrupted."] if interrupted else _message(error)

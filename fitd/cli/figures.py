@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 def number(value: float | None) -> str:
     if value is None:
         return "nan"
+    if value == 0 or 0.005 <= abs(value) < 10:
+        return f"{value:.4f}"
     return f"{value:.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}"
 
 

@@ -2,57 +2,48 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from fitd.cli import failures, figures, options, output, views
 from fitd.errors import UnavailableError
 
 if TYPE_CHECKING:
-    from fitd import Job, Sweep
-    from fitd.client.shapes import OnProgress
+    from rich.console import Console, RenderResult
 
-Bar = Callable[[str, float | None, str], None]
-"""Takes a label, the fraction done if that is known, and a remark."""
+    from fitd import Job, Sweep
+    from fitd.client.shapes import OnProgress, Progress
 
 _POLL_SECONDS = 1
 
 
-@contextlib.contextmanager
-def bar(label: str) -> Iterator[Bar]:
-    with output.display() as console:
-        if console is None:
-            yield lambda *_: None
-            return
-        from rich.live import Live
+class Bar:
+    """One line at the foot of a terminal. rich draws it ten times a second."""
+
+    def __init__(self, label: str) -> None:
+        self.show(label)
+
+    def show(self, label: str, done: float | None = None, remark: str = "") -> None:
+        """`done` is a fraction. Without it, the bar pulses."""
+        self._state = output.harmless(label), done, output.harmless(remark)
+
+    def __rich_console__(self, console: "Console", _options: object) -> "RenderResult":
         from rich.progress_bar import ProgressBar
         from rich.table import Table
         from rich.text import Text
 
-        state: list[Any] = [label, None, ""]
+        label, done, remark = self._state
+        gauge = ProgressBar(None if done is None else 1, done or 0, width=console.width // 4)
+        row = Table.grid(padding=(0, 2))
+        row.add_row(Text(label, no_wrap=True), gauge, Text(remark, no_wrap=True))
+        yield row
 
-        def draw() -> Table:
-            label, done, remark = state
-            row = Table.grid(padding=(0, 2))
-            texts = (
-                Text(output.harmless(t), no_wrap=True, overflow="ellipsis") for t in (label, remark)
-            )
-            gauge = ProgressBar(None if done is None else 1, done or 0, width=console.width // 4)
-            row.add_row(next(texts), gauge, next(texts))
-            return row
 
-        def update(*now: Any) -> None:
-            state[:] = now
-
-        with Live(
-            console=console,
-            get_renderable=draw,
-            refresh_per_second=10,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        ):
-            yield update
+@contextlib.contextmanager
+def bar(label: str) -> Iterator[Bar]:
+    """Without a terminal, it is never drawn."""
+    with output.below_the_lines(shown := Bar(label)):
+        yield shown
 
 
 @contextlib.contextmanager
@@ -67,44 +58,40 @@ def transfer(label: str, then: str) -> "Iterator[OnProgress]":
         if seconds > 0.5 and moved > 0:
             left = figures.duration((total - done) * seconds / moved)
             remark += f", {figures.size(moved / seconds)}/s, {left} left"
-        show(*(label, done / total, remark) if done < total else (then, None, ""))
+        if done < total:
+            shown.show(label, done / total, remark)
+        else:
+            shown.show(then)
 
-    with bar(label) as show:
+    with bar(label) as shown:
         yield progress
 
 
 def follow_job(job: "Job", as_json: bool) -> None:
     """Returns when the job has ended, in whatever way. With JSON, epochs are notes."""
-    epochs, tell = job.progress["epochs"], output.note if as_json else output.say
-    at_most = "at most " * bool(job.spec["early_stopping"])
-    with _going_on(job), bar("Starting") as show:
-        _wait_in_queue(job, show)
-        attempt = 1
+    tell, attempt = output.note if as_json else output.say, 1
+    with _going_on(job), bar("Starting") as shown:
+        _wait_in_queue(job, shown)
         for kind, data in job.events():
             if kind == "epoch":
-                tell(views.epoch_line(data, epochs))
+                tell(views.epoch_line(data, job.progress["epochs"]))
             elif kind == "warning":
                 views.warn(data)
+            elif kind == "progress":
+                _show_progress(shown, data, may_stop_early=bool(job.spec["early_stopping"]))
             elif kind == "status":
-                show(
-                    "Starting" if data["status"] == "running" else data["status"].title(), None, ""
-                )
-                if data["attempt"] > attempt:
-                    attempt = data["attempt"]
-                    output.note(f"A worker was lost. Attempt {attempt} goes on.", "yellow")
+                shown.show("Starting" if data["status"] == "running" else data["status"].title())
                 if data["status"] == "paused":
                     output.note("Paused.", "yellow")
-            elif kind == "progress":
-                done = (data["epoch"] + data["step"] / (data["steps"] or 1)) / epochs
-                eta = data["eta_seconds"]
-                left = "" if eta is None else f"{at_most}{figures.duration(eta)} left"
-                show(f"Epoch {min(data['epoch'] + 1, epochs)}/{epochs}", done, left)
+                elif data["attempt"] > attempt:
+                    attempt = data["attempt"]
+                    output.note(f"A worker was lost. Attempt {attempt} goes on.", "yellow")
 
 
 def follow_sweep(sweep: "Sweep", as_json: bool) -> None:
     tell, told = output.note if as_json else output.say, set()
     objective, planned = sweep.spec["objective"], sweep.spec["trials"]
-    with _going_on(sweep), bar("Starting") as show:
+    with _going_on(sweep), bar("Starting") as shown:
         while True:
             for number, trial in enumerate(sweep.trials, start=1):
                 if number not in told and (outcome := views.outcome(trial, objective)):
@@ -113,7 +100,7 @@ def follow_sweep(sweep: "Sweep", as_json: bool) -> None:
             if sweep.done:
                 return
             best = f"best {views.outcome(sweep.best, objective)}" if sweep.best else ""
-            show(f"{len(told)}/{planned} trials", len(told) / planned, best)
+            shown.show(f"{len(told)}/{planned} trials", len(told) / planned, best)
             a_moment(sweep)
 
 
@@ -125,14 +112,27 @@ def a_moment(running: "Job | Sweep") -> None:
         running.wait(_POLL_SECONDS)
 
 
-def _wait_in_queue(job: "Job", show: Bar) -> None:
+def _show_progress(shown: Bar, progress: "Progress", may_stop_early: bool) -> None:
+    epoch, epochs, eta = progress["epoch"], progress["epochs"], progress["eta_seconds"]
+    if not progress["steps"]:
+        shown.show("Starting")
+    elif epoch >= epochs:
+        shown.show("Scoring and saving")
+    else:
+        done = (epoch + progress["step"] / progress["steps"]) / epochs
+        left = f"{'at most ' * may_stop_early}{figures.duration(eta)} left" if eta else ""
+        shown.show(f"Epoch {epoch + 1}/{epochs}", done, left)
+
+
+def _wait_in_queue(job: "Job", shown: Bar) -> None:
     """No event tells of a move in the queue, so this asks. A short wait is not worth a line."""
     pause, told = 0.05, None
     while job.queue:
         reason = job.queue["reason"]
-        show("Queued", None, reason)
+        shown.show("Queued", None, reason)
         if pause == _POLL_SECONDS and reason != told:
-            output.note(f"Queued: {(told := reason)}.")
+            output.note(f"Queued: {reason}.")
+            told = reason
         time.sleep(pause)
         pause = min(2 * pause, _POLL_SECONDS)
         job.refresh()

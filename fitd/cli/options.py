@@ -61,8 +61,11 @@ limit = click.option(
 watching = click.option("--watch", "-w", is_flag=True, help="Follow it to its end.")
 
 
+def was_typed(option: str) -> bool:
+    return click.get_current_context().get_parameter_source(option) is ParameterSource.COMMANDLINE
+
+
 def command_line(*words: str) -> str:
     """A command for the user to run next, at the same service."""
-    context = click.get_current_context()
-    typed = context.get_parameter_source("url") is ParameterSource.COMMANDLINE
-    return shlex.join(["fitd", *words, *(["--url", context.params["url"]] if typed else [])])
+    url = ["--url", click.get_current_context().params["url"]] if was_typed("url") else []
+    return shlex.join(["fitd", *words, *url])

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from fitd.cli import figures
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from rich.console import Console, RenderableType
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {
@@ -28,7 +28,8 @@ _COLOURS = {
 }
 _NEVER_CUT = ("ID", "JOB", "STATUS")
 
-_displays: "list[Console]" = []
+_live: "list[Console]" = []
+"""The console of the live display, while there is one. Lines must pass it to land above it."""
 
 
 def harmless(text: str) -> str:
@@ -54,15 +55,15 @@ def say_fields(fields: dict[str, str | None]) -> None:
     width = max(len(name) for name, value in fields.items() if value)
     for name, value in fields.items():
         if value:
-            say(f"{name:{width}}  {value}", _COLOURS.get(value, "") if name == "Status" else "")
+            say(f"{name:{width}}  {value}", _colour(name, value))
 
 
 def say_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Aligned in a terminal. In a pipe, with tabs between the cells, and times in full."""
     if not _is_terminal(sys.stdout):
         for row in [header, *rows]:
-            cells = (cell.isoformat() if isinstance(cell, datetime) else cell for cell in row)
-            sys.stdout.write("\t".join(map(_cell, cells)) + "\n")
+            dated = (cell.isoformat() if isinstance(cell, datetime) else cell for cell in row)
+            sys.stdout.write("\t".join(map(_cell, dated)) + "\n")
         sys.stdout.flush()
         return
     from rich.table import Table
@@ -72,30 +73,32 @@ def say_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     for name in header:
         table.add_column(Text(harmless(name)), no_wrap=name in _NEVER_CUT, overflow="fold")
     for row in rows:
-        colours = [
-            _COLOURS.get(str(c), "") * (n == "STATUS") for n, c in zip(header, row, strict=True)
-        ]
-        table.add_row(*map(Text, map(_cell, row), colours))
-    console(sys.stdout).print(table)
-
-
-def console(stream: TextIO) -> "Console":
-    from rich.console import Console
-
-    return Console(file=stream, markup=False, emoji=False, highlight=False)
+        cells = zip(header, map(_cell, row), strict=True)
+        table.add_row(*(Text(cell, _colour(name, cell)) for name, cell in cells))
+    _console(sys.stdout).print(table)
 
 
 @contextlib.contextmanager
-def display() -> "Iterator[Console | None]":
-    """The console for a live display, if there is a terminal. Lines then go above the display."""
+def below_the_lines(display: "RenderableType") -> Iterator[None]:
+    """Keeps a changing display at the foot of the terminal, if there is one, and then clears it."""
     if not _is_terminal(sys.stderr):
-        yield None
+        yield
         return
-    _displays.append(console(sys.stderr))
+    from rich.live import Live
+
+    _live.append(_console(sys.stderr))
     try:
-        yield _displays[-1]
+        with Live(
+            display,
+            console=_live[-1],
+            refresh_per_second=10,
+            transient=True,
+            redirect_stdout=False,  # It may be a pipe.
+            redirect_stderr=False,
+        ):
+            yield
     finally:
-        _displays.pop()
+        _live.pop()
 
 
 @contextlib.contextmanager
@@ -119,13 +122,23 @@ def _is_terminal(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
+def _console(stream: TextIO) -> "Console":
+    from rich.console import Console
+
+    return Console(file=stream, markup=False, emoji=False, highlight=False)
+
+
 def _write(stream: TextIO, line: str, style: str) -> None:
     if _is_terminal(stream):
-        shown = _displays[-1] if _displays else console(stream)
+        shown = _live[-1] if _live else _console(stream)
         shown.print(harmless(line), style=style, soft_wrap=True)
     else:
         stream.write(harmless(line) + "\n")
         stream.flush()
+
+
+def _colour(field: str, value: str) -> str:
+    return _COLOURS.get(value, "") if field.lower() == "status" else ""
 
 
 def _cell(value: object) -> str:

@@ -1,9 +1,12 @@
 """Commands that use a finished job's model."""
 
+import contextlib
 import csv
 import io
+import shutil
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -67,9 +70,9 @@ def predict(
     PATHS is a file, images, a folder of images, or - for standard input. The result is a table in
     a terminal, and otherwise CSV.
     """
-    job, rows = client.job(job_id), ["/dev/stdin" if path == "-" else path for path in paths]
-    with live.transfer("Uploading", then="Predicting") as progress:
-        ask = job.predict if as_json else job.predict_csv
+    job = client.job(job_id)
+    ask = job.predict if as_json else job.predict_csv
+    with _as_files(paths) as rows, live.transfer("Uploading", then="Predicting") as progress:
         answer = ask(rows, keep=keep, progress=progress, **overrides)
     if not isinstance(answer, str):
         output.say_json(answer)
@@ -109,6 +112,17 @@ def save(job: "Job", names: Sequence[str], folder: Path | None) -> list[Path]:
         with live.transfer(name, then=f"Checking {name}") as progress:
             saved.append(job.download(name, folder or job.id, progress=progress))
     return saved
+
+
+@contextlib.contextmanager
+def _as_files(paths: Sequence[str]) -> Iterator[Sequence[str | Path]]:
+    if list(paths) != ["-"]:
+        yield paths
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with Path(folder, "input").open("wb") as out:
+            shutil.copyfileobj(sys.stdin.buffer, out)
+        yield [Path(folder, "input")]
 
 
 def _preview(text: str) -> None:

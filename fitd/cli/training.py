@@ -1,7 +1,7 @@
 """Commands that start from data or from a spec."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,9 +41,9 @@ _changes = options.pairs(
 @click.option("--exclude", metavar="COLUMN", multiple=True, help="What not to learn from.")
 @click.option("--model", metavar="PRESET", help="Such as mlp or cnn.  [default: fits the data]")
 @click.option("--epochs", type=int, help="[default: until it stops improving]")
-@click.option("--batch-size", type=int)
-@click.option("--learning-rate", type=float)
-@click.option("--seed", type=int)
+@click.option("--batch-size", type=int, help="[default: fits the data]")
+@click.option("--learning-rate", type=float, help="[default: the optimizer's]")
+@click.option("--seed", type=int, help="[default: drawn, and recorded]")
 @click.option("--accelerator", type=click.Choice(["any", "tpu", "gpu", "cpu"]))
 @click.option("--name", help="For the job.  [default: DATA's]")
 @click.option("--spec", "spec_file", type=_SPEC_FILE, help="JSON or YAML for the rest of the job.")
@@ -73,17 +73,17 @@ def train(
     flags["model"] = flags["model"] and {"preset": flags["model"]}
     given = {_FIELDS[name]: value for name, value in flags.items() if value not in (None, ())}
     spec = _spec(spec_file, changes, given)
-    spec.setdefault("name", Path(data[0]).name or None)
+    spec.setdefault("name", click.format_filename(Path(data[0]).name) or None)
     dataset = datasets.find_or_upload(client, data, overrides)
     _set(spec, {"data.dataset": dataset.id})
     kept = failures.noting(FitdError, f"To skip the upload next time, give {dataset.id} as DATA.")
-    with kept if datasets.are_files(data) else contextlib.nullcontext(), live.bar("Preparing"):
+    with kept if datasets.are_files(data) else contextlib.nullcontext(), _submitting("job"):
         job = client.submit(spec)
     endings.started(job, watch=True, as_json=as_json)
     download = options.command_line("download", job.id)
     with failures.noting(BaseException, f"The model is safe. To get it: {download}"):
         saved = results.save(job, [], folder)
-    output.note(f"Saved {', '.join(path.name for path in saved)} in {saved[0].parent}")
+    output.note(f"Saved the model and its reports in {saved[0].parent}/")
 
 
 @click.command()
@@ -99,7 +99,7 @@ def submit(
     SPEC is a JSON or YAML file, or - for standard input.
     """
     spec = _spec(spec_file, changes, {})
-    with live.bar("Preparing"):
+    with _submitting("job"):
         job = client.submit(spec)
     endings.started(job, watch, as_json)
 
@@ -109,7 +109,7 @@ def submit(
 @_changes
 @connected
 def validate(client: "Client", as_json: bool, spec_file: str, changes: Mapping[str, str]) -> None:
-    """Check a spec against its data, and print the model that it makes."""
+    """Check a spec against its data, and print its model."""
     spec = _spec(spec_file, changes, {})
     with live.bar("Checking"):
         validation = client.validate(spec)
@@ -131,7 +131,7 @@ def sweep(
 ) -> None:
     """Start a search over a job's fields, and print its id."""
     spec = _spec(spec_file, changes, {})
-    with live.bar("Preparing"):
+    with _submitting("sweep"):
         search = client.submit_sweep(spec)
     if not as_json:
         output.say(search.id, "bold")
@@ -139,6 +139,13 @@ def sweep(
         endings.finish_sweep(search, as_json)
     elif as_json:
         output.say_json(search.json)
+
+
+@contextlib.contextmanager
+def _submitting(noun: str) -> Iterator[None]:
+    doubt = f"The {noun} may have been made all the same. See: {options.command_line(f'{noun}s')}"
+    with failures.noting(KeyboardInterrupt, doubt), live.bar("Preparing"):
+        yield
 
 
 def _spec(file: str | None, changes: Mapping[str, str], flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fitd.cli import figures, output
+from fitd.cli import figures, options, output
 
 if TYPE_CHECKING:
     from fitd import Dataset, Job, Sweep
@@ -33,13 +33,12 @@ def listing(
         output.say_table(header, [row(each) for each in found])
     else:
         output.note(f"There are no {noun} to show.")
-    if next(records, None):
-        output.note(f"There are more {noun} than these {limit}. --limit 0 shows all.", "dim")
+    if not options.was_typed("limit") and next(records, None):
+        output.note(f"These are the newest {limit}. --limit 0 shows all.", "dim")
 
 
 def epoch_line(row: "Epoch", epochs: int) -> str:
-    place = f"{row['epoch']:{len(str(epochs))}}/{epochs}"
-    return f"Epoch {place}  {figures.scores(row['metrics'])}  {figures.duration(row['seconds'])}"
+    return f"Epoch {row['epoch']:{len(str(epochs))}}/{epochs}  {figures.scores(row['metrics'])}"
 
 
 def job(shown: "Job") -> None:

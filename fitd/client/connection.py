@@ -61,6 +61,8 @@ class Connection:
         """Every item of a list. A page is fetched when the one before has been used."""
         while True:
             page = self.get(path, **query)
+            if "has_more" not in page:
+                raise self.stranger()
             yield from page["data"]
             if not page["has_more"]:
                 return
@@ -96,7 +98,14 @@ class Connection:
         with contextlib.suppress(ValueError):
             if isinstance(document := answer.json(), dict):
                 return document
-        raise self._stranger(answer)
+        raise self.stranger(_status_line(answer))
+
+    def stranger(self, says: str = "something else") -> FitdError:
+        return UnavailableError(
+            f"What answers at {self.url} is not fitd: it says {says}. Check the address, and any "
+            "proxy before it.",
+            code="not_fitd",
+        )
 
     def _refusal(self, answer: httpx.Response) -> Exception:
         try:
@@ -106,19 +115,9 @@ class Connection:
             error = kind(problem["detail"], code=problem["code"], faults=faults)
         except (ValueError, LookupError, TypeError):
             if answer.status_code in (408, 429, 502, 503, 504):
-                return PassingError(f"{answer.status_code} {answer.reason_phrase}")
-            return self._stranger(answer)
+                return PassingError(_status_line(answer))
+            return self.stranger(_status_line(answer))
         return PassingError(error.detail) if error.code == UnavailableError.code else error
-
-    def _stranger(self, answer: httpx.Response) -> FitdError:
-        moved = (
-            f", pointing to {answer.headers['location']}" if answer.has_redirect_location else ""
-        )
-        return UnavailableError(
-            f"What answers at {self.url} is not fitd: it says {answer.status_code} "
-            f"{answer.reason_phrase}{moved}. Check the address, and any proxy before it.",
-            code="not_fitd",
-        )
 
 
 class Patience:
@@ -171,10 +170,15 @@ def given(values: Json) -> Json:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def _status_line(answer: httpx.Response) -> str:
+    moved = f", to {answer.headers['location']}" if answer.has_redirect_location else ""
+    return f"{answer.status_code} {answer.reason_phrase}{moved}"
+
+
 def _address(url: str) -> httpx.URL:
     with contextlib.suppress(httpx.InvalidURL, UnicodeError):
         address = httpx.URL(url.strip())
-        address.raw_host.decode().encode("idna")
+        address.raw_host.decode().encode("idna")  # As connecting would, which refuses `a..b`.
         if address.scheme in ("http", "https") and address.host and (address.port or 0) < 2**16:
             return address
     raise InvalidInputError(f"{url!r} is not an address. Give one like http://HOST:8000.")

@@ -16,14 +16,15 @@ _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|gif|bmp|webp|tiff?|p[bgp]m|avif|h
 
 
 def as_paths(things: Sequence[Any]) -> list[Path]:
-    """None at all, unless every one of `things` is a path."""
+    """An empty list, unless every one of `things` is a path."""
     if not all(isinstance(thing, str | os.PathLike) for thing in things):
         return []
-    paths = [Path(thing).expanduser() for thing in things]
-    for thing, path in zip(things, paths, strict=True):
-        if thing == "" or not os.path.exists(path):  # noqa: PTH110 (that raises on a long name)
-            raise InvalidInputError(f"There is no file or folder {os.fspath(thing)!r}.")
-    return paths
+    # pathlib would take "" for this folder, and raise on a very long name or on `~$book.xlsx`.
+    names = [os.path.expanduser(thing) for thing in things]  # noqa: PTH111
+    for name in names:
+        if not os.path.exists(name):  # noqa: PTH110
+            raise InvalidInputError(f"There is no file or folder {name!r}.")
+    return [Path(name) for name in names]
 
 
 def to_send(paths: Sequence[Path], scratch: Path) -> list[Path]:

@@ -56,6 +56,8 @@ class Record:
                 raise TimeoutError(f"{self.id} is still {self.status} after {timeout:g} s.")
 
     def _take(self, json: Json) -> Self:
+        if "id" not in json:
+            raise self._connection.stranger()
         self.json = json
         for name in {"id", "name", *inspect.get_annotations(type(self))}:
             value = json.get(name)
@@ -70,6 +72,7 @@ class Dataset(Record):
     _collection = "datasets"
     owner: str | None
     status: Literal["processing", "ready", "failed", "on_demand"]
+    filenames: list[str]
     kind: Literal["arrays", "table", "images"] | None
     rows: int | None
     parts: dict[str, int] | None

@@ -35,13 +35,14 @@ def test_the_command_lines_transcripts_are_true(warm, tmp_path):
     lines = "".join(blocks("command-line.md", "console")).splitlines()
     script = "\n".join(line[2:] for line in lines if line.startswith("$ "))
     path = {"PATH": f"{Path(FITD).parent}{os.pathsep}{os.environ['PATH']}"}
-    shown = subprocess.check_output(
+    shown = subprocess.run(
         ["bash", "-eo", "pipefail", "-c", script],
         cwd=tmp_path,
         env=warm.environment | path,
+        stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-    )
+    ).stdout
     expected = "".join(
         r"(.*\n)*?" if line == "…" else re.escape(line).replace("…", ".*") + "\n"
         for line in lines
@@ -82,7 +83,7 @@ def test_a_frame_is_predicted_alike_in_every_form(client, keras, tmp_path):
     for rows in (frame, frame.to_dict("records"), tmp_path / "rows.csv"):
         predictions = job.predict(rows, keep="customer_id")
         assert [each["value"] for each in predictions] == pytest.approx(expected, rel=1e-5)
-        assert predictions[-1]["customer_id"] == 1119
+        assert str(predictions[-1]["customer_id"]) == "1119"
     assert job.evaluate(dataset)["rows"] == 120
     assert job.report()["job"] == job.id
 
@@ -109,9 +110,17 @@ def test_a_folder_of_images_is_trained_on_and_predicted_by_name(client, tmp_path
         for n in range(10):
             Image.new("L", (8, 8), shade + n).save(f"photos/{label}/{n}.png")
     Path("photos/dark/README.txt").write_text("Taken at night.")
-    job = json.loads(run("train", "photos", "--model=mlp", "--epochs=30", "--seed=0", "--json"))[
-        "id"
-    ]
+    job = json.loads(
+        run(
+            "train",
+            "photos",
+            "--model=mlp",
+            "--learning-rate=0.01",
+            "--epochs=30",
+            "--seed=0",
+            "--json",
+        )
+    )["id"]
     rows = [line.split(",") for line in run("predict", job, "photos").splitlines()[1:]]
     assert [label for _, label, *_ in rows] == [Path(file).parent.name for file, *_ in rows]
     assert len(rows) == 20

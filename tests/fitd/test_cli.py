@@ -8,6 +8,7 @@ import subprocess
 import threading
 
 import pytest
+import yaml
 from click.testing import CliRunner
 
 from benchmarks.cluster import FITD, free_port, until
@@ -15,7 +16,6 @@ from fitd.cli import main
 from tests.samples import as_csv, customers
 from tests.stand_in import epoch, failure, progress
 
-DIGITS = {"data": {"dataset": "digits"}, "epochs": 2}
 HOSTILE = "\x1b]0;title\x07[bold]:smile:[/x]\r\n\x9b2J"
 DEFUSED = r"\x1b]0;title\x07[bold]:smile:[/x]\r\n\x9b2J"
 
@@ -51,12 +51,13 @@ def test_train_goes_from_a_file_to_a_model_and_a_mistake_loses_no_upload(fitd, w
     refused = fitd("train", "people.csv", "--target", "chrn", exits=1).stderr
     assert re.search(r"Error: data\.target.*Did you mean 'churn'", refused)
     dataset = re.search(r"give (ds_\w+) as DATA", refused)[1]
+    assert "--target" in fitd("train", dataset, exits=1).stderr
     assert "delimiter ';'" in fitd("show", dataset).stdout
 
     in_the_background(worker, epoch(1), epoch(2, loss=None))
     flags = ["-t", "churn", "--epochs", "2", "--learning-rate", "0.5", "--set", "seed=7"]
     job, *lines = fitd("train", dataset, *flags).stdout.splitlines()
-    assert lines[:2] == ["Epoch 1/2  loss 0.5000  1.0s", "Epoch 2/2  loss nan  1.0s"]
+    assert lines[:2] == ["Epoch 1/2  loss 0.5000", "Epoch 2/2  loss nan"]
     assert (tmp_path / job / "model.weights.h5").read_bytes() == b"weights"
     spec = json.loads(fitd("show", job, "--json").stdout)["spec"]
     assert (spec["optimizer"]["learning_rate"], spec["seed"]) == (0.5, 7)
@@ -67,8 +68,8 @@ def test_train_goes_from_a_file_to_a_model_and_a_mistake_loses_no_upload(fitd, w
     assert dataset not in fitd("datasets").stdout
 
 
-def test_a_job_is_steered_and_its_end_is_the_exit_code(fitd, worker):
-    job = fitd("submit", "-", input="data: {dataset: digits}").stdout.strip()
+def test_a_job_is_steered_and_its_end_is_the_exit_code(fitd, worker, spec):
+    job = fitd("submit", "-", input=yaml.safe_dump(spec)).stdout.strip()
     for verb, status in [("pause", "paused"), ("resume", "queued"), ("cancel", "cancelled")]:
         assert fitd(verb, job).stdout == f"{job} is {status}.\n"
     assert "was cancelled" in fitd("watch", job, exits=1).stderr
@@ -86,7 +87,6 @@ def test_a_job_is_steered_and_its_end_is_the_exit_code(fitd, worker):
 
     listed = fitd("jobs", "--limit", "1")
     assert [line.split("\t")[0] for line in listed.stdout.splitlines()] == ["ID", again]
-    assert "more jobs" in listed.stderr
     (cancelled,) = json.loads(fitd("jobs", "--status", "cancelled", "--json").stdout)
     assert cancelled["id"] == job
 
@@ -95,7 +95,7 @@ def test_a_job_is_steered_and_its_end_is_the_exit_code(fitd, worker):
     assert fitd(env=typed | {"FITD_URL": f"http://127.0.0.1:{free_port()}"}).output.strip() == ""
 
 
-def test_a_sweep_is_followed_to_its_best_trial(fitd, worker):
+def test_a_sweep_is_followed_to_its_best_trial(fitd, worker, spec):
     def work():
         for loss in (0.75, 0.25):
             until(worker.claim)
@@ -104,9 +104,9 @@ def test_a_sweep_is_followed_to_its_best_trial(fitd, worker):
 
     threading.Thread(target=work, daemon=True).start()
     grid = {"method": "grid", "objective": "loss", "parameters": {"batch_size": {"values": [8, 9]}}}
-    sweep, *lines = fitd(
-        "sweep", "-", "-w", input=json.dumps({"job": DIGITS, **grid})
-    ).stdout.split("\n")
+    sweep, *lines = fitd("sweep", "-", "-w", input=json.dumps({"job": spec, **grid})).stdout.split(
+        "\n"
+    )
     assert re.fullmatch(r"Best: job_\w+  batch_size=\d  loss 0\.2500", lines[2])
     assert fitd("show", sweep).stdout.count("job_") == 3
     assert f"{sweep}\t\tsucceeded\t2/2\tloss 0.2500" in fitd("sweeps").stdout
@@ -114,7 +114,7 @@ def test_a_sweep_is_followed_to_its_best_trial(fitd, worker):
 
 def test_mistakes_get_a_message_and_their_exit_code(fitd):
     down = f"http://127.0.0.1:{free_port()}"
-    two_wrong = json.dumps(DIGITS | {"epochs": 0, "batch_size": "many"})
+    two_wrong = json.dumps({"data": {"dataset": "digits"}, "epochs": 0, "batch_size": "many"})
     for arguments, code, message in [
         (["jobs", "--url", down], 1, f"No answer from fitd at {down}"),
         (["jobs", "--url", "http://"], 1, "not an address"),
@@ -125,6 +125,7 @@ def test_mistakes_get_a_message_and_their_exit_code(fitd):
         (["submit", "-", "--set", "epochs"], 2, "NAME=VALUE"),
         (["submit", "-", "--set", "metrics=[mae"], 2, "not YAML"),
         (["train", "digits", "--delimiter", ";"], 2, "read already"),
+        (["jobs", "--name", "caf\udce9"], 2, "no text"),
         (["delete", "digits"], 2, "Give the id"),
         (["jobs", "--status", "done"], 2, "'done' is not one of"),
     ]:
@@ -132,8 +133,8 @@ def test_mistakes_get_a_message_and_their_exit_code(fitd):
         assert (message in result.stderr, result.stdout) == (True, ""), result.output
 
 
-def test_in_a_terminal_text_stays_text_and_ctrl_c_leaves_the_job_running(fitd, api, worker):
-    job = api.submit(DIGITS | {"name": HOSTILE})
+def test_in_a_terminal_text_stays_text_and_ctrl_c_leaves_the_job_running(fitd, api, worker, spec):
+    job = api.submit(spec | {"name": HOSTILE})
     worker.claim()
     notice = {"kind": "warned", "notice": {"code": "odd", "message": HOSTILE}}
     worker.report(epoch(1), progress(epoch=1), notice, {"kind": "log", "text": "\x1b[2J"})

@@ -42,12 +42,14 @@ def test_yaml_keeps_labels_as_they_are_written(read):
 @pytest.mark.parametrize(
     ("name", "content", "why"),
     [
-        ("a.json", '{\n"epochs": 3,\n}', "Line [23], column .* not JSON"),
+        ("a.json", '{\n"epochs": 3,\n}', "Line [23], column .* not JSON.*Remove the comma"),
+        ("a.json", '// Mine\n{"epochs": 3}', "Line 1.*no comments"),
+        ("a.yaml", "name:\xa0mine\nepochs: 3", "no-break spaces"),
         ("a.json", '{"epochs": 3, "epochs": 4}', "'epochs' is given twice"),
         ("a.json", '{"epochs": NaN}', "not a finite number"),
         ("a.json", "[" * 100_000, "nests deeper"),
         ("a.json", '{\n"name": "Größe"}'.encode("cp1252"), "Line 2 is not UTF-8"),
-        ("a.yaml", "data:\n\tdataset: digits", "Line 2, column 1 is not YAML"),
+        ("a.yaml", "data:\n\tdataset: digits", "Line 2, column 1 is not YAML.*not tabs"),
         ("a.yaml", "epochs: 3\nepochs: 4", "'epochs' is given twice"),
         ("a.yaml", "a: &a [*a]", "aliases"),
         ("a.yaml", "name: {{ name }}", "Line 1 has a key that is not a name"),

@@ -10,10 +10,8 @@ from benchmarks.cluster import free_port, until
 from benchmarks.network import Relay
 from fitd import errors
 from service import access
-from tests.samples import blobs
+from tests.samples import blobs, upload_arrays
 from tests.stand_in import epoch, failure
-
-DIGITS = {"data": {"dataset": "digits"}, "epochs": 3}
 
 
 @pytest.fixture
@@ -49,8 +47,8 @@ def test_lost_replies_create_nothing_twice(client, relay):
     assert relay.replies_lost == 5
 
 
-def test_epochs_come_once_each_across_cuts_and_end_as_the_job_does(client, relay, worker):
-    job = client.submit(DIGITS)
+def test_epochs_come_once_each_across_cuts_and_end_as_the_job_does(client, relay, worker, spec):
+    job = client.submit(spec)
     worker.claim()
     worker.report(epoch(1))
     epochs = job.epochs()
@@ -70,17 +68,17 @@ def test_epochs_come_once_each_across_cuts_and_end_as_the_job_does(client, relay
     assert job.history() == {"epoch": [1, 2, 3], "loss": [0.5, 2, 3], "learning_rate": [0.001] * 3}
 
 
-def test_a_stream_that_a_stopping_service_closes_is_not_the_jobs_end(api, relay):
+def test_a_stream_that_a_stopping_service_closes_is_not_the_jobs_end(api, relay, spec):
     with fitd.Client(relay.url, retry_seconds=0.2) as client:
-        events = client.submit(DIGITS).events()
+        events = client.submit(spec).events()
         assert next(events).data["status"] == "queued"
         api.service.signals.close()
         with pytest.raises(errors.UnavailableError, match="stream closed"):
             list(events)
 
 
-def test_lists_walk_their_pages(client, worker):
-    jobs = [client.submit(DIGITS, seed=0, metadata={"odd": str(n % 2)}) for n in range(52)]
+def test_lists_walk_their_pages(client, worker, spec):
+    jobs = [client.submit(spec, seed=0, metadata={"odd": str(n % 2)}) for n in range(52)]
     assert list(client.jobs()) == jobs[::-1]
     assert list(client.jobs(metadata={"odd": "1"}, status="queued")) == jobs[::-2]
     worker.claim()
@@ -88,8 +86,8 @@ def test_lists_walk_their_pages(client, worker):
     assert jobs[0].history()["epoch"] == list(range(1, 1003))
 
 
-def test_downloads_resume_and_are_verified(api, client, relay, worker, tmp_path):
-    job, weights, folder = client.submit(DIGITS), os.urandom(2**25), tmp_path / "out"
+def test_downloads_resume_and_are_verified(api, client, relay, worker, tmp_path, spec):
+    job, weights, folder = client.submit(spec), os.urandom(2**25), tmp_path / "out"
     with pytest.raises(errors.ConflictError, match="queued"):
         job.download(folder=folder)
     worker.claim()
@@ -125,7 +123,8 @@ def test_downloads_resume_and_are_verified(api, client, relay, worker, tmp_path)
 
 
 def test_refusals_arrive_as_their_classes(serve, monkeypatch, tmp_path):
-    api = serve(limits={"upload_bytes": 1000, "queued_jobs": 1})
+    api = serve(limits={"upload_bytes": 10_000, "queued_jobs": 1})
+    spec = {"data": {"dataset": upload_arrays(api)}}
     with api.service.db.writing() as tx:
         user, reader = (access.create_token(tx, role, role) for role in ("user", "reader"))
     until(lambda: api.get("/v1/jobs").status_code == 401)
@@ -133,15 +132,15 @@ def test_refusals_arrive_as_their_classes(serve, monkeypatch, tmp_path):
     monkeypatch.setenv("FITD_TOKEN", f"{user}\r\n")
     client = fitd.Client()
     with pytest.raises(errors.InvalidInputError) as raised:
-        client.validate(DIGITS, epoch=1, model={"layers": [{"type": "Dense", "units": 0}]})
+        client.validate(spec, epoch=1)
     assert raised.value.faults == {"/epoch": "Unknown field 'epoch'. Did you mean 'epochs'?"}
 
-    job = client.submit(DIGITS)
+    job = client.submit(spec)
     (tmp_path / "large.csv").write_bytes(bytes(2**24))
     for kind, code, call in [
         (errors.UnauthorizedError, "unauthorized", fitd.Client(token="").workers),
         (errors.ForbiddenError, "forbidden", fitd.Client(token=reader).job(job.id).cancel),
-        (errors.BusyError, "queue_full", lambda: client.submit(DIGITS)),
+        (errors.BusyError, "queue_full", lambda: client.submit(spec)),
         (errors.TooLargeError, "too_large", lambda: client.upload(tmp_path / "large.csv")),
         (errors.ConflictError, "not_ended", job.delete),
         (errors.NotFoundError, "not_found", lambda: client.job("../workers")),
@@ -161,14 +160,15 @@ def test_an_address_without_fitd_says_so():
 
     class Proxy(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response(statuses.pop(0))
+            status, body = answers.pop(0)
+            self.send_response(status)
             self.end_headers()
-            self.wfile.write(b"<h1>Welcome</h1>")
+            self.wfile.write(body)
 
-    statuses = [502, 503, 200, 404]
+    answers = [(502, b""), (503, b""), (200, b"<h1>Hello</h1>"), (404, b"{}"), (200, b"{}")]
     with http.server.HTTPServer(("127.0.0.1", 0), Proxy) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        for status in ("200 OK", "404 Not Found"):
+        for status in ("200 OK", "404 Not Found", "something else"):
             with pytest.raises(errors.UnavailableError, match=f"not fitd: it says {status}"):
                 fitd.Client(f"http://127.0.0.1:{server.server_port}").workers()
         server.shutdown()
