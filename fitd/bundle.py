@@ -1,6 +1,8 @@
 """`bundle.zip`: a trained model with all it needs to answer raw rows, offline."""
 
+import importlib.util
 import json
+import os
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -12,7 +14,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fitd import __version__
+from fitd import __version__, plugins
 from fitd.errors import InvalidInputError
 from fitd.preprocessing import samples
 from fitd.preprocessing.document import Preprocessing
@@ -68,13 +70,7 @@ class Bundle:
     def _answer(self, inputs: Matrix) -> list[dict[str, Any]]:
         output, raw = self._preprocessing.output, self._run(inputs)
         if isinstance(output, Classes):
-            return [
-                {
-                    "label": output.labels[chances.argmax()],
-                    "probabilities": dict(zip(output.labels, chances.tolist(), strict=True)),
-                }
-                for chances in output.decode(raw)
-            ]
+            return [_classified(output, chances) for chances in output.decode(raw)]
         values = output.decode(raw, inputs)
         if len(output.sources) > 1:
             return [{"values": _by_column(output, row)} for row in values]
@@ -115,15 +111,30 @@ class Bundle:
         ]
 
 
+def _classified(output: Classes, chances: Matrix) -> dict[str, Any]:
+    if output.multi_label:
+        present = {str(place): chance for place, chance in enumerate(chances[:, 1].tolist())}
+        return {"labels": [k for k in present if present[k] > 0.5], "probabilities": present}
+    if output.shape:
+        return {"value": np.array(output.labels, int)[chances.argmax(axis=-1)].tolist()}
+    probabilities = dict(zip(output.labels, chances.tolist(), strict=True))
+    return {"label": output.labels[chances.argmax()], "probabilities": probabilities}
+
+
 def _by_column(output: Numbers, row: Matrix) -> dict[str, float]:
     return dict(zip((source.column for source in output.sources), row.tolist(), strict=True))
 
 
 def load(path: str | PathLike[str]) -> Bundle:
     """Opens a job's `bundle.zip`. Needs Keras, and no fitd service."""
+    if importlib.util.find_spec("tensorflow") is None:
+        os.environ.setdefault("KERAS_BACKEND", "jax")  # Keras would insist on TensorFlow.
     import keras
 
     preprocessing, spec = read_description(path)
+    for layer in spec["model"]["layers"]:
+        if layer["type"] == "Plugin":
+            plugins.load(layer["plugin"])
     with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
         model_file = archive.extract("model.keras", folder)
         model = keras.saving.load_model(model_file, compile=False, safe_mode=True)

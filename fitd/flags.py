@@ -10,6 +10,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 SECONDS = click.FloatRange(min=0, min_open=True)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+BACKEND = click.Choice(["tensorflow", "jax"])
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 
@@ -40,7 +41,7 @@ service_address = together(
     flag("--token", "Needed once the service has tokens."),
 )
 
-worker_flags = together(
+device_flags = together(
     flag(
         "--accelerator",
         "What to train on. Anything but auto is a requirement.",
@@ -53,7 +54,15 @@ worker_flags = together(
         "How many GPUs to use; on a CPU, how many logical devices to make.",
         type=click.IntRange(1, 256),
     ),
-    flag("--backend", "What runs Keras.", type=click.Choice(["tensorflow"]), default="tensorflow"),
+    flag(
+        "--backend",
+        "What runs Keras.  [default: the one that can drive the accelerator]",
+        type=BACKEND,
+    ),
+)
+
+worker_flags = together(
+    device_flags,
     flag("--checkpoint-seconds", "Time between checkpoints.", type=SECONDS, default=30),
     flag(
         "--stall-seconds",

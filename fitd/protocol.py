@@ -46,6 +46,14 @@ class Selection(BaseModel, frozen=True):
     rows: int
 
 
+class Inheritance(BaseModel, frozen=True):
+    """The layers whose weights come from an earlier job's model."""
+
+    bundle: StoredFile
+    layers: dict[str, str]
+    """For each, its name there."""
+
+
 class DataPlan(BaseModel, frozen=True):
     version: Literal[1] = 1
     preprocessing: Preprocessing
@@ -53,13 +61,15 @@ class DataPlan(BaseModel, frozen=True):
     split: StoredFile
     """An .npz of row numbers for each part. In a series they are the windows' last rows."""
     class_weights: list[float] | None = None
+    inheritance: Inheritance | None = None
     sha256: str
     """Of the training dataset as it was uploaded."""
 
     def files(self) -> list[StoredFile]:
         """Each file once."""
         named = [file for part in self.parts.values() for file in part.files.values()]
-        return list(dict.fromkeys([self.split, *named]))
+        earlier = [self.inheritance.bundle] if self.inheritance else []
+        return list(dict.fromkeys([self.split, *named, *earlier]))
 
 
 class ClaimRequest(BaseModel):

@@ -1,4 +1,6 @@
 import contextlib
+import importlib
+import os
 import threading
 
 import hypothesis
@@ -12,7 +14,7 @@ from service.limits import Limits
 from service.settings import Settings
 from tests import samples
 from tests.stand_in import StandIn
-from workers.engines import start_engine
+from workers.engines.engine import Engine
 from workers.engines.interface import EngineOptions
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -35,21 +37,33 @@ def public_data():
 
 
 @pytest.fixture(scope="session")
-def eight():
-    """An engine on 8 logical devices. They must be made before TensorFlow runs anything."""
-    return start_engine(EngineOptions(accelerator="cpu", replicas=8))
+def backend():
+    """Keras takes one for the life of a process, so the engine tests run once for each."""
+    return os.environ.get("FITD_TEST_BACKEND", "tensorflow")
 
 
 @pytest.fixture(scope="session")
-def one(eight):
-    from workers.engines.tensorflow.engine import TensorFlowEngine
-    from workers.engines.tensorflow.strategies import choose
-
-    return TensorFlowEngine(choose(EngineOptions(accelerator="cpu"), None))
+def finder(backend):
+    """With 8 logical devices, which must be made before the backend runs anything."""
+    os.environ["KERAS_BACKEND"] = backend
+    options = EngineOptions(accelerator="cpu", replicas=8, backend=backend)
+    finder = importlib.import_module(f"workers.engines.{backend}").load(options, None)
+    finder.cpu(8)
+    return finder
 
 
 @pytest.fixture(scope="session")
-def keras(eight):
+def eight(finder):
+    return Engine(finder.cpu(8), "")
+
+
+@pytest.fixture(scope="session")
+def one(finder):
+    return Engine(finder.cpu(1), "")
+
+
+@pytest.fixture(scope="session")
+def keras(finder):
     import keras
 
     return keras

@@ -6,7 +6,7 @@ import numpy as np
 
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.outputs import Classes, Numbers
-from workers.engines.interface import Steps
+from workers.engines.feeding import Steps
 from workers.training.examples import Examples, Field, in_batches
 from workers.training.recipe import Recipe
 

@@ -1,4 +1,4 @@
-"""`fitd worker`."""
+"""The commands that need a backend: `worker`, `preflight` and `doctor`."""
 
 import os
 import signal
@@ -10,24 +10,27 @@ import click
 
 from fitd import flags
 from fitd.errors import FitdError
+from fitd.flags import flag
 from fitd.processes import log_to_stderr, when_orphaned
 from workers.assignment import Intervals
 from workers.cache import Cache
 from workers.connection import Connection, RefusedError
-from workers.engines import hardware
-from workers.engines.interface import EngineOptions
+from workers.doctor import doctor
+from workers.engines import hardware, settle_options
+from workers.engines.hosts import find_group
+from workers.follower import Follower
+from workers.preflight import preflight
 from workers.supervisor import Supervisor
 from workers.trainer_process import TrainerProcess
 
-
-@click.group(context_settings=flags.CONTEXT)
-def commands() -> None:
-    pass
+commands = click.Group(commands=[preflight, doctor], context_settings=flags.CONTEXT)
 
 
 @commands.command()
 @flags.service_address
 @flags.worker_flags
+@flag("--group", "For one worker over several hosts: each one's HOST:PORT, with commas between.")
+@flag("--member", "This host's place in --group, from 0.", type=click.IntRange(min=0))
 @click.option("--parent", type=int, hidden=True, help="Stop when this process has gone.")
 def worker(
     url: str,
@@ -36,25 +39,30 @@ def worker(
     stall_seconds: float,
     memory_growth_mib: int | None,
     cache_dir: Path | None,
+    group: str | None,
+    member: int | None,
     parent: int | None,
-    **engine: Any,
+    **device: Any,
 ) -> None:
     """Pull jobs from a service and train them. SIGTERM hands the running one back."""
     log_to_stderr()
     growth = (memory_growth_mib or min(hardware.memory_bytes() >> 22, 4096)) << 20
     cache_dir = cache_dir or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")) / "fitd"
     try:
-        supervisor = Supervisor(
-            Connection(url, token),
-            Cache(cache_dir.expanduser().absolute()),
-            TrainerProcess(EngineOptions(**engine), growth),
-            Intervals(checkpoint_seconds, stall_seconds),
-        )
+        options = settle_options(**device, group=find_group(group, member))
+        process = TrainerProcess(options, growth)
+        role: Follower | Supervisor
+        if options.group and not options.group.leads:
+            role = Follower(process)
+        else:
+            cache = Cache(cache_dir.expanduser().absolute())
+            intervals = Intervals(checkpoint_seconds, stall_seconds)
+            role = Supervisor(Connection(url, token), cache, process, intervals)
         for stop in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(stop, lambda *_: supervisor.stop())
+            signal.signal(stop, lambda *_: role.stop())
         if parent:
-            when_orphaned(supervisor.stop, parent)
-        supervisor.run()
+            when_orphaned(role.stop, parent)
+        role.run()
     except (FitdError, RefusedError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr, flush=True)
         # `fitd up` must stay up through a full disk, so that its user can delete something.
@@ -63,4 +71,7 @@ def worker(
 
 
 if __name__ == "__main__":
-    commands(prog_name="fitd")
+    try:
+        commands(prog_name="fitd")
+    except FitdError as error:
+        sys.exit(f"Error: {error}")

@@ -36,7 +36,7 @@ class Supervisor:
 
     def run(self) -> None:
         """Works until `stop`, then hands its job back. Raises what it cannot go on after."""
-        desk = Desk(self._connection, self._cache)
+        desk = Desk(self._connection, self._cache, self._process.options.backend)
         training = in_background(self._train)
         duties = [training, in_background(desk.serve)]
         try:

@@ -18,7 +18,7 @@ _START_SECONDS, _MOST_STARTS = 600, 5
 
 class TrainerProcess:
     def __init__(self, options: EngineOptions, growth_bytes: int) -> None:
-        self._options, self._growth_bytes = options, growth_bytes
+        self.options, self._growth_bytes = options, growth_bytes
         self._child: Child | None = None
         self._device: Device | None = None
         self._fresh_bytes = 0
@@ -29,7 +29,8 @@ class TrainerProcess:
         with self._starting:
             starts = 0
             while not (self._child and self._child.alive and self._device):
-                if (starts := starts + 1) > _MOST_STARTS:
+                # A group starts only once all its hosts are back, however long that takes.
+                if (starts := starts + 1) > _MOST_STARTS and not self.options.group:
                     raise UnavailableError(
                         "The training process keeps dying or hanging as it starts; see its output."
                     )
@@ -50,7 +51,7 @@ class TrainerProcess:
     def _start(self) -> None:
         self._device = None
         self._child = child = Child("workers.training")
-        child.send(self._options)
+        child.send(self.options)
         if not child.poll(_START_SECONDS):
             child.kill()
         try:

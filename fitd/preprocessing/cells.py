@@ -33,7 +33,7 @@ NO_VALUE = (
 """What stands for a missing value among numbers and times."""
 
 PADDING = " \t\r\n\v\f\0\x1a\x85\xa0\u2003\u2009\u200b\u202f\u3000\ufeff"
-_TYPOGRAPHY = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2013": "-"}
+TYPOGRAPHY = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2013": "-"}
 _TRUTHS = {"true": 1.0, "True": 1.0, "TRUE": 1.0, "false": 0.0, "False": 0.0, "FALSE": 0.0}
 
 
@@ -100,7 +100,7 @@ def fold(labels: pl.Series) -> pl.Series:
     strings = as_strings(labels)
     spellings = strings.drop_nulls().unique()
     keys = spellings.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
-    keys = keys.str.replace_many(_TYPOGRAPHY)
+    keys = keys.str.replace_many(TYPOGRAPHY)
     # Plain digits stay as they are: 007 is not 7, and a long code has more digits than a float.
     is_fraction = keys.str.contains(r"^[+-]?(?:0|[1-9]\d*)?(?:\.\d*(?:e[+-]?\d+)?|e[+-]\d+)$")
     numbers = as_strings(keys.set(~is_fraction, None).cast(pl.Float64, strict=False))

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from fitd.preprocessing.columns import Source
-from fitd.preprocessing.inputs import Input, Series, Table
+from fitd.preprocessing.inputs import Arrays, Input, Series, Table
 from fitd.preprocessing.outputs import Classes, Output
 
 
@@ -13,6 +13,11 @@ class Preprocessing(BaseModel, frozen=True):
     version: Literal[1] = 1
     input: Input
     output: Output
+
+    @property
+    def kind(self) -> str:
+        """Of the datasets that it reads."""
+        return self.input.kind if isinstance(self.input, Arrays) else "table"
 
     def input_sources(self) -> list[Source]:
         """The columns that a prediction reads."""

@@ -1,11 +1,13 @@
 """What a model's output means, and how targets are encoded to match it."""
 
+import math
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel, Field
 
+from fitd.preprocessing.cells import fold, fold_name
 from fitd.preprocessing.columns import Source, positions
 from fitd.preprocessing.features import Matrix
 from fitd.preprocessing.inputs import Scaling
@@ -21,20 +23,33 @@ class Classes(BaseModel, frozen=True):
     """The class that precision, recall and AUC speak of."""
     link: Literal["none", "softmax", "sigmoid"] = "none"
     """What turns the outputs into probabilities."""
+    shape: list[int] = []
+    """Of the places that each have a class, such as a picture's pixels. Else a row has one."""
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether each place stands for a label, which a row has or has not."""
+        return len(self.shape) == 1 and self.labels == ["0", "1"]
 
     def encode(self, table: pl.DataFrame) -> Matrix:
         """Each row's class, or -1 where its label is missing or unknown."""
         return positions(self.source.labels(table), self.labels).fill_null(-1).to_numpy()
 
+    def encode_places(self, targets: Matrix) -> Matrix:
+        """The class of each place, from its label or from one-hot."""
+        if targets[0].size > math.prod(self.shape):
+            return np.asarray(targets.argmax(axis=-1), np.int32)
+        return np.asarray(np.searchsorted(np.array(self.labels, int), targets), np.int32)
+
     def decode(self, outputs: Matrix) -> Matrix:
-        """The probability of each label."""
-        values: Any = outputs.astype(np.float64)
+        """The probability of each label, along a last axis."""
+        values: Any = outputs.reshape(len(outputs), *self.shape, -1).astype(np.float64)
         if self.link == "sigmoid":
             values = 0.5 + 0.5 * np.tanh(values / 2)
         elif self.link == "softmax":
-            values = np.exp(values - values.max(axis=1, keepdims=True))
-            values /= values.sum(axis=1, keepdims=True)
-        return np.hstack([1 - values, values]) if values.shape[1] == 1 else np.asarray(values)
+            values = np.exp(values - values.max(axis=-1, keepdims=True))
+            values /= values.sum(axis=-1, keepdims=True)
+        return np.concatenate([1 - values, values] if values.shape[-1] == 1 else [values], axis=-1)
 
 
 class Horizon(BaseModel, frozen=True):
@@ -55,10 +70,16 @@ class Numbers(BaseModel, frozen=True):
     unscaling: Scaling | None = None
     """Turns outputs into the targets' own units."""
     horizon: Horizon | None = None
+    reconstructs: bool = False
+    """Whether the target is the sample itself."""
 
     def encode(self, table: pl.DataFrame) -> Matrix:
         """A column for each target, scaled; NaN where it is missing."""
-        values = np.column_stack([source.numbers(table).to_numpy() for source in self.sources])
+        return self.scaled(
+            np.column_stack([each.numbers(table).to_numpy() for each in self.sources])
+        )
+
+    def scaled(self, values: Matrix) -> Matrix:
         if self.unscaling:
             values = (values - self.unscaling.offset) / self.unscaling.scale
         return values.astype(np.float32)
@@ -74,7 +95,22 @@ class Numbers(BaseModel, frozen=True):
 
     def in_own_units(self, scaled: Matrix) -> Matrix:
         values = scaled.astype(np.float64)
-        return values * self.unscaling.scale + self.unscaling.offset if self.unscaling else values
+        if self.unscaling is None:
+            return values
+        in_turn = values.reshape(-1, len(self.unscaling.scale))
+        return (in_turn * self.unscaling.scale + self.unscaling.offset).reshape(values.shape)
+
+
+def same_targets(this: Classes | Numbers, that: Classes | Numbers) -> bool:
+    """Whether an output layer that was trained for one suits the other."""
+
+    def meaning(output: Classes | Numbers) -> object:
+        if isinstance(output, Classes):
+            return sorted(fold(pl.Series(output.labels))), output.shape
+        names = [fold_name(source.column) for source in output.sources]
+        return names, math.prod(output.shape), output.horizon, output.reconstructs
+
+    return meaning(this) == meaning(that)
 
 
 Output = Annotated[Classes | Numbers, Field(discriminator="kind")]

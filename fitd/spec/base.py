@@ -91,14 +91,16 @@ class OneOf(Generic[Member]):
         aliases: Mapping[str, Mapping[str, str]] | None = None,
     ) -> None:
         self.noun, self.key = noun, key
-        self.members: dict[str, type[Member]] = (
-            dict(members) if isinstance(members, Mapping) else {m.__name__: m for m in members}
-        )
+        self.members: dict[str, type[Member]] = {}
         self.aliases = aliases or {}
-        self._meanings: dict[str, Mapping[str, str]] = {
-            **{_plain(name): {key: name} for name in self.members},
-            **{_plain(alias): meaning for alias, meaning in self.aliases.items()},
-        }
+        self._meanings = {_plain(alias): meaning for alias, meaning in self.aliases.items()}
+        self.add(members)
+
+    def add(self, members: Iterable[type[Member]] | Mapping[str, Any]) -> None:
+        """Only before a model with this table in it has been built."""
+        named = members if isinstance(members, Mapping) else {m.__name__: m for m in members}
+        self.members |= named
+        self._meanings |= {_plain(name): {self.key: name} for name in named}
 
     def spell_out(self, given: Any) -> Any:
         """The object that `given` stands for, under its member's proper name."""

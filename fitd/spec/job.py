@@ -16,6 +16,7 @@ MOST_METADATA = 64
 
 Accelerator = Literal["tpu", "gpu", "cpu"]
 Precision = Literal["float32", "mixed_bfloat16"]
+Export = Literal["saved_model", "tflite"]
 BatchSize = Annotated[int, Field(ge=1, le=2**20)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
@@ -46,6 +47,8 @@ class JobSpec(Section):
     accelerator: Literal["any"] | Accelerator = "any"
     priority: Annotated[int, Field(ge=-100, le=100)] = 0
     max_seconds: Positive | None = None
+    init_from: str | None = Field(None, description="A job whose weights to start from.")
+    exports: Annotated[list[Export], Field(max_length=2)] = []
     profile: bool = False
 
     @model_validator(mode="after")

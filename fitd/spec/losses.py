@@ -87,13 +87,17 @@ class CosineSimilarity(Loss):
     pass
 
 
+class PluginLoss(Loss):
+    """What the model's plugin was compiled with. Failing that, cross-entropy or squared error."""
+
+
 LOSSES: OneOf[Loss] = OneOf(
     "loss",
     [
         SparseCategoricalCrossentropy, CategoricalCrossentropy, CategoricalFocalCrossentropy,
         BinaryCrossentropy, BinaryFocalCrossentropy, KLDivergence, CategoricalHinge, Hinge,
         SquaredHinge, MeanSquaredError, MeanAbsoluteError, MeanAbsolutePercentageError,
-        MeanSquaredLogarithmicError, Huber, LogCosh, Poisson, CosineSimilarity,
+        MeanSquaredLogarithmicError, Huber, LogCosh, Poisson, CosineSimilarity, PluginLoss,
     ],
     aliases={
         "bce": {"type": "BinaryCrossentropy"},

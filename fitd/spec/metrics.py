@@ -43,6 +43,10 @@ class SparseTopKCategoricalAccuracy(Accuracy):
     k: Count = 5
 
 
+class MeanIoU(Metric):
+    reads: ClassVar = "indices"
+
+
 class CategoricalAccuracy(Metric):
     reads: ClassVar = "one_hot"
 
@@ -159,7 +163,7 @@ METRICS: OneOf[Metric] = OneOf(
         TopKCategoricalAccuracy, SparseCategoricalCrossentropy, CategoricalCrossentropy,
         BinaryCrossentropy, BinaryAccuracy, AUC, Precision, Recall, F1Score, FBetaScore,
         TruePositives, TrueNegatives, FalsePositives, FalseNegatives, *Distance.__subclasses__(),
-        R2Score, CosineSimilarity,
+        R2Score, CosineSimilarity, MeanIoU,
     ],
     aliases={
         alias: {"type": meaning, "name": alias}

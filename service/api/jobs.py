@@ -4,12 +4,13 @@ from typing import Any
 
 import anyio
 from fastapi import Request, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
+from fitd.protocol import Part
 from fitd.spec.job import MOST_METADATA
-from fitd.spec.summary import Summary, summarize
+from fitd.spec.summary import Summary
 from service.api.bodies import described, read_document
 from service.api.parameters import (
     After,
@@ -35,6 +36,8 @@ class Validation(BaseModel):
     spec: dict[str, Any]
     summary: Summary
     warnings: list[Notice]
+    rows: dict[Part, int]
+    preprocessing: dict[str, Any] = Field(description="As in `preprocessing.json`.")
 
 
 @router.post("/jobs", status_code=201, openapi_extra=_SPEC)
@@ -56,10 +59,13 @@ async def validate_job(request: Request, service: TheService, caller: Anyone) ->
     resolved = await submission.validate(
         service, caller, await read_document(request, service.limits), keep=False
     )
-    spec = resolved.spec.model_dump(mode="json")
-    model = resolved.spec.model
-    summary = summarize(model.layers, tuple(model.input_shape or ()))
-    return Validation(spec=spec, summary=summary, warnings=resolved.warnings)
+    return Validation(
+        spec=resolved.spec.model_dump(mode="json"),
+        summary=Summary.of(resolved.spec.model.trace()),
+        warnings=resolved.warnings,
+        rows={part: each.rows for part, each in resolved.plan.parts.items()},
+        preprocessing=resolved.plan.preprocessing.model_dump(mode="json"),
+    )
 
 
 @router.get("/jobs")

@@ -12,10 +12,11 @@ from fitd.errors import UnavailableError
 from fitd.spec.augment import AUGMENTATIONS
 from fitd.spec.job import JobSpec
 from fitd.spec.layers import LAYERS
+from fitd.spec.layers.external import APPLICATIONS
 from fitd.spec.losses import LOSSES
 from fitd.spec.metrics import METRICS
-from fitd.spec.model import PRESETS
 from fitd.spec.optimizers import OPTIMIZERS
+from fitd.spec.presets import PRESETS
 from fitd.spec.schedule import SCHEDULES
 from service import fleet
 from service.api.parameters import TheService, public_router
@@ -33,6 +34,7 @@ class Health(BaseModel):
 
 class Catalog(BaseModel):
     presets: list[str] = list(PRESETS.members)
+    applications: list[str] = list(APPLICATIONS)
     layers: list[str] = list(LAYERS.members)
     losses: list[str] = list(LOSSES.members)
     metrics: list[str] = list(METRICS.members)

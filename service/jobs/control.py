@@ -1,5 +1,7 @@
 """What users do to a job that exists. Each is safe to repeat."""
 
+import sqlalchemy as sa
+
 from fitd.errors import ConflictError
 from service.access import Caller
 from service.jobs import queue, records, states
@@ -42,6 +44,10 @@ def delete(tx: Transaction, job_id: str, caller: Caller) -> None:
         raise ConflictError(f"The job is {job.status}. Cancel it first.", code="not_ended")
     if job.sweep and tx.count(sweeps, sweeps.c.id == job.sweep, sweeps.c.status == "running"):
         raise ConflictError(f"Sweep {job.sweep} still needs this job.", code="in_use")
+    heirs = tx.count(jobs, jobs.c.init_from == job_id, jobs.c.status.in_(states.UNENDED))
+    running = tx.all(sa.select(sweeps.c.spec).where(sweeps.c.status == "running"))
+    if heirs or any(sweep.spec["job"].get("init_from") == job_id for sweep in running):
+        raise ConflictError("An unended job or sweep starts from this job.", code="in_use")
     tx.run(jobs.delete().where(jobs.c.id == job_id))
     tx.topics.add(job_id)
 

@@ -14,7 +14,7 @@ from service.access import Caller
 from service.context import Service
 from service.jobs import control, leases, queue, records, states
 from service.jobs.records import JobView
-from service.jobs.resolution import Resolved, resolve
+from service.jobs.resolution import Resolved, inheritance, resolve
 from service.limits import Limits
 from service.storage.database import Row, Transaction
 from service.storage.pages import new_id
@@ -25,9 +25,13 @@ from service.storage.tables import datasets, epochs, job_datasets, job_metadata,
 async def validate(
     service: Service, caller: Caller, document: Any, *, keep: bool = True
 ) -> Resolved:
+    earlier = None
+    if isinstance(document, dict) and isinstance(job_id := document.get("init_from"), str):
+        earlier = await service.db.read(inheritance.find, job_id)
+        document = inheritance.with_data(document, earlier)
     spec = parse(JobSpec, document)
     _check_priority(spec, caller)
-    return await resolve(service, spec, keep=keep)
+    return await resolve(service, spec, earlier, keep=keep)
 
 
 async def submit(service: Service, caller: Caller, key: str | None, document: Any) -> JobView:
@@ -91,6 +95,8 @@ def enqueue(
     used = spec.data.datasets
     if tx.count(datasets, datasets.c.id.in_(used)) < len(used):
         raise ConflictError("The job's dataset has been deleted. Upload it again, and submit anew.")
+    if spec.init_from and not tx.count(jobs, jobs.c.id == spec.init_from):
+        raise ConflictError(f"The job starts from {spec.init_from}, which has been deleted.")
 
     notices = [warning.model_dump(mode="json") for warning in warnings]
     values = {
@@ -99,7 +105,9 @@ def enqueue(
         "owner": owner,
         "spec": spec.model_dump(mode="json"),
         "status": "queued",
+        "init_from": spec.init_from,
         "accelerator": spec.accelerator,
+        "plugin": spec.model.plugin,
         "priority": spec.priority,
         "turn": queue.next_turn(tx, owner, spec.priority),
         "warnings": notices,

@@ -14,6 +14,9 @@ from typing import Literal
 
 import psutil
 
+XLA_FLAGS = "--xla_cpu_prefer_vector_width=512 --xla_cpu_enable_fast_min_max=false"
+"""By default XLA leaves half of an AVX-512 register idle, and lets `max` swallow a NaN."""
+
 _GOOGLE = "0x1ae0"
 # The vendor alone proves nothing: Google's virtual disks and network cards carry it too.
 _TPU_CHIPS = {
@@ -35,6 +38,11 @@ class TpuTarget:
     asked_for: bool
     """Whether someone named it, rather than it being found."""
     chip: str | None = None
+    """The kind that this machine itself has."""
+
+    @property
+    def attached(self) -> bool:
+        return self.way == "local" or self.chip is not None
 
 
 def find_tpu(
@@ -54,7 +62,7 @@ def find_tpu(
         if ":" in value:
             address = f"grpc://{value.removeprefix('grpc://')}"
             return TpuTarget("address", address, evidence, asked_for=True)
-        return TpuTarget("name", value, evidence, asked_for=True)
+        return TpuTarget("name", value, evidence, asked_for=True, chip=chip)
     if chip:
         return TpuTarget("local", "local", f"a TPU {chip} is on the PCI bus", False, chip)
     if (root / "dev/accel0").exists():
@@ -67,6 +75,11 @@ def _local_chip(root: Path) -> str | None:
         if _read(device / "vendor") == _GOOGLE and _read(device / "device") in _TPU_CHIPS:
             return _TPU_CHIPS[_read(device / "device")]
     return None
+
+
+def has_gpu() -> bool:
+    """Whether NVIDIA's driver is loaded, on Linux or under WSL."""
+    return any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg"))
 
 
 def processor() -> str:

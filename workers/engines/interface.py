@@ -1,95 +1,82 @@
-"""What the epoch loop asks of an engine."""
+"""What a backend provides: devices, and programs that run many steps in one compiled call."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 if TYPE_CHECKING:
     from fitd.protocol import Device
-    from workers.training.examples import Array, Examples, Rows
+    from workers.engines.blueprint import Blueprint
+    from workers.engines.hosts import Group
+    from workers.training.examples import Array
     from workers.training.objective import Objective, Tally
     from workers.training.recipe import Recipe
+    from workers.training.step import Tensor
+
+BackendName = Literal["tensorflow", "jax"]
 
 
 @dataclass(frozen=True)
 class EngineOptions:
     accelerator: Literal["auto", "tpu", "gpu", "cpu"] = "auto"
     replicas: int | None = None
-    backend: Literal["tensorflow"] = "tensorflow"
+    """On this host."""
+    backend: BackendName = "tensorflow"
     tpu: str | None = None
+    group: Group | None = None
 
 
-@dataclass(frozen=True)
-class Steps:
-    """Consecutive steps. All of this is given at run time, and none of it is compiled in."""
-
-    first: int
-    batches: Rows
-    rates: Array
-    seed: int
-    class_weights: list[float] | None
-
-
-@dataclass(frozen=True)
-class Call:
-    """What one compiled call did."""
-
-    steps: int
-    tally: Tally
-    """The tally that `train` was given, with every step since added to it."""
-    seconds: float
-    waited: float
-    """The part of `seconds` spent waiting for the host to prepare batches."""
-    compiled: bool
-    """Whether this call had to trace and compile first."""
-
-
-@dataclass(frozen=True)
-class Evaluated:
-    """The real rows of one batch."""
-
-    x: Array
-    y: Array
-    outputs: Array
-    tally: Tally
-
-
-class Trainer(Protocol):
-    """A recipe's variables and compiled steps. It may have served other jobs: `restore` first."""
+class Program(Protocol):
+    """A blueprint's variables and compiled steps."""
 
     objective: Objective
-    method: str
-    """How it runs and why, for the job's log."""
 
-    def restore(self, weights: list[Array], optimizer: list[Array]) -> None:
-        """An empty `optimizer` means its state before the first step."""
+    def restore(self, state: Sequence[Array]) -> None:
+        """The weights, then the optimizer's state. Without that, the optimizer starts afresh."""
 
     def weights(self) -> list[Array]: ...
 
     def optimizer_state(self) -> list[Array]: ...
 
-    def train(self, examples: Examples, steps: Steps, tally: Tally) -> Iterator[Call]:
-        """Runs the steps in calls of a fraction of a second. The caller may stop at any."""
+    def deal(self, block: Sequence[Any]) -> Any:
+        """Hands a block of batches to the devices; see `feeding`. `run` takes what this returns."""
 
-    def evaluate(self, examples: Examples) -> Iterator[Evaluated]: ...
+    def run(
+        self, source: Any, numbers: Array, rates: Array, weighing: Array, tally: Tally
+    ) -> Tally:
+        """Runs the source's next steps, and adds them to the tally.
+
+        `numbers` are the first step's number in the job and its place in the block, the count of
+        steps, and the seed. `weighing` is a weight for each class.
+        """
+
+    def evaluate(self, x: Array, y: Array, real: Array) -> tuple[Array, Tally]:
+        """One batch's outputs and tally."""
 
 
-class Engine(Protocol):
+class Backend(Protocol):
     device: Device
-    choice: str
-    """Which device it took and why."""
-    versions: dict[str, str]
     conditions: dict[str, str]
-    """All that decides how sums round, besides the job."""
+    """Its own settings that decide how sums round."""
+    version: str
 
-    def trainer(self, recipe: Recipe, examples: Examples, batch_size: int, steps: int) -> Trainer:
-        """A trainer for about so many steps over data shaped as `examples` is."""
+    def mode(self, recipe: Recipe, batch_size: int, steps: int) -> tuple[str, str]:
+        """How to run about so many steps, and why. It must depend on nothing else."""
+
+    def program(self, blueprint: Blueprint) -> Program: ...
+
+    def place(self, array: Array) -> Any:
+        """A copy on the one device, for a resident block."""
+
+    def on_every_replica(self, work: Callable[[Tensor], Tensor]) -> Callable[[Array], float]:
+        """Compiles `work`. Each replica takes one row, and their results are summed."""
+
+    def broadcast(self, words: Array) -> Array:
+        """The first host's int32 vector, on every host. The others pass zeros of its length."""
 
     def trace(self, folder: Path) -> AbstractContextManager[None]:
         """Profiles what runs inside it, into a folder that TensorBoard opens."""
@@ -98,8 +85,3 @@ class Engine(Protocol):
 
     def lost_device(self, error: Exception) -> bool:
         """Whether the fault is the hardware's, so that another attempt may succeed."""
-
-
-def signed_seed(seed: int) -> np.int32:
-    """A job's seed as steps take it. It is scrambled, since draws are told apart by low bits."""
-    return np.random.SeedSequence(seed).generate_state(1).view(np.int32)[0]  # type: ignore[no-any-return]

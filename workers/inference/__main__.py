@@ -13,7 +13,7 @@ from workers.messages import Infer
 
 def main() -> None:
     parent = Parent()
-    engine = start_engine(EngineOptions(accelerator="cpu"))
+    engine = start_engine(EngineOptions(accelerator="cpu", backend=parent.receive()))
     # This imports Keras, which must wait until the engine has set up its environment.
     from workers.inference.answers import Oracle
 

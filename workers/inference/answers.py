@@ -13,7 +13,7 @@ from fitd.preprocessing.columns import match_name
 from fitd.preprocessing.samples import as_records
 from fitd.protocol import Evaluation, Prediction
 from fitd.spec.job import ResolvedSpec
-from workers.engines.interface import Engine
+from workers.engines.engine import Engine
 from workers.engines.shelf import Shelf
 from workers.messages import Infer
 from workers.training.encoding import Encoder

@@ -12,6 +12,7 @@ from workers import failures
 from workers.cache import Cache
 from workers.child import Child, ChildDiedError
 from workers.connection import Connection, DamagedFileError, Lease, LeaseLostError, RefusedError
+from workers.engines.interface import BackendName
 from workers.messages import Infer
 from workers.threads import in_background
 
@@ -19,8 +20,8 @@ _IDLE_SECONDS = 600
 
 
 class Desk:
-    def __init__(self, connection: Connection, cache: Cache) -> None:
-        self._connection, self._cache = connection, cache
+    def __init__(self, connection: Connection, cache: Cache, backend: BackendName) -> None:
+        self._connection, self._cache, self._backend = connection, cache, backend
         self._child: Child | None = None
 
     def serve(self) -> None:
@@ -58,6 +59,7 @@ class Desk:
     def _ask_child(self, order: Infer, held: Future[None]) -> Failure | None:
         if not (self._child and self._child.alive):
             self._child = Child("workers.inference")
+            self._child.send(self._backend)
         self._child.send(order)
         while not self._child.poll(0.1):
             if held.done():

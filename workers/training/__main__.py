@@ -1,18 +1,30 @@
 """The training process. It takes the accelerator once, and keeps it from job to job."""
 
+import os
+import traceback
+
 from fitd.errors import FitdError
 from workers.child import Parent
 from workers.engines import start_engine
-from workers.messages import Unusable
+from workers.engines.lockstep import follow
+from workers.messages import Ready, Unusable
 
 
 def main() -> None:
     parent = Parent()
+    options = parent.receive()
     try:
-        engine = start_engine(parent.receive())
+        engine = start_engine(options)
     except FitdError as error:
         parent.send(Unusable(error.detail))
         return
+    if options.group and not options.group.leads:
+        parent.send(Ready(engine.device, engine.choice))
+        try:
+            follow(engine.backend)
+        except Exception:
+            traceback.print_exc(limit=0)
+            os._exit(1)  # An orderly exit would wait for the hosts that are gone.
     # This imports Keras, which must wait until the engine has set up its environment.
     from workers.training.process import serve
 

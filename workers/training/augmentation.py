@@ -8,7 +8,7 @@ import numpy as np
 from fitd.spec.augment import Augmentation
 from workers.training.examples import Array
 from workers.training.network import instantiate
-from workers.training.step import Step, seed_from_steps, within
+from workers.training.step import Step, fit_for_steps, within
 
 _APART_FROM_DROPOUT = 2**30
 
@@ -17,7 +17,7 @@ def augmenter(changes: Sequence[Augmentation], seed: np.int32) -> Callable[[Arra
     """What it does to a batch depends on the seed and the step alone, so a resume repeats it."""
     layers = [instantiate(change) for change in changes]
     for layer in layers:
-        seed_from_steps(layer)
+        fit_for_steps(layer)
 
     def augment(batch: Array, step: int) -> Array:
         images = batch.astype(np.float32).reshape(*batch.shape[:3], -1)

@@ -1,20 +1,32 @@
 """All that a job needs to go on exactly where it stopped, and its file format.
 
-The file is an .npz: `position` (JSON), `tally`, and the numbered arrays `weights_N`,
+The file is an .npz: `position` and `curve` (JSON), `tally`, and the numbered arrays `weights_N`,
 `optimizer_N` and `best_N`. Row order and dropout follow from the seed and the step.
 """
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
+from fitd.protocol import Scores
 from workers.training.examples import Array
 from workers.training.rates import Decay, Record
 
 _GROUPS = ("weights", "optimizer", "best")
+
+
+class Point(NamedTuple):
+    """A finished epoch."""
+
+    time: float
+    scores: Scores
+    learning_rate: float
+
+
+_CURVE = TypeAdapter(list[Point])
 
 
 class Position(BaseModel):
@@ -43,6 +55,7 @@ class Checkpoint:
     optimizer: list[Array] = field(default_factory=list)
     """Empty before the first step."""
     best: list[Array] = field(default_factory=list)
+    curve: list[Point] = field(default_factory=list)
 
     def write(self, path: Path) -> None:
         arrays = {
@@ -51,8 +64,9 @@ class Checkpoint:
             for index, array in enumerate(getattr(self, group))
         }
         position = np.frombuffer(self.position.model_dump_json().encode(), np.uint8)
+        curve = np.frombuffer(_CURVE.dump_json(self.curve), np.uint8)
         with path.open("wb") as out:
-            np.savez(out, position=position, tally=self.tally, **arrays)
+            np.savez(out, position=position, curve=curve, tally=self.tally, **arrays)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -61,5 +75,6 @@ class Checkpoint:
             return cls(
                 Position.model_validate_json(stored["position"].tobytes()),
                 stored["tally"],
+                curve=_CURVE.validate_json(stored["curve"].tobytes()),
                 **{g: [stored[f"{g}_{index}"] for index in range(counts[g])] for g in _GROUPS},
             )

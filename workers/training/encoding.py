@@ -55,14 +55,20 @@ class Encoder:
             file = files["table"]
             x = self._encoded(file, samples, map(samples.encode, self._chunks(file, samples)))
             y = self._encoded(file, output, map(output.encode, self._chunks(file, samples)))
-        elif samples.kind == "images":
-            file = files["images"]
-            x = self._encoded(file, samples, self._pictures(file, samples))
-            y = self._encoded(file, output, map(output.encode, self._chunks(file, samples)))
         else:
-            x = self.paths[files["x"]]
-            y = self._encoded(files["y"], output, self._array_targets(files["y"], output))
-        return _field(x, samples.shape), _field(y, _target_shape(output))
+            file = files.get("images") or files["x"]
+            x = self.paths[file]
+            if samples.kind == "images":
+                x = self._encoded(file, samples, self._pictures(file, samples))
+            if isinstance(output, Numbers) and output.reconstructs:
+                y = self._encoded(file, self.plan.preprocessing, _array_targets(x, output))
+            elif samples.kind == "images":
+                y = self._encoded(file, output, map(output.encode, self._chunks(file, samples)))
+            else:
+                y = self._encoded(
+                    files["y"], output, _array_targets(self.paths[files["y"]], output)
+                )
+        return _field(x, samples.shape), _field(y, output.shape)
 
     def _windows(self, file: StoredFile, series: Series, output: Numbers) -> tuple[Field, Field]:
         def whole(encode: Callable[[pl.Series | None, pl.DataFrame], Array]) -> Iterator[Array]:
@@ -88,16 +94,6 @@ class Encoder:
         height, width, channels = samples.shape
         for chunk in self._chunks(file, samples):
             yield np.stack([pixels.decode(i, (height, width, channels)) for i in chunk["image"]])
-
-    def _array_targets(self, file: StoredFile, output: Classes | Numbers) -> Iterator[Array]:
-        y = np.load(self.paths[file], mmap_mode="r")
-        size = max(_BYTES_A_CHUNK // y[:1].nbytes, 1)
-        for start in range(0, len(y), size):
-            chunk = np.array(y[start : start + size])
-            if isinstance(output, Classes):
-                yield output.encode(pl.DataFrame({output.source.column: chunk}))
-            else:
-                yield chunk.astype(np.float32)
 
     def _encoded(self, file: StoredFile, encoder: BaseModel, chunks: Iterable[Array]) -> Path:
         """`chunks` is lazy, and is run only if the cache lacks the result."""
@@ -138,5 +134,14 @@ def _field(path: Path, shape: Iterable[int], offsets: Rows | None = None) -> Fie
     return Field(path.name, array, tuple(shape), offsets)
 
 
-def _target_shape(output: Classes | Numbers) -> list[int]:
-    return output.shape if isinstance(output, Numbers) else []
+def _array_targets(path: Path, output: Classes | Numbers) -> Iterator[Array]:
+    y = np.load(path, mmap_mode="r")
+    size = max(_BYTES_A_CHUNK // (8 * y[0].size), 1)
+    for start in range(0, len(y), size):
+        chunk = np.array(y[start : start + size])
+        if isinstance(output, Numbers):
+            yield output.scaled(chunk)
+        elif output.shape:
+            yield output.encode_places(chunk)
+        else:
+            yield output.encode(pl.DataFrame({output.source.column: chunk}))

@@ -30,10 +30,6 @@ class Field:
         taken = np.take(self.array, np.add.outer(rows, self.offsets), axis=0)
         return taken.reshape(*rows.shape, *self.shape)
 
-    @property
-    def sample_bytes(self) -> int:
-        return int(np.prod(self.shape)) * self.array.itemsize
-
 
 @dataclass(frozen=True)
 class Examples:

@@ -9,11 +9,14 @@ import polars as pl
 
 import fitd
 from fitd.protocol import Part, Result, Scores, Succeeded
-from workers.engines.interface import Engine, Trainer, signed_seed
+from workers.engines.engine import Engine
+from workers.engines.trainer import Trainer, signed_seed
+from workers.exports import export
 from workers.messages import Finished, Train
 from workers.training import report
 from workers.training.artifacts import write_findings, write_model
 from workers.training.augmentation import augmenter
+from workers.training.beginning import first_weights
 from workers.training.channel import Channel, StoppedError
 from workers.training.checkpoint import Checkpoint, Position
 from workers.training.encoding import Encoder
@@ -24,6 +27,7 @@ from workers.training.predictions import tabulate
 from workers.training.profiling import Profiler
 from workers.training.recipe import Recipe
 from workers.training.scoring import outcome, total_tally
+from workers.training.tensorboard import write_events
 
 REPORT_VERSION = 1
 _NOTABLE_WAIT_SECONDS, _NOTABLE_WAIT_SHARE = 2, 0.3
@@ -37,7 +41,7 @@ class Job:
             order.claim.spec, order.claim.data.preprocessing, order.claim.precision
         )
         self._encoder = Encoder(order.claim.data, order.paths, order.cache, channel.pulse)
-        self._profiler = Profiler(engine, order.folder / "profile")
+        self._profiler = Profiler(engine.backend, order.folder / "profile")
 
     def run(self) -> Finished:
         claim, channel = self._claim, self._channel
@@ -50,7 +54,7 @@ class Job:
                 claim.spec.steps_per_epoch or -(-len(training) // claim.batch_size)
             )
             trainer = self._engine.trainer(self._recipe, training, claim.batch_size, steps)
-        self._introduce(trainer)
+        self._introduce(model, trainer)
 
         start = self._starting_point(model, trainer)
         loop = Loop(
@@ -88,11 +92,11 @@ class Job:
         augment = augmenter(spec.data.augment, signed_seed(spec.seed))
         return dataclasses.replace(examples, augment=augment)
 
-    def _introduce(self, trainer: Trainer) -> None:
+    def _introduce(self, model: keras.Model, trainer: Trainer) -> None:
         claim, device = self._claim, self._engine.device
         self._channel.log(f"Attempt {claim.attempt}. {self._engine.choice}")
         self._channel.log(
-            f"{self._recipe.summary().parameters:,} parameters, batch {claim.batch_size}, "
+            f"{model.count_params():,} parameters, batch {claim.batch_size}, "
             f"{claim.precision}, seed {claim.spec.seed}. {trainer.method}"
         )
         if claim.batch_size % device.replicas:
@@ -106,15 +110,19 @@ class Job:
     def _starting_point(self, model: keras.Model, trainer: Trainer) -> Checkpoint:
         conditions = self._engine.conditions
         if self._claim.checkpoint is None:
-            position = Position(conditions=conditions)
-            return Checkpoint(position, trainer.objective.empty_tally(), model.get_weights())
+            inheritance, paths = self._claim.data.inheritance, self._order.paths
+            with self._channel.timed("data"):
+                weights = first_weights(model, self._recipe, inheritance, paths)
+            return Checkpoint(
+                Position(conditions=conditions), trainer.objective.empty_tally(), weights
+            )
         checkpoint = Checkpoint.read(self._order.paths[self._claim.checkpoint])
         position = checkpoint.position
         self._channel.log(f"Resuming at step {position.step}, after epoch {position.epoch}.")
         changes = [
             f"{name} {position.conditions.get(name)} is now {now}"
             for name, now in conditions.items()
-            if position.conditions.get(name) != now
+            if position.conditions.get(name, now) != now
         ]
         if changes:
             self._channel.warn(
@@ -131,7 +139,7 @@ class Job:
         claim, channel = self._claim, self._channel
         epoch, weights = loop.kept()
         (folder := self._order.folder / "artifacts").mkdir()
-        saving = channel.aside(lambda: write_model(folder, claim, model, weights))
+        saving = channel.aside(lambda: write_model(folder, claim, self._recipe, model, weights))
         with channel.timed("evaluate"):
             if (recipe := self._recipe.for_scoring()) is not self._recipe:
                 trainer = self._engine.trainer(recipe, parts["train"], claim.batch_size, 0)
@@ -156,7 +164,9 @@ class Job:
             }
             write_findings(folder, document, predictions)
             self._profiler.pack(folder / "profile.zip")
+            write_events(folder, loop.curve)
             saving.result()
+            export(claim.spec.exports, folder, channel)
         result.timing = {phase: round(seconds, 4) for phase, seconds in channel.timing.items()}
         channel.log(f"Stopped by {result.stop_reason}; kept the weights of epoch {epoch}.")
         return Finished(

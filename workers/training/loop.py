@@ -7,9 +7,10 @@ import numpy as np
 
 from fitd.protocol import Claim, Epoch, Part, Progress, Scores
 from fitd.spec.schedule import Plateau, Watch
-from workers.engines.interface import Steps, Trainer
+from workers.engines.feeding import Steps
+from workers.engines.trainer import Trainer
 from workers.training.channel import Channel, JobFailedError, StoppedError
-from workers.training.checkpoint import Checkpoint
+from workers.training.checkpoint import Checkpoint, Point
 from workers.training.examples import Array, Examples, Order
 from workers.training.objective import LOSS, ROWS
 from workers.training.rates import Rates
@@ -42,6 +43,7 @@ class Loop:
         self._checkpoint_seconds = checkpoint_seconds
 
         self.position, self._tally, self._best = start.position, start.tally, start.best
+        self.curve = start.curve
         trainer.restore(start.weights, start.optimizer)
         self._started = self._saved = self._reported = time.monotonic()
         self.waited = 0.0
@@ -135,6 +137,7 @@ class Loop:
         position.epoch, position.epoch_seconds = row.epoch, 0
         self._tally = self._trainer.objective.empty_tally()
         self._judge(scores)
+        self.curve.append(Point(time.time(), scores, row.learning_rate))
         self._channel.send(row)
         self._report_progress()
 
@@ -191,7 +194,7 @@ class Loop:
         with self._channel.timed("save"):
             position = self.position.model_copy(deep=True)
             state = self._trainer.weights(), self._trainer.optimizer_state()
-            self._channel.save(Checkpoint(position, self._tally, *state, self._best))
+            self._channel.save(Checkpoint(position, self._tally, *state, self._best, self.curve[:]))
         self._saved = time.monotonic()
 
 

@@ -17,10 +17,16 @@ def tabulate(
     """A forecast has a line for each window and step, placed at the row that it predicts."""
     truth, answers = outcome.truth, outcome.answers
     columns: dict[str, object] = {}
-    if isinstance(output, Classes):
+    if isinstance(output, Classes) and output.multi_label:
+        for place in range(min(output.shape[0], _MOST_OUTPUTS)):
+            columns[f"truth_{place}"] = truth[:, place]
+            columns[f"probability_{place}"] = answers[:, place, 1].astype(np.float32)
+    elif isinstance(output, Classes) and output.shape:
+        columns["accuracy"] = (truth == answers).reshape(len(rows), -1).mean(axis=1)
+    elif isinstance(output, Classes):
         labels = pl.Series(output.labels)
         columns["truth"] = labels.gather(truth)
-        columns["prediction"] = labels.gather(answers.argmax(axis=1))
+        columns["prediction"] = labels.gather(outcome.guesses)
         columns["probability"] = answers.max(axis=1).astype(np.float32)
     else:
         if output.horizon:
@@ -34,5 +40,5 @@ def tabulate(
             suffix = f"_{name}" if len(names) > 1 else ""
             columns[f"truth{suffix}"] = truth[:, index]
             columns[f"prediction{suffix}"] = answers[:, index]
-    place = {"row": rows + 1} if times is None else {"time": times.gather(rows)}
-    return pl.DataFrame({**place, "split": pl.repeat(part, len(rows), eager=True), **columns})
+    where = {"row": rows + 1} if times is None else {"time": times.gather(rows)}
+    return pl.DataFrame({**where, "split": pl.repeat(part, len(rows), eager=True), **columns})

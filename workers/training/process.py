@@ -8,10 +8,16 @@ from fitd.errors import FitdError
 from fitd.protocol import Failed, Failure, HandedBack
 from workers import failures
 from workers.child import Parent
-from workers.engines.interface import Engine
+from workers.engines.engine import Engine
 from workers.messages import Finished, Ready, Stop, Train
 from workers.training.channel import Channel, JobFailedError, StoppedError
 from workers.training.job import Job
+
+_HINTS = {
+    "plugin_failed": "Check the model's `args`, or mend the plugin on the workers.",
+    "weights_unavailable": "Let the worker reach that address, or copy the file from a machine "
+    "that can into the worker's ~/.keras/models. Then retry the job.",
+}
 
 
 def serve(parent: Parent, engine: Engine) -> None:
@@ -43,7 +49,7 @@ def run_job(order: Train, engine: Engine, channel: Channel) -> Finished:
     except JobFailedError as error:
         return Finished(Failed(failure=error.failure))
     except FitdError as error:
-        hint = "Correct the data, and submit the job again."
+        hint = _HINTS.get(error.code, "Correct the data, and submit the job again.")
         return Finished(Failed(failure=Failure(code=error.code, message=error.detail, hint=hint)))
     except Exception as error:
         channel.log(traceback.format_exc().rstrip())
@@ -51,8 +57,8 @@ def run_job(order: Train, engine: Engine, channel: Channel) -> Finished:
 
 
 def _diagnose(error: Exception, order: Train, engine: Engine) -> Failed:
-    if isinstance(error, MemoryError) or engine.ran_out_of_memory(error):
+    if isinstance(error, MemoryError) or engine.backend.ran_out_of_memory(error):
         return failures.out_of_memory(order.claim)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return failures.disk_full("worker")
-    return failures.unexpected(error, retry=engine.lost_device(error))
+    return failures.unexpected(error, retry=engine.backend.lost_device(error))

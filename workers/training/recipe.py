@@ -6,14 +6,20 @@ from pydantic import BaseModel
 
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.inputs import Arrays, Scaling
-from fitd.preprocessing.outputs import Output
+from fitd.preprocessing.outputs import Classes, Output
+from fitd.spec import losses
 from fitd.spec.base import Shape
 from fitd.spec.job import Precision, ResolvedSpec
+from fitd.spec.layers import graph
+from fitd.spec.layers.base import Node
+from fitd.spec.layers.containers import Container
+from fitd.spec.layers.convolution import Filtering
+from fitd.spec.layers.external import External
+from fitd.spec.layers.recurrent import Bidirectional, Recurrent
 from fitd.spec.losses import AnyLoss
 from fitd.spec.metrics import AnyMetric
 from fitd.spec.model import Stack
 from fitd.spec.optimizers import AnyOptimizer
-from fitd.spec.summary import Summary, summarize
 
 
 class Recipe(BaseModel, frozen=True):
@@ -53,5 +59,41 @@ class Recipe(BaseModel, frozen=True):
     def input_shape(self) -> Shape:
         return tuple(self.model.input_shape or self.sample_shape)
 
-    def summary(self) -> Summary:
-        return summarize(self.model.layers, self.input_shape)
+    @property
+    def classes(self) -> int:
+        return len(self.output.labels) if isinstance(self.output, Classes) else 0
+
+    @property
+    def stock_loss(self) -> losses.Loss:
+        """The loss, or what stands in for a plugin's own."""
+        if not isinstance(self.loss, losses.PluginLoss):
+            return self.loss
+        if self.classes:
+            return losses.SparseCategoricalCrossentropy(from_logits=True)
+        return losses.MeanSquaredError()
+
+    def nodes(self) -> list[Node]:
+        """Every layer that holds no other, in its place."""
+        nodes = graph.walk(self.model.trace(self.sample_shape))
+        return [node for node in nodes if not isinstance(node.layer, Container)]
+
+    @property
+    def parameters(self) -> int:
+        return sum(node.parameters for node in self.nodes())
+
+    @property
+    def opaque(self) -> bool:
+        """Whether part of the model is known only by what it takes and gives."""
+        return self._has(External)
+
+    @property
+    def convolves(self) -> bool:
+        """Or may."""
+        return self._has(Filtering, External)
+
+    @property
+    def recurs(self) -> bool:
+        return self._has(Recurrent, Bidirectional)
+
+    def _has(self, *kinds: type) -> bool:
+        return any(isinstance(node.layer, kinds) for node in self.nodes())

@@ -1,5 +1,6 @@
 """`report.json`'s account of one held-out part: the model beside a trivial baseline."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from workers.training.examples import Array, Examples
 from workers.training.scoring import Outcome
 
 _MOST_CLASSES_IN_A_MATRIX = 256
-_ROWS_FOR_A_MEDIAN = 100_000
+_NUMBERS_FOR_A_BASELINE = 2**22
 
 
 def examine(outcome: Outcome, output: Classes | Numbers, train: Examples) -> dict[str, Any]:
@@ -31,15 +32,20 @@ def shortfall(findings: dict[str, Any]) -> str | None:
 
 
 def _classes(outcome: Outcome, output: Classes, train: Examples) -> dict[str, Any]:
-    count = len(output.labels)
-    truth, guess = outcome.truth, outcome.answers.argmax(axis=1)
-    commonest = np.bincount(train.y.take(train.rows)).argmax()
-    rows, guessed, hits = (
-        np.bincount(labels, minlength=count) for labels in (truth, guess, truth[truth == guess])
-    )
+    count, truth, guess = len(output.labels), outcome.truth, outcome.guesses
+    known = _training_targets(train)
+    if output.multi_label:
+        names, trivial = list(map(str, range(output.shape[0]))), known.mean(axis=0) > 0.5
+        rows, guessed, hits = (each.sum(axis=0) for each in (truth, guess, truth * guess))
+    else:
+        names, trivial = output.labels, np.bincount(known.ravel()).argmax()
+        truth, guess = truth.ravel(), guess.ravel()
+        rows, guessed, hits = (
+            np.bincount(each, minlength=count) for each in (truth, guess, truth[truth == guess])
+        )
     findings = {
         "accuracy": float(np.mean(truth == guess)),
-        "baseline": {"method": "most common class", "accuracy": float(np.mean(truth == commonest))},
+        "baseline": {"method": "most common class", "accuracy": float(np.mean(truth == trivial))},
         "classes": [
             {
                 "label": label,
@@ -48,22 +54,27 @@ def _classes(outcome: Outcome, output: Classes, train: Examples) -> dict[str, An
                 "recall": _ratio(hits[index], rows[index]),
                 "f1": _ratio(2 * hits[index], guessed[index] + rows[index]),
             }
-            for index, label in enumerate(output.labels)
+            for index, label in enumerate(names)
         ],
     }
-    if count <= _MOST_CLASSES_IN_A_MATRIX:
+    if count <= _MOST_CLASSES_IN_A_MATRIX and not output.multi_label:
         pairs = np.bincount(truth.astype(np.int64) * count + guess, minlength=count**2)
         findings["confusion_matrix"] = pairs.reshape(count, count).tolist()
     return findings
+
+
+def _training_targets(train: Examples) -> Array:
+    """Or an even sample of them, where they are many."""
+    numbers = len(train) * math.prod(train.y.shape)
+    return train.y.take(train.rows[:: -(-numbers // _NUMBERS_FOR_A_BASELINE)])
 
 
 def _numbers(outcome: Outcome, output: Numbers, train: Examples) -> dict[str, Any]:
     if outcome.latest is not None:
         method, trivial = "repeat the last value", outcome.latest
     else:
-        sample = train.rows[:: -(-len(train) // _ROWS_FOR_A_MEDIAN)]
         method = "training median"
-        trivial = output.in_own_units(np.median(train.y.take(sample), axis=0))
+        trivial = output.in_own_units(np.median(_training_targets(train), axis=0))
     errors, trivial_errors = outcome.answers - outcome.truth, trivial - outcome.truth
     by_target = {
         source.column: _against_baseline(errors[..., i], trivial_errors[..., i], method)

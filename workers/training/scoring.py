@@ -7,7 +7,7 @@ import numpy as np
 
 from fitd.preprocessing.outputs import Classes, Numbers
 from fitd.protocol import Scores
-from workers.engines.interface import Trainer
+from workers.engines.trainer import Trainer
 from workers.training.examples import Array, Examples
 from workers.training.objective import Tally
 
@@ -28,9 +28,14 @@ class Outcome:
     truth: Array
     """Class numbers, or values in own units, shaped as the answers are."""
     answers: Array
-    """What the output's `decode` gives."""
+    """What the output's `decode` gives; but for a map of classes, only the likeliest."""
     latest: Array | None
     """In a forecast, the last known value of each target."""
+
+    @property
+    def guesses(self) -> Array:
+        """Class numbers."""
+        return self.answers.argmax(axis=-1) if self.answers.ndim > self.truth.ndim else self.answers
 
 
 def outcome(
@@ -41,8 +46,10 @@ def outcome(
     for batch in trainer.evaluate(examples):
         total += batch.tally
         if isinstance(output, Classes):
-            truths.append(batch.y)
-            answers.append(output.decode(batch.outputs))
+            chances, compact = output.decode(batch.outputs), np.min_scalar_type(len(output.labels))
+            is_map = output.shape and not output.multi_label
+            truths.append(batch.y.astype(compact))
+            answers.append(chances.argmax(axis=-1).astype(compact) if is_map else chances)
         else:
             answers.append(output.decode(batch.outputs, batch.x))
             y = batch.y[:, -1] if output.horizon and output.horizon.every_step else batch.y

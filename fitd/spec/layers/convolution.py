@@ -1,14 +1,15 @@
-"""Convolution and pooling. Channels come last."""
+"""Convolutions. Channels come last."""
 
 import math
 from typing import ClassVar, Literal
 
-from fitd.spec.base import Count, Shape
+from fitd.spec.base import Count, Natural, Shape
+from fitd.spec.layers.arguments import Constraint, Initializer, Regularizer
 from fitd.spec.layers.base import Layer, ShapeError, per_axis
-from fitd.spec.layers.core import Affine
+from fitd.spec.layers.core import Affine, Biased
 
 
-def _slide(shape: Shape, window: Shape, strides: Shape, padding: str, field: str) -> Shape:
+def slide(shape: Shape, window: Shape, strides: Shape, padding: str, field: str) -> Shape:
     """The places that a window stops at, along each spatial axis."""
     room = shape[:-1]
     if padding == "valid":
@@ -22,33 +23,45 @@ def _slide(shape: Shape, window: Shape, strides: Shape, padding: str, field: str
     return tuple(math.ceil(size / stride) for size, stride in zip(room, strides, strict=True))
 
 
-class Convolution(Affine):
-    filters: Count
+class Filtering(Biased):
     kernel_size: Count | list[Count]
     strides: Count | list[Count] = 1
     padding: Literal["valid", "same", "causal"] = "valid"
     dilation_rate: Count | list[Count] = 1
-    groups: Count = 1
 
-    def output_shape(self, shape: Shape) -> Shape:
+    def _window(self, shape: Shape) -> tuple[Shape, Shape]:
+        """How far the kernel reaches, and how far it moves, along each spatial axis."""
         rank = len(shape) - 1
         kernel = per_axis(self.kernel_size, rank, "kernel_size")
         strides = per_axis(self.strides, rank, "strides")
         dilation = per_axis(self.dilation_rate, rank, "dilation_rate")
-        if self.padding == "causal" and rank > 1:
+        if self.padding == "causal" and not isinstance(self, Conv1D):
             raise ShapeError('Only Conv1D takes "causal"; use "same".', "padding")
         if max(strides) > 1 and max(dilation) > 1:
             raise ShapeError("Use strides or a dilation rate above 1, not both.", "strides")
+        return tuple((n - 1) * rate + 1 for n, rate in zip(kernel, dilation, strict=True)), strides
+
+    def _places(self, shape: Shape) -> Shape:
+        return slide(shape, *self._window(shape), self.padding, "kernel_size")
+
+    def _taps(self, shape: Shape) -> int:
+        """The kernel's numbers for one output channel, if it sees every input channel."""
+        return math.prod(per_axis(self.kernel_size, len(shape) - 1, "kernel_size")) * shape[-1]
+
+
+class Convolution(Filtering, Affine):
+    filters: Count
+    groups: Count = 1
+
+    def shape_after(self, shape: Shape) -> Shape:
         if shape[-1] % self.groups or self.filters % self.groups:
             raise ShapeError(
                 f"It must divide the {shape[-1]} channels and the {self.filters} filters.", "groups"
             )
-        reach = tuple((size - 1) * rate + 1 for size, rate in zip(kernel, dilation, strict=True))
-        return (*_slide(shape, reach, strides, self.padding, "kernel_size"), self.filters)
+        return (*self._places(shape), self.filters)
 
     def parameters(self, shape: Shape) -> int:
-        taps = math.prod(per_axis(self.kernel_size, len(shape) - 1, "kernel_size"))
-        return (taps * shape[-1] // self.groups + self.use_bias) * self.filters
+        return (self._taps(shape) // self.groups + self.use_bias) * self.filters
 
 
 class Conv1D(Convolution):
@@ -63,74 +76,96 @@ class Conv3D(Convolution):
     input_rank: ClassVar = 4
 
 
-class Pooling(Layer):
-    pool_size: Count | list[Count] = 2
-    strides: Count | list[Count] | None = None
-    padding: Literal["valid", "same"] = "valid"
+class Transposed(Filtering, Affine):
+    filters: Count
+    output_padding: Natural | list[Natural] | None = None
 
-    def output_shape(self, shape: Shape) -> Shape:
-        pool = per_axis(self.pool_size, len(shape) - 1, "pool_size")
-        strides = pool if self.strides is None else per_axis(self.strides, len(pool), "strides")
-        return (*_slide(shape, pool, strides, self.padding, "pool_size"), shape[-1])
+    def shape_after(self, shape: Shape) -> Shape:
+        kernel, strides = self._window(shape)
+        if kernel != per_axis(self.kernel_size, len(kernel), "kernel_size"):
+            raise ShapeError("TensorFlow cannot train a dilated one. Use 1.", "dilation_rate")
+        extras = per_axis(self.output_padding or 0, len(kernel), "output_padding")
+        sizes = []
+        for size, reach, stride, extra in zip(shape, kernel, strides, extras, strict=False):
+            if extra >= stride:
+                raise ShapeError("It must be less than the strides.", "output_padding")
+            if self.output_padding is None:
+                last = stride if self.padding == "same" else max(reach, stride)
+            elif self.padding == "same" and reach % 2 == 0 and not extra:
+                raise ShapeError("An even kernel needs 1 or more here, or null.", "output_padding")
+            else:
+                last = extra + (reach % 2 if self.padding == "same" else reach)
+            sizes.append((size - 1) * stride + last)
+        return (*sizes, self.filters)
+
+    def parameters(self, shape: Shape) -> int:
+        return (self._taps(shape) + self.use_bias) * self.filters
 
 
-class MaxPooling1D(Pooling):
+class Conv1DTranspose(Transposed):
     input_rank: ClassVar = 2
 
 
-class MaxPooling2D(Pooling):
+class Conv2DTranspose(Transposed):
     input_rank: ClassVar = 3
 
 
-class MaxPooling3D(Pooling):
+class Conv3DTranspose(Transposed):
     input_rank: ClassVar = 4
 
 
-class AveragePooling1D(Pooling):
+class Channelwise(Filtering):
+    depth_multiplier: Count = 1
+    depthwise_initializer: Initializer = "glorot_uniform"
+    depthwise_regularizer: Regularizer = None
+    depthwise_constraint: Constraint = None
+
+    def _places(self, shape: Shape) -> Shape:
+        if len(set(self._window(shape)[1])) > 1:
+            raise ShapeError("Use the same stride along each axis.", "strides")
+        return super()._places(shape)
+
+
+class Depthwise(Channelwise):
+    def shape_after(self, shape: Shape) -> Shape:
+        return (*self._places(shape), shape[-1] * self.depth_multiplier)
+
+    def parameters(self, shape: Shape) -> int:
+        return (self._taps(shape) + self.use_bias * shape[-1]) * self.depth_multiplier
+
+
+class DepthwiseConv1D(Depthwise):
     input_rank: ClassVar = 2
 
 
-class AveragePooling2D(Pooling):
+class DepthwiseConv2D(Depthwise):
     input_rank: ClassVar = 3
 
 
-class AveragePooling3D(Pooling):
-    input_rank: ClassVar = 4
+class Separable(Channelwise):
+    filters: Count
+    pointwise_initializer: Initializer = "glorot_uniform"
+    pointwise_regularizer: Regularizer = None
+    pointwise_constraint: Constraint = None
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return (*self._places(shape), self.filters)
+
+    def parameters(self, shape: Shape) -> int:
+        kernels = (self._taps(shape) + shape[-1] * self.filters) * self.depth_multiplier
+        return kernels + self.use_bias * self.filters
 
 
-class GlobalPooling(Layer):
-    keepdims: bool = False
-
-    def output_shape(self, shape: Shape) -> Shape:
-        return (*(1 for _ in shape[:-1] if self.keepdims), shape[-1])
-
-
-class GlobalMaxPooling1D(GlobalPooling):
+class SeparableConv1D(Separable):
     input_rank: ClassVar = 2
 
 
-class GlobalMaxPooling2D(GlobalPooling):
+class SeparableConv2D(Separable):
     input_rank: ClassVar = 3
-
-
-class GlobalMaxPooling3D(GlobalPooling):
-    input_rank: ClassVar = 4
-
-
-class GlobalAveragePooling1D(GlobalPooling):
-    input_rank: ClassVar = 2
-
-
-class GlobalAveragePooling2D(GlobalPooling):
-    input_rank: ClassVar = 3
-
-
-class GlobalAveragePooling3D(GlobalPooling):
-    input_rank: ClassVar = 4
 
 
 LAYERS: list[type[Layer]] = [
-    *Convolution.__subclasses__(),
-    *Pooling.__subclasses__(),
-    *GlobalPooling.__subclasses__(),
+    layer
+    for kind in (Convolution, Transposed, Depthwise, Separable)
+    for layer in kind.__subclasses__()
 ]

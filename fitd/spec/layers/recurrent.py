@@ -3,7 +3,7 @@
 from typing import Annotated, ClassVar, Literal
 
 from fitd.spec.base import Count, Fraction, OneOf, Shape
-from fitd.spec.layers.arguments import ActivationFunction, Initializer, Regularizer
+from fitd.spec.layers.arguments import ActivationFunction, Constraint, Initializer, Regularizer
 from fitd.spec.layers.base import Layer
 from fitd.spec.layers.core import Affine
 
@@ -16,12 +16,13 @@ class Recurrent(Affine):
     activation: ActivationFunction = "tanh"
     recurrent_initializer: Initializer = "orthogonal"
     recurrent_regularizer: Regularizer = None
+    recurrent_constraint: Constraint = None
     dropout: Fraction = 0.0
     recurrent_dropout: Fraction = 0.0
     return_sequences: bool = False
     go_backwards: bool = False
 
-    def output_shape(self, shape: Shape) -> Shape:
+    def shape_after(self, shape: Shape) -> Shape:
         return (shape[0], self.units) if self.return_sequences else (self.units,)
 
     def parameters(self, shape: Shape) -> int:
@@ -52,12 +53,13 @@ class GRU(Recurrent):
 
 class Bidirectional(Layer):
     input_rank: ClassVar = 2
+    weighted: ClassVar = True
 
     layer: Annotated[Recurrent, OneOf("recurrent layer", Recurrent.__subclasses__())]
     merge_mode: Literal["concat", "sum", "mul", "ave"] = "concat"
 
-    def output_shape(self, shape: Shape) -> Shape:
-        *steps, units = self.layer.output_shape(shape)
+    def shape_after(self, shape: Shape) -> Shape:
+        *steps, units = self.layer.shape_after(shape)
         return (*steps, 2 * units if self.merge_mode == "concat" else units)
 
     def parameters(self, shape: Shape) -> int:

@@ -1,16 +1,16 @@
-"""Layers that only move numbers about."""
+"""Layers that move numbers about, and learn nothing."""
 
 import math
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from fitd.spec.base import Count, Shape
-from fitd.spec.layers.base import Layer, ShapeError
+from fitd.spec.base import Count, Natural, Shape
+from fitd.spec.layers.base import Layer, ShapeError, per_axis
 
 
 class Flatten(Layer):
-    def output_shape(self, shape: Shape) -> Shape:
+    def shape_after(self, shape: Shape) -> Shape:
         return (math.prod(shape),)
 
 
@@ -19,7 +19,7 @@ class Reshape(Layer):
         list[Annotated[int, Field(ge=-1, lt=2**31)]], Field(min_length=1, max_length=5)
     ]
 
-    def output_shape(self, shape: Shape) -> Shape:
+    def shape_after(self, shape: Shape) -> Shape:
         size = math.prod(shape)
         given = math.prod(length for length in self.target_shape if length != -1)
         target = tuple(size // max(given, 1) if n == -1 else n for n in self.target_shape)
@@ -35,7 +35,7 @@ class Reshape(Layer):
 class Permute(Layer):
     dims: list[Count]
 
-    def output_shape(self, shape: Shape) -> Shape:
+    def shape_after(self, shape: Shape) -> Shape:
         if sorted(self.dims) != list(range(1, len(shape) + 1)):
             raise ShapeError(f"List each of the axes 1 to {len(shape)} once.", "dims")
         return tuple(shape[axis - 1] for axis in self.dims)
@@ -46,8 +46,102 @@ class RepeatVector(Layer):
 
     n: Count
 
-    def output_shape(self, shape: Shape) -> Shape:
+    def shape_after(self, shape: Shape) -> Shape:
         return (self.n, *shape)
 
 
-LAYERS: list[type[Layer]] = [Flatten, Reshape, Permute, RepeatVector]
+class UpSampling(Layer):
+    size: Count | list[Count] = 2
+
+    def shape_after(self, shape: Shape) -> Shape:
+        if len(shape) == 2 and not isinstance(self.size, int):
+            raise ShapeError("Give one number.", "size")
+        factors = (*per_axis(self.size, len(shape) - 1, "size"), 1)
+        return tuple(length * factor for length, factor in zip(shape, factors, strict=True))
+
+
+class UpSampling1D(UpSampling):
+    input_rank: ClassVar = 2
+
+
+class UpSampling2D(UpSampling):
+    input_rank: ClassVar = 3
+
+    interpolation: Literal["nearest", "bilinear"] = "nearest"
+
+
+class UpSampling3D(UpSampling):
+    input_rank: ClassVar = 4
+
+
+class Resizing(Layer):
+    input_rank: ClassVar = 3
+
+    height: Count
+    width: Count
+    interpolation: Literal["nearest", "bilinear"] = "bilinear"
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return (self.height, self.width, shape[-1])
+
+
+Margins = Natural | list[Natural | tuple[Natural, Natural]]
+"""For every edge; for both edges of each axis; or for each edge. In 1-D, a list is the two ends."""
+
+
+def _margins(given: Any, shape: Shape, field: str) -> list[int]:
+    """Of both edges together, along each axis."""
+    rank = len(shape) - 1
+    axes = [given] * rank if rank == 1 or isinstance(given, int) else given
+    edges = [[axis] * 2 if isinstance(axis, int) else axis for axis in axes]
+    if len(edges) != rank or any([type(edge) for edge in pair] != [int, int] for pair in edges):
+        raise ShapeError(f"Give one number, or one for each end of {rank} axes.", field)
+    return [*map(sum, edges), 0]
+
+
+class ZeroPadding(Layer):
+    padding: Margins = 1
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return tuple(map(sum, zip(shape, _margins(self.padding, shape, "padding"), strict=True)))
+
+
+class ZeroPadding1D(ZeroPadding):
+    input_rank: ClassVar = 2
+
+
+class ZeroPadding2D(ZeroPadding):
+    input_rank: ClassVar = 3
+
+
+class ZeroPadding3D(ZeroPadding):
+    input_rank: ClassVar = 4
+
+
+class Cropping(Layer):
+    cropping: Margins
+
+    def shape_after(self, shape: Shape) -> Shape:
+        margins = _margins(self.cropping, shape, "cropping")
+        left = tuple(length - margin for length, margin in zip(shape, margins, strict=True))
+        if min(left) < 1:
+            raise ShapeError(f"That leaves nothing of {list(shape)}. Crop less.", "cropping")
+        return left
+
+
+class Cropping1D(Cropping):
+    input_rank: ClassVar = 2
+
+
+class Cropping2D(Cropping):
+    input_rank: ClassVar = 3
+
+
+class Cropping3D(Cropping):
+    input_rank: ClassVar = 4
+
+
+LAYERS: list[type[Layer]] = [
+    *(Flatten, Reshape, Permute, RepeatVector, Resizing),
+    *(layer for kind in (UpSampling, ZeroPadding, Cropping) for layer in kind.__subclasses__()),
+]

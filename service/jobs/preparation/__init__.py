@@ -13,7 +13,7 @@ __all__ = ["Fitted", "Request", "Wants", "prepare", "prepare_evaluation", "read_
 
 _ONLY_FOR = {
     "table": (
-        "target", "features", "exclude", "types", "missing_values", "replace", "text",
+        "features", "exclude", "types", "missing_values", "replace", "text",
         "forecast", "split_by",
     ),
     "images": ("image",),
@@ -32,6 +32,9 @@ def prepare(request: Request, split_file: Path) -> Fitted:
                     f"{kind}. Leave it out.",
                     pointer=f"/data/{field}",
                 )
+    if request.inherited:
+        request.train.require_kind(request.inherited.kind, "/data/dataset")
+        check_conventions(request.train, request.inherited.input_sources(), "/data/dataset")
     for part, other in request.others.items():
         other.require_kind(kind, f"/data/{part}_dataset")
     module = arrays if kind != "table" else series if data.forecast else tables

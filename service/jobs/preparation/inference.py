@@ -11,7 +11,7 @@ from fitd.preprocessing.inputs import Arrays, Series, Table
 from fitd.preprocessing.outputs import Classes
 from service.datasets import readers
 from service.datasets.profile import Column, ReadOptions, Upload
-from service.jobs.preparation import arrays, labels, series, splits, tables
+from service.jobs.preparation import arrays, labels, series, splits, tables, targets
 from service.jobs.preparation.columns import check_conventions
 from service.jobs.preparation.sources import Fitted, StoredDataset, write_split
 from service.limits import Limits
@@ -22,22 +22,22 @@ def prepare_evaluation(
 ) -> Fitted:
     """The dataset's test part if it has one, or else all its rows that have a target."""
     samples, output = preprocessing.input, preprocessing.output
-    dataset.require_kind(_kind(preprocessing), "/dataset")
+    dataset.require_kind(preprocessing.kind, "/dataset")
     check_conventions(dataset, preprocessing.input_sources(), "/dataset")
     rows = dataset.held_out("test", "/dataset")
     if isinstance(samples, Series):
         rows = series.windows(rows, preprocessing)
     elif isinstance(samples, Table):
-        targets = preprocessing.target_sources()
-        rows = tables.with_targets(rows, targets, isinstance(output, Classes), [])
+        sources = preprocessing.target_sources()
+        rows = tables.with_targets(rows, sources, isinstance(output, Classes), [])
         tables.check_readable(preprocessing, [rows])
     else:
         arrays.check_shapes(rows, samples.shape, output)
         if samples.ids_below:
             arrays.check_ids([rows], samples.ids_below, "/dataset")
-    if isinstance(output, Classes):
+    if isinstance(output, Classes) and not output.shape:
         is_table = isinstance(samples, Table)
-        found = rows.table([output.source.column]) if is_table else arrays.read_labels(rows)
+        found = rows.table([output.source.column]) if is_table else targets.read_labels(rows)
         labels.require_known(output.source.labels(found), output.labels, "given", "/dataset")
     parts = write_split(splits.in_order({"test": rows}), split_file)
     return Fitted(preprocessing=preprocessing, parts=parts)
@@ -56,10 +56,10 @@ def read_rows(
     profile = readers.read_samples(upload, into, options, limits, known)
     (path,) = into.iterdir()
     takes_pixels = isinstance(preprocessing.input, Arrays) and preprocessing.input.kind == "images"
-    if profile.kind != _kind(preprocessing) and not (takes_pixels and profile.kind == "arrays"):
+    if profile.kind != preprocessing.kind and not (takes_pixels and profile.kind == "arrays"):
         raise InvalidInputError(
             f"The file's kind is {profile.kind}, and the model was trained on the kind "
-            f"{_kind(preprocessing)}.",
+            f"{preprocessing.kind}.",
             pointer="/file",
         )
     if profile.dialect and profile.dialect.header is False and not options.columns:
@@ -67,15 +67,11 @@ def read_rows(
     return profile.kind, path
 
 
-def _kind(preprocessing: Preprocessing) -> str:
-    return preprocessing.input.kind if isinstance(preprocessing.input, Arrays) else "table"
-
-
 def _make_room_for_targets(path: Path, preprocessing: Preprocessing) -> None:
     """In a headerless file without the target, the columns after it have moved up one place."""
-    samples, targets = preprocessing.input, {s.column for s in preprocessing.target_sources()}
+    samples, answers = preprocessing.input, {s.column for s in preprocessing.target_sources()}
     table = pl.read_parquet(path)
-    if isinstance(samples, Table) and table.width == samples.columns - len(targets):
+    if isinstance(samples, Table) and table.width == samples.columns - len(answers):
         places = (f"column_{number}" for number in range(1, samples.columns + 1))
-        table.columns = [name for name in places if name not in targets][: table.width]
+        table.columns = [name for name in places if name not in answers][: table.width]
         table.write_parquet(path)

@@ -12,7 +12,7 @@ from fitd.preprocessing.clock import Clock
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Category, Number, unix_seconds
 from fitd.preprocessing.inputs import Series
-from fitd.preprocessing.outputs import Horizon, Numbers
+from fitd.preprocessing.outputs import Horizon, Numbers, same_targets
 from fitd.protocol import Part
 from fitd.spec.data import Forecast, Text
 from service.jobs.preparation import encoders, splits, suspicions, tables, timing
@@ -33,19 +33,26 @@ def fit(request: Request, split_file: Path) -> Fitted:
     names = columns.features(clock_names, warnings)
     table = pool.table([*columns.targets, *clock_names, *names])
 
+    kept = request.inherited and request.inherited.input
     with blamed_on(pool):
-        clock = timing.fit_clock(columns, clock_names, table) if clock_names else None
+        clock = kept.clock if isinstance(kept, Series) else None
+        clock = clock or (timing.fit_clock(columns, clock_names, table) if clock_names else None)
         warnings += timing.repairs(clock, table) if clock else []
         times, arranged = _unfitted(clock).arrange(table)
         bounds = _bounds(len(arranged), layout.fractions, forecast.steps)
         known = arranged.head(bounds["train"][1])
-        window = forecast.window or _default_window(len(known), forecast.steps)
+        fixed = shape[0] if len(shape := request.wants.shape or []) == 2 else None
+        window = forecast.window or fixed or _default_window(len(known), forecast.steps)
         _check_length(len(known), window, forecast.steps)
         output = _fit_output(request, columns, known, window, warnings)
         features = _fit_features(columns, names, known, output, warnings)
         has_dates = times is not None and clock is not None and clock.form != "number"
         cycles = encoders.cycles_in(unix_seconds(times.head(len(known)))) if has_dates else []  # type: ignore[union-attr]
         series = Series(features=features, clock=clock, cycles=cycles, window=window)
+        if request.inherited and isinstance(kept, Series):
+            if not same_targets(output, request.inherited.output):
+                raise InvalidInputError("A forecast keeps its targets.", pointer="/data/target")
+            series, output = kept, request.settled(output)
         series.encode(times, arranged)
 
     preprocessing = Preprocessing(input=series, output=output)

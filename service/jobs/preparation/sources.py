@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,11 +14,13 @@ from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing.columns import read_columns
 from fitd.preprocessing.document import Preprocessing
+from fitd.preprocessing.outputs import Classes, Numbers, same_targets
 from fitd.protocol import DataPlan, Part, Selection, StoredFile
 from fitd.spec.data import Data
 from service.datasets.profile import Profile
 
 Rows = NDArray[np.int64]
+Target = TypeVar("Target", Classes, Numbers)
 
 
 class StoredDataset(BaseModel, frozen=True):
@@ -77,10 +79,15 @@ class Wants(BaseModel, frozen=True):
     """The little about the model that preprocessing depends on."""
 
     default_model: bool
+    shape: list[int] | None
+    """Of its input, where it fixes one."""
     ids: Literal["always", "if_suited", "never"]
     """Whether the model takes sequences of ids."""
     ids_below: int | None
     scales_itself: bool
+    full_range: bool
+    """Whether it takes pixels of 0 to 255."""
+    loss_needs: str | None
     target_in_own_units: bool
 
 
@@ -89,6 +96,15 @@ class Request(BaseModel, frozen=True):
     train: StoredDataset
     others: dict[Part, StoredDataset]
     wants: Wants
+    inherited: Preprocessing | None = None
+    """An earlier job's. Its input is kept as it is."""
+
+    def settled(self, output: Target) -> Target:
+        """`output`, or the earlier job's order and scale if the target is the same."""
+        if self.inherited is None or not same_targets(output, self.inherited.output):
+            return output
+        kept = {"labels", "positive", "unscaling"} & type(output).model_fields.keys()
+        return output.model_copy(update={k: getattr(self.inherited.output, k) for k in kept})
 
 
 class Fitted(BaseModel):
@@ -97,6 +113,8 @@ class Fitted(BaseModel):
     filled_in: dict[str, Any] = {}
     """The fields of `data` that were inferred."""
     class_counts: list[int] | None = None
+    targets_within_one: bool = False
+    """Whether numbers lie between 0 and 1, so that a cross-entropy can take them."""
     warnings: list[Notice] = []
 
     def plan(self, split: StoredFile, sha256: str) -> DataPlan:

@@ -9,7 +9,7 @@ import polars as pl
 
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
-from fitd.preprocessing.columns import Source
+from fitd.preprocessing.columns import Source, match_name
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Category, Feature, Number, Time, Tokens
 from fitd.preprocessing.inputs import Scaling, Table
@@ -20,7 +20,7 @@ from service.jobs.preparation.columns import Columns, blamed_on, left_out
 from service.jobs.preparation.sources import Fitted, Request, Slice, write_split
 
 _MOST_NUMBERED_CLASSES = 20
-_DEFAULT_VOCABULARY = 20_000
+_DEFAULT_VOCABULARY, _LONGEST_SEQUENCE = 20_000, 100_000
 
 
 def fit(request: Request, split_file: Path) -> Fitted:
@@ -39,6 +39,7 @@ def fit(request: Request, split_file: Path) -> Fitted:
     if classify:
         found = targets[0].labels(read(pool))
         classes = labels.fit_classes(targets[0], found, data.positive_class, "/data/target")
+        classes = request.settled(classes)
     grouping = columns.names(data.split_by, "split_by")
     if grouping:
         groups = columns.source(grouping[0]).labels(pool.table(grouping))
@@ -54,8 +55,11 @@ def fit(request: Request, split_file: Path) -> Fitted:
     filled_in = layout.filled_in | (
         labels.filled_in(classes) if classes else {"task": "regression"}
     )
-    names = columns.features(grouping, warnings)
-    features = _fit_features(request, columns, names, parts["train"], answers, warnings)
+    if request.inherited:
+        features = _inherited_features(request.inherited, columns)
+    else:
+        names = columns.features(grouping, warnings)
+        features = _fit_features(request, columns, names, parts["train"], answers, warnings)
     if isinstance(tokens := features[0], Tokens):
         size = (data.text and data.text.max_tokens) or max(len(tokens.tokenizer.vocabulary), 3)
         lengths = tokens.model_dump(include={"sequence_length", "padding", "truncating"})
@@ -107,11 +111,11 @@ def fit_numbers(
         warnings += suspicions.sentinel(target.column, numbers)
     means, spreads = zip(*(encoders.moments(each.to_numpy()) for each in values), strict=True)
     unscaling = Scaling(scale=list(spreads), offset=list(means))
-    return Numbers(
-        sources=targets,
-        shape=[len(targets)],
-        unscaling=None if request.wants.target_in_own_units else unscaling,
+    own_units = request.wants.target_in_own_units
+    fitted = Numbers(
+        sources=targets, shape=[len(targets)], unscaling=None if own_units else unscaling
     )
+    return request.settled(fitted)
 
 
 def check_readable(preprocessing: Preprocessing, parts: Iterable[Slice]) -> None:
@@ -152,6 +156,17 @@ def _is_classification(
         )
         warnings.append(Notice(code="task_inferred", message=message))
     return True
+
+
+def _inherited_features(inherited: Preprocessing, columns: Columns) -> list[Feature]:
+    assert isinstance(inherited.input, Table)
+    for feature in inherited.input.features:
+        if match_name(feature.column, columns.targets):
+            raise InvalidInputError(
+                f"The earlier job's model reads {feature.column!r}, so it cannot be the target.",
+                pointer="/data/target",
+            )
+    return inherited.input.features
 
 
 def _fit_features(
@@ -214,6 +229,8 @@ def _fit_sequence(
     if others := [name for name in names if name != texts[0]]:
         warnings.append(left_out(others, "the model reads only text"))
     text, room = request.data.text or Text(), request.wants.ids_below
+    if text.sequence_length is None and len(shape := request.wants.shape or []) == 1:
+        text = text.model_copy(update={"sequence_length": min(shape[0], _LONGEST_SEQUENCE)})
     size = text.max_tokens or room or _DEFAULT_VOCABULARY
     if room and room < max(size, 3):
         raise InvalidInputError(

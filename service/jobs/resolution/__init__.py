@@ -8,13 +8,23 @@ from pydantic import BaseModel
 
 from fitd import __version__
 from fitd.notice import Notice
+from fitd.preprocessing.outputs import same_targets
 from fitd.protocol import DataPlan, Part, StoredFile
 from fitd.spec.job import JobSpec, ResolvedSpec
 from service.context import Service
 from service.datasets import intake
 from service.jobs import preparation
 from service.jobs.preparation import Fitted, Request
-from service.jobs.resolution import network, objective, regimen
+from service.jobs.resolution import (
+    inheritance,
+    keras_json,
+    network,
+    objective,
+    regimen,
+    restrictions,
+)
+from service.jobs.resolution.inheritance import Earlier
+from service.limits import Limits
 
 
 class Resolved(NamedTuple):
@@ -28,9 +38,23 @@ class _Prepared(BaseModel):
     split: StoredFile
 
 
-async def resolve(service: Service, spec: JobSpec, *, keep: bool = True) -> Resolved:
+async def resolve(
+    service: Service, spec: JobSpec, earlier: Earlier | None = None, *, keep: bool = True
+) -> Resolved:
     """Without `keep` nothing is stored, so the plan may name a split that is not there."""
-    network.check_length(spec, service.limits)
+    if earlier:
+        inheritance.check_data(spec.data, earlier)
+        spec = inheritance.with_defaults(spec, earlier, "model", "batch_size")
+    with keras_json.translated(spec, service.limits) as (spec, notes):
+        restrictions.check_length(spec, service.limits)
+        request = await _request(service, spec, earlier)
+        prepared = await _prepare(service, request, keep)
+        spec = spec.model_copy(update={"data": request.data})
+        resolved, plan, warnings = _settle(spec, prepared, request, earlier, service.limits)
+    return Resolved(resolved, plan, [*notes, *warnings])
+
+
+async def _request(service: Service, spec: JobSpec, earlier: Earlier | None) -> Request:
     train = await intake.ready(service, spec.data.dataset, "/data/dataset")
     named: dict[Part, str | None] = {
         "validation": spec.data.validation_dataset,
@@ -42,35 +66,55 @@ async def resolve(service: Service, spec: JobSpec, *, keep: bool = True) -> Reso
         if name is not None
     }
     pinned = {"dataset": train.id} | {f"{part}_dataset": d.id for part, d in others.items()}
-    data = spec.data.model_copy(update=pinned)
-    request = Request(data=data, train=train, others=others, wants=network.wants(spec))
-    prepared = await _prepare(service, request, keep)
-    fitted = prepared.fitted
+    return Request(
+        data=spec.data.model_copy(update=pinned),
+        train=train,
+        others=others,
+        wants=network.wants(spec),
+        inherited=earlier and earlier.preprocessing,
+    )
 
-    model, summary = network.resolve(spec, fitted, service.limits)
-    loss, metrics, output, cautions = objective.resolve(spec, model, summary, fitted)
+
+def _settle(
+    spec: JobSpec, prepared: _Prepared, request: Request, earlier: Earlier | None, limits: Limits
+) -> Resolved:
+    fitted, taken_over, warnings = prepared.fitted, None, list(prepared.fitted.warnings)
+    target = fitted.preprocessing.output
+    new_head = bool(earlier and not same_targets(target, earlier.preprocessing.output))
+    if earlier:
+        same_model = spec.model == earlier.spec.model and not new_head
+        spec = inheritance.with_defaults(
+            spec, earlier, "optimizer", *["loss", "metrics"] * same_model
+        )
+        spec = network.with_new_head(spec, earlier.spec.model, target) if new_head else spec
+    model, nodes = network.resolve(spec, fitted, limits)
+    if earlier:
+        taken_over, notes = inheritance.match(nodes, earlier, new_head=new_head)
+        warnings += notes
+    loss, metrics, output, cautions = objective.resolve(spec, nodes, fitted)
     resolved = ResolvedSpec.model_validate(
         {
             **dict(spec),
-            "data": data.model_dump() | fitted.filled_in,
+            "data": spec.data.model_dump() | fitted.filled_in,
             "model": model,
             "loss": loss,
             "metrics": metrics,
-            **regimen.resolve(spec, metrics, fitted, service.limits),
+            **regimen.resolve(spec, metrics, fitted, limits),
         }
     )
-    plan = fitted.plan(prepared.split, train.sha256).model_copy(
+    plan = fitted.plan(prepared.split, request.train.sha256).model_copy(
         update={
             "preprocessing": fitted.preprocessing.model_copy(update={"output": output}),
             "class_weights": objective.class_weights(spec, fitted),
+            "inheritance": taken_over,
         }
     )
-    return Resolved(resolved, plan, [*fitted.warnings, *cautions])
+    return Resolved(resolved, plan, [*warnings, *cautions])
 
 
 async def _prepare(service: Service, request: Request, keep: bool) -> _Prepared:
     """Cached beside the dataset, under a hash of all that it depends on."""
-    asked = f"{__version__} {request.data.model_dump_json()} {request.wants.model_dump_json()}"
+    asked = __version__ + request.model_dump_json(include={"data", "wants", "inherited"})
     folder = f"datasets/{request.train.id}/prepared"
     key, files = f"{folder}/{hashlib.sha256(asked.encode()).hexdigest()}.json", service.files
 

@@ -1,5 +1,8 @@
 """The loss, the metrics and the class weights, checked against the target and the output layer."""
 
+import math
+from collections.abc import Sequence
+
 import polars as pl
 
 from fitd.errors import InvalidInputError, pointer_to, suggest
@@ -8,41 +11,37 @@ from fitd.preprocessing.columns import positions
 from fitd.preprocessing.outputs import Classes, Numbers
 from fitd.spec import losses, metrics
 from fitd.spec.job import JobSpec
-from fitd.spec.layers.core import Dropout, Softmax
-from fitd.spec.model import Stack
-from fitd.spec.summary import Summary
+from fitd.spec.layers import pooling, reshaping
+from fitd.spec.layers.base import Node
+from fitd.spec.layers.core import Dropout, Identity, Softmax
+from fitd.spec.layers.external import Plugin
 from service.jobs.preparation import Fitted
 
 _PROBABILITIES = ("softmax", "sigmoid")
 _BOUNDED = (*_PROBABILITIES, "relu", "tanh", "softplus", "exponential")
+_HAND_ON: tuple[type, ...] = (Dropout, Identity, *pooling.LAYERS, *reshaping.LAYERS)
 
 
 def resolve(
-    spec: JobSpec, model: Stack, summary: Summary, fitted: Fitted
+    spec: JobSpec, nodes: list[Node], fitted: Fitted
 ) -> tuple[losses.Loss, list[metrics.Metric], Classes | Numbers, list[Notice]]:
-    output, shape = fitted.preprocessing.output, list(summary.layers[-1].output_shape)
-    activation, warnings = _last_activation(model), []
+    output, activation, warnings = fitted.preprocessing.output, _last_activation(nodes), []
+    from_plugin = isinstance(nodes[-1].layer, Plugin)
+    loss = spec.loss or (losses.PluginLoss() if from_plugin else None)
+    if isinstance(loss, losses.PluginLoss) and not from_plugin:
+        raise InvalidInputError("The model does not end in a plugin.", pointer="/loss")
     if isinstance(output, Classes):
-        count = len(output.labels)
-        if shape not in ([count], [1] if count == 2 else [count]):
-            raise _misshapen(summary, [count], f"there are {count} classes")
-        loss = spec.loss or _infer_loss(shape[0], activation)
-        _check_class_loss(loss, shape[0], activation, summary)
-        independent = shape == [1] or isinstance(loss, losses.BinaryCrossentropy)
+        units = _units_a_place(output, nodes)
+        loss = loss or _infer_loss(units, activation)
+        _check_class_loss(loss, units, activation, nodes)
+        independent = units == 1 or isinstance(loss, losses.BinaryCrossentropy)
         link = "none" if activation in _PROBABILITIES else "sigmoid" if independent else "softmax"
         output = output.model_copy(update={"link": link})
         default: metrics.Metric = metrics.Accuracy()
     else:
-        if shape != output.shape:
-            raise _misshapen(summary, output.shape, f"the target has shape {output.shape}")
-        loss = spec.loss or losses.MeanSquaredError()
-        if loss.needs != "numbers":
-            raise InvalidInputError(
-                f"{loss.type} is for classes, and the target is numbers. Use mse or mae; or, "
-                'if each row has one label, set `data.task` to "classification".',
-                pointer="/loss",
-            )
-        if output.unscaling and activation in _BOUNDED:
+        output, loss = _shaped_as(output, nodes), loss or losses.MeanSquaredError()
+        _check_number_loss(loss, activation, fitted)
+        if output.unscaling and activation in _BOUNDED and not fitted.targets_within_one:
             message = (
                 f"The target is scaled to mean 0, and {activation} on the output layer cannot "
                 "reach all of it. Leave that activation out."
@@ -73,28 +72,73 @@ def class_weights(spec: JobSpec, fitted: Fitted) -> list[float] | None:
     return weights
 
 
-def _last_activation(model: Stack) -> str:
-    for layer in reversed(model.layers):
-        if isinstance(layer, Softmax):
-            return "softmax"
-        if hasattr(layer, "activation"):
-            return str(layer.activation)
-        if layer.elementwise and not isinstance(layer, Dropout):
-            break
-    return "linear"
+def _last_activation(nodes: Sequence[Node]) -> str:
+    """What the outputs last went through, leaving aside what only moves or drops them."""
+    by_name, node = {each.name: each for each in nodes}, nodes[-1]
+    while isinstance(node.layer, _HAND_ON) and node.inputs and node.inputs[0] in by_name:
+        node = by_name[node.inputs[0]]
+    if node.inner:
+        return _last_activation(node.inner)
+    return (
+        "softmax"
+        if isinstance(node.layer, Softmax)
+        else getattr(node.layer, "activation", "linear")
+    )
 
 
-def _misshapen(summary: Summary, wanted: list[int], because: str) -> InvalidInputError:
-    last, index = summary.layers[-1], len(summary.layers) - 1
-    same_rank = len(last.output_shape) == len(wanted)
+def _units_a_place(output: Classes, nodes: list[Node]) -> int:
+    count, shape = len(output.labels), list(nodes[-1].shape)
+    if shape == [*output.shape, count]:
+        return count
+    if count == 2 and shape in (output.shape, [*output.shape, 1]):
+        return 1
+    if output.multi_label:
+        raise _misshapen(nodes, output.shape, f"a row may have any of {output.shape[0]} labels")
+    places = f" for each place of {output.shape}" if output.shape else ""
+    raise _misshapen(nodes, [*output.shape, count], f"there are {count} classes{places}")
+
+
+def _shaped_as(output: Numbers, nodes: list[Node]) -> Numbers:
+    """An array target may be flattened, or gain or lose axes of length 1, to suit the model."""
+    shape = list(nodes[-1].shape)
+    ours, theirs = ([n for n in each if n > 1] for each in (shape, output.shape))
+    alike = ours == theirs or (
+        1 in (len(ours), len(theirs)) and math.prod(ours) == math.prod(theirs)
+    )
+    if shape != output.shape and (output.sources or not alike):
+        raise _misshapen(nodes, output.shape, f"the target has shape {output.shape}")
+    return output.model_copy(update={"shape": shape})
+
+
+def _check_number_loss(loss: losses.Loss, activation: str, fitted: Fitted) -> None:
+    if loss.needs == "numbers":
+        return
+    if loss.needs == "indices" or not fitted.targets_within_one:
+        raise InvalidInputError(
+            f"{loss.type} is for classes, and the target is numbers. Use mse or mae; or, "
+            'if it holds labels, set `data.task` to "classification".',
+            pointer="/loss",
+        )
+    if activation not in _PROBABILITIES or getattr(loss, "from_logits", False):
+        raise InvalidInputError(
+            f"For {loss.type} on numbers, the outputs must lie between 0 and 1 as the targets do. "
+            "End the model in a sigmoid or a softmax, and leave out from_logits.",
+            pointer="/loss",
+        )
+
+
+def _misshapen(nodes: list[Node], wanted: list[int], because: str) -> InvalidInputError:
+    shape, index = nodes[-1].shape, len(nodes) - 1
+    same_rank = len(shape) == len(wanted)
     remedy = f"End it with a Dense layer of {wanted[-1]} units"
-    if not same_rank:
-        more = len(last.output_shape) > len(wanted)
-        remedy += ", after a Flatten or a global pooling" if more else ", and keep every step"
-    sized = [i for i, layer in enumerate(summary.layers) if layer.parameters]
-    is_dense = same_rank and sized and summary.layers[sized[-1]].type == "Dense"
+    if len(wanted) > 1 and list(shape[:-1]) != wanted[:-1]:
+        remedy = f"Keep every step or pixel, so that it ends in {wanted}"
+    elif not same_rank:
+        remedy += ", after a Flatten or a global pooling"
+    sized = [i for i, node in enumerate(nodes) if node.parameters]
+    is_dense = same_rank and sized and nodes[sized[-1]].layer.type == "Dense"
     return InvalidInputError(
-        f"The model gives outputs of shape {list(last.output_shape)}, but {because}. {remedy}.",
+        f"The model gives outputs of shape {list(shape)}, but {because}. {remedy}.",
         pointer=pointer_to("model", "layers", *((sized[-1], "units") if is_dense else (index,))),
     )
 
@@ -106,11 +150,11 @@ def _infer_loss(units: int, activation: str) -> losses.Loss:
     return losses.SparseCategoricalCrossentropy(from_logits=from_logits)
 
 
-def _check_class_loss(loss: losses.Loss, units: int, activation: str, summary: Summary) -> None:
+def _check_class_loss(loss: losses.Loss, units: int, activation: str, nodes: list[Node]) -> None:
     if units == 1 and activation in ("softmax", "log_softmax"):
         raise InvalidInputError(
             "A softmax over one unit is always 1. Use sigmoid, or two units.",
-            pointer=pointer_to("model", "layers", len(summary.layers) - 1),
+            pointer=pointer_to("model", "layers", len(nodes) - 1),
         )
     if units == 1 and loss.needs in ("indices", "one_hot"):
         raise InvalidInputError(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fitd.spec.presets import PRESETS
 from tests.recipes import dense
 from tests.samples import blobs, codes, refusal, upload_arrays
 
@@ -28,6 +29,38 @@ MISTAKES = [
     (stack(dense(3, "sofmax")), "/model/layers/0/activation", "Did you mean 'softmax'?"),
     (stack("Flatten", dense(4), dense(10, "softmax")), "/model/layers/2/units", "3 classes"),
     (stack(SOFTMAX), "/model/layers/0", "Flatten"),
+    (stack(dense(3), {"type": "Add"}), "/model/layers/1/inputs", "Set `inputs`"),
+    (
+        stack(dense(3), {"type": "Add", "inputs": ["input", "dens"]}),
+        "/model/layers/1/inputs/1",
+        "'dense'?",
+    ),
+    (
+        stack(dense(3), {"type": "Add", "inputs": ["input", "dense"]}),
+        "/model/layers/1/inputs",
+        "[6, 6] and [6, 3]",
+    ),
+    (
+        stack(dense(3), {"type": "Flatten", "inputs": "input"}, SOFTMAX),
+        "/model/layers/0",
+        "No later layer",
+    ),
+    (
+        stack({"type": "Sequential", "layers": ["Flatten", {"type": "LSTM", "units": 3}]}),
+        "/model/layers/0/layers/1",
+        "[steps, features]",
+    ),
+    (stack("Flatten", {**SOFTMAX, "trainable": False}), "/model", "no weights to train"),
+    ({"model": {"application": "Resnet5"}}, "/model/application", "Did you mean 'ResNet50'?"),
+    ({"model": {"application": "VGG16", "weights": "/w.h5"}}, "/model/weights", "imagenet"),
+    (
+        {"model": {"application": "ConvNeXtTiny"}, "accelerator": "tpu"},
+        "/model/application",
+        "Grouped",
+    ),
+    ({"model": {"preset": "transformer", "heads": 3}}, "/model/heads", "divide"),
+    ({"loss": "plugin_loss"}, "/loss", "plugin"),
+    ({"init_from": "job_none"}, "/init_from", "no job"),
     (stack("Flatten", {"type": "LSTM", "units": 2}), "/model/layers/1", "[steps, features]"),
     (
         stack({"type": "Conv2D", "filters": 2, "kernel_size": 7}),
@@ -95,7 +128,7 @@ def test_every_preset_fits_every_shape_of_sample(api, subtests):
     for shape in [(12,), (8, 5), (20, 20, 3)]:
         x, y = blobs(30, shape)
         dataset = upload_arrays(api, x=x, y=y)
-        for preset in ("mlp", "cnn", "lstm", "gru"):
+        for preset in PRESETS.members:
             with subtests.test(preset, shape=shape):
                 found = resolve(api, dataset, model={"preset": preset})
                 assert found["summary"]["layers"][-1]["output_shape"] == [3]

@@ -8,8 +8,12 @@ import dataclasses
 import numpy as np
 import pytest
 
+from fitd.spec.augment import AUGMENTATIONS, Tone
+from tests import every_layer
 from tests.recipes import assert_close, dense, evaluate, examples, recipe, train
 from tests.samples import blobs
+
+pytestmark = pytest.mark.engine
 
 SHORT, LONG = 1, 10**6
 HEAD = dense(3, "softmax")
@@ -19,6 +23,15 @@ CONVOLUTIONAL = [
     {"type": "BatchNormalization"},
     {"type": "AveragePooling2D"},
     {"type": "Flatten"},
+    HEAD,
+]
+PENALIZED = [
+    dense(
+        8,
+        kernel_regularizer="l2",
+        activity_regularizer="l1",
+        kernel_constraint={"type": "MaxNorm", "max_value": 0.8},
+    ),
     HEAD,
 ]
 RECURRENT = [
@@ -39,7 +52,7 @@ def stock(keras):
     ("layers", "shape", "optimizer", "class_weight"),
     [
         ([dense(8), HEAD], (5,), {"type": "Adam"}, None),
-        ([dense(8, kernel_regularizer="l2"), HEAD], (5,), {"type": "AdamW"}, {0: 3, 1: 1, 2: 0.5}),
+        (PENALIZED, (5,), {"type": "AdamW"}, {0: 3, 1: 1, 2: 0.5}),
         (NORMALIZED, (5,), {"type": "SGD", "momentum": 0.9, "global_clipnorm": 0.1}, None),
         (CONVOLUTIONAL, (6, 6, 2), {"type": "SGD", "clipnorm": 0.1}, None),
         (RECURRENT, (4, 3), {"type": "RMSprop", "clipvalue": 0.05}, None),
@@ -63,7 +76,8 @@ def test_the_loop_gives_what_fit_gives(keras, one, stock, layers, shape, optimiz
         trainer, tally = train(
             one, ours, examples(x, y), start, 16, 3, weighing=weighing, steps=length
         )
-        assert trainer.method.startswith("XLA") == (length == LONG and layers is not CONVOLUTIONAL)
+        compiled = length == LONG and layers is not CONVOLUTIONAL
+        assert trainer.method.startswith("XLA") == (compiled or one.device.backend == "jax")
         assert_close(trainer.weights(), model.get_weights(), 1e-5)
         assert trainer.objective.scores(tally) == pytest.approx(last_epoch, abs=1e-5)
 
@@ -73,7 +87,7 @@ def test_the_loop_gives_what_fit_gives(keras, one, stock, layers, shape, optimiz
     [
         (NORMALIZED, (5,), {"type": "Adam", "global_clipnorm": 0.1}, 16),
         (CONVOLUTIONAL, (6, 6, 2), {"type": "SGD", "clipnorm": 0.1}, 20),
-        ([dense(8, kernel_regularizer="l2"), HEAD], (5,), {"type": "AdamW"}, 5),
+        (PENALIZED, (5,), {"type": "AdamW"}, 5),
     ],
     ids=["clipped and normalized", "batch that replicas do not divide", "fewer rows than replicas"],
 )
@@ -157,6 +171,44 @@ def test_layers_with_masks_and_noise_train_on_eight_replicas(eight, stock):
     model.set_weights(trainer.weights())
     outputs = np.concatenate([batch.outputs for batch in trainer.evaluate(data)])
     np.testing.assert_allclose(outputs, model(data.x.array), atol=1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize("name", every_layer.MODELS)
+def test_every_layer_trains_and_then_computes_what_the_download_does(one, stock, name):
+    whole = every_layer.recipe_of(name)
+    x, y = blobs(6, whole.sample_shape)
+    data = examples(np.abs(x).astype(whole.sample_dtype), y)
+    model = stock(whole)
+    trainer, _ = train(one, whole, data, model.get_weights(), 4)
+    moved = [(a != b).any() for a, b in zip(model.get_weights(), trainer.weights(), strict=True)]
+    model.set_weights(trainer.weights())
+
+    assert np.mean(moved) > 0.9
+    outputs = np.concatenate([batch.outputs for batch in trainer.evaluate(data)])
+    np.testing.assert_allclose(outputs, model.predict_on_batch(data.x.array), atol=1e-5)
+
+
+def test_frozen_layers_keep_their_weights_and_statistics(one, stock):
+    base = {"type": "Sequential", "layers": NORMALIZED[:-1], "trainable": False}
+    frozen = recipe([base, HEAD], (5,), optimizer="adamw")
+    start = stock(frozen).get_weights()
+    trainer, _ = train(one, frozen, examples(*blobs(32, (5,))), start, 16)
+    moved = [(a != b).any() for a, b in zip(start, trainer.weights(), strict=True)]
+    assert moved == [False] * 7 + [True] * 2
+
+
+def test_augmentation_follows_from_the_seed_and_the_step(keras):
+    from workers.training.augmentation import augmenter
+
+    changes = [kind() for kind in AUGMENTATIONS.members.values()]
+    changes = [
+        c.model_copy(update={"value_range": (0, 1)}) if isinstance(c, Tone) else c for c in changes
+    ]
+    images = np.random.default_rng(0).random((4, 8, 8), np.float32)
+    first, again = (augmenter(changes, np.int32(1)) for _ in range(2))
+    later, same = first(images, 2), first(images, 1)
+    assert (again(images, 1) == same).all()
+    assert (same != later).mean() > 0.9
 
 
 def test_bfloat16_keeps_weights_and_outputs_in_float32(one, stock):

@@ -5,13 +5,14 @@ import types
 import pytest
 
 from fitd.errors import UnavailableError
+from workers.engines import choice
 from workers.engines.hardware import find_tpu
 from workers.engines.interface import EngineOptions
 from workers.engines.tensorflow import environment
 
 
 @pytest.fixture
-def cloud(eight, monkeypatch):
+def cloud(finder, monkeypatch):
     """Records what TensorFlow's TPU set-up is asked to do."""
     import tensorflow as tf
 
@@ -46,9 +47,10 @@ def machine(root, *devices):
 
 
 def choose(tpu, **options):
-    from workers.engines.tensorflow.strategies import choose
+    from workers.engines.tensorflow.strategies import Strategies
 
-    return choose(EngineOptions(**options), tpu)
+    backend, explanation = choice.choose(EngineOptions(**options), tpu, Strategies())
+    return types.SimpleNamespace(device=backend.device, explanation=explanation)
 
 
 V5E, NETWORK_CARD = ("0x1ae0", "0x0063"), ("0x1ae0", "0x0042")

@@ -7,7 +7,10 @@ from fitd.spec.losses import LOSSES
 from fitd.spec.metrics import METRICS
 from tests.recipes import dense, recipe
 
-AVERAGED = ("F1Score", "FBetaScore")
+ARGUMENTS = {
+    **{name: {"average": "macro"} for name in ("F1Score", "FBetaScore")},
+    "MeanIoU": {"num_classes": 6, "sparse_y_pred": False},
+}
 RANDOM = np.random.default_rng(0)
 REAL = np.array([1] * 17 + [0] * 3, np.float32)
 X = np.zeros((20, 1), np.float32)
@@ -22,7 +25,7 @@ def score(keras):
     from workers.training.objective import Objective
 
     def score(y, outputs, classes, **fields):
-        objective = Objective(recipe([dense(1)], (1,), classes, **fields))
+        objective = Objective(recipe([dense(1)], (1,), classes, **fields), None)
         outputs = keras.ops.convert_to_tensor(outputs)
         # In two batches, since tallies must add up.
         tally = 0
@@ -35,7 +38,7 @@ def score(keras):
     return score
 
 
-@pytest.mark.parametrize("name", LOSSES.members)
+@pytest.mark.parametrize("name", [name for name in LOSSES.members if name != "PluginLoss"])
 def test_a_loss_gets_labels_in_the_form_it_needs(keras, score, name):
     y, outputs = np.arange(20, dtype=np.int32) % 6, chances(6)
     truth = y if LOSSES.members[name].needs == "indices" else np.eye(6, dtype=np.float32)[y]
@@ -48,7 +51,7 @@ def test_a_metric_is_kerass_own(keras, score, name):
     y, outputs = np.arange(20, dtype=np.int32) % 6, chances(6)
     member = METRICS.members[name]()
     truth = y if member.reads == "indices" else np.eye(6, dtype=np.float32)[y]
-    theirs = getattr(keras.metrics, name)(**({"average": "macro"} if name in AVERAGED else {}))
+    theirs = getattr(keras.metrics, name)(**ARGUMENTS.get(name, {}))
     expected = float(theirs(truth[:17], outputs[:17]))
     assert score(y, outputs, 6, metrics=[name])[member.key] == pytest.approx(
         expected, abs=1e-4, rel=1e-5

@@ -6,6 +6,8 @@ import pytest
 from fitd.protocol import Claim, Epoch, HandedBack, StoredFile, Succeeded
 from workers.messages import Saved, Stop, Train
 
+pytestmark = pytest.mark.engine
+
 CHECKPOINT = StoredFile(key="checkpoint", sha256="0" * 64, bytes=0)
 
 

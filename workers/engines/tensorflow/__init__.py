@@ -1,29 +1,30 @@
-"""The TensorFlow engine, on `tf.distribute`."""
+"""The TensorFlow backend, on `tf.distribute`."""
 
 import importlib.util
 import os
 from pathlib import Path
 
-from workers.engines.hardware import TpuTarget, find_tpu
-from workers.engines.interface import Engine, EngineOptions
+from workers.engines.choice import Finder
+from workers.engines.hardware import XLA_FLAGS, TpuTarget, has_gpu
+from workers.engines.interface import EngineOptions
 
 
-def start(options: EngineOptions) -> Engine:
-    tpu = find_tpu(options.tpu) if options.accelerator in ("auto", "tpu") else None
+def load(options: EngineOptions, tpu: TpuTarget | None) -> Finder:
     for name, value in environment(tpu).items():
         os.environ.setdefault(name, value)
+    if options.group:
+        os.environ["TF_CONFIG"] = options.group.tf_config()
     if options.accelerator == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     # Where no accelerator is expected, TensorFlow's failing to find one is no news.
-    expected = tpu or options.accelerator == "gpu" or Path("/dev/nvidiactl").exists()
+    expected = tpu or options.accelerator == "gpu" or has_gpu()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2" if expected else "3")
     if not expected:
         _import_quietly()
 
-    from workers.engines.tensorflow.engine import TensorFlowEngine
-    from workers.engines.tensorflow.strategies import choose
+    from workers.engines.tensorflow.strategies import Strategies
 
-    return TensorFlowEngine(choose(options, tpu))
+    return Strategies(options.group)
 
 
 def _import_quietly() -> None:
@@ -41,9 +42,7 @@ def _import_quietly() -> None:
 def environment(tpu: TpuTarget | None) -> dict[str, str]:
     """What TensorFlow reads once, on import."""
     # oneDNN speeds up graph mode, leaves XLA alone, and is off by default on some processors.
-    settings = {"TF_ENABLE_ONEDNN_OPTS": "1"}
-    # By default XLA leaves half of an AVX-512 register idle, and lets `max` swallow a NaN.
-    settings["XLA_FLAGS"] = "--xla_cpu_prefer_vector_width=512 --xla_cpu_enable_fast_min_max=false"
+    settings = {"TF_ENABLE_ONEDNN_OPTS": "1", "XLA_FLAGS": XLA_FLAGS}
     if tpu and tpu.way != "local":
         settings["TPU_LOAD_LIBRARY"] = "0"
     elif tpu and tpu.chip not in ("v3", "v4") and (libtpu := importlib.util.find_spec("libtpu")):

@@ -8,8 +8,6 @@ import math
 from typing import Literal
 
 from fitd.protocol import Device
-from fitd.spec.layers.convolution import Convolution
-from fitd.spec.layers.recurrent import Bidirectional, Recurrent
 from workers.training.recipe import Recipe
 
 Mode = Literal["xla", "graph", "one_thread"]
@@ -22,25 +20,21 @@ _SMALL_STEP = 2_000_000
 
 
 def choose_mode(device: Device, recipe: Recipe, batch_size: int, steps: int) -> tuple[Mode, str]:
-    layers = recipe.model.layers
-    recurrent = any(isinstance(layer, Recurrent | Bidirectional) for layer in layers)
     if device.accelerator == "tpu":
         return "graph", "TPUStrategy compiles each step."
     if device.replicas > 1:
         return "graph", "Graph mode, since XLA cannot span mirrored replicas."
     if device.accelerator == "gpu":
-        if recurrent:
+        if recipe.recurs:
             return "graph", "Graph mode, so that recurrent layers run on cuDNN."
         return "xla", "XLA, which fuses a step into few GPU kernels."
-    if any(isinstance(layer, Convolution) for layer in layers):
+    if recipe.convolves:
         return "graph", "Graph mode with oneDNN, since XLA's convolutions are slow on a CPU."
 
-    size = batch_size * sum(
-        layer.parameters * math.prod(layer.output_shape[:-1]) for layer in recipe.summary().layers
-    )
+    size = batch_size * sum(node.parameters * math.prod(node.shape[:-1]) for node in recipe.nodes())
     # A recurrent layer takes a small step for each row of its sequence, and a large step counts
     # for many small ones.
-    small_steps = steps * max(recipe.input_shape[0] if recurrent else 1, size / _SMALL_STEP)
+    small_steps = steps * max(recipe.input_shape[0] if recipe.recurs else 1, size / _SMALL_STEP)
     if small_steps >= _STEPS_THAT_REPAY_XLA:
         return "xla", "XLA, since the job is long enough to repay compiling."
     if size < _SMALL_STEP:

@@ -1,19 +1,18 @@
-"""Choosing and making the one strategy that a training process holds."""
-
-from dataclasses import dataclass
+"""Making the one strategy that a training process holds."""
 
 import tensorflow as tf
 
 from fitd.errors import UnavailableError
-from fitd.protocol import Device
-from fitd.spec.job import Accelerator
 from workers.engines import hardware
+from workers.engines.choice import tpu_failed
 from workers.engines.hardware import TpuTarget
-from workers.engines.interface import EngineOptions
+from workers.engines.hosts import Group
+from workers.engines.installs import BEYOND_TENSORFLOW
+from workers.engines.tensorflow.backend import TensorFlowBackend
 
 _REMEDIES = {
     "local": "Check that tensorflow-tpu is installed in place of tensorflow, and that no other "
-    "process holds the TPU.",
+    "process holds the TPU. `fitd doctor` checks the install.",
     "address": "Check that the TPU is running, that this machine reaches its port, and that it "
     "runs this version of TensorFlow.",
     "name": "Check the name, this machine's credentials and zone, and that the Pod runs this "
@@ -21,104 +20,59 @@ _REMEDIES = {
 }
 
 
-@dataclass(frozen=True)
-class Choice:
-    strategy: tf.distribute.Strategy
-    device: Device
-    explanation: str
+class Strategies:
+    def __init__(self, group: Group | None = None) -> None:
+        self._group = group
+        tf.config.threading.set_intra_op_parallelism_threads(hardware.cores())
+        # Otherwise "float32" would mean a shorter mantissa on recent GPUs.
+        tf.config.experimental.enable_tensor_float_32_execution(False)
 
-
-def choose(options: EngineOptions, tpu: TpuTarget | None) -> Choice:
-    """Never falls back from what was asked for. Raises UnavailableError with the remedy."""
-    tf.config.threading.set_intra_op_parallelism_threads(hardware.cores())
-    # Otherwise "float32" would mean a shorter mantissa on recent GPUs.
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-
-    if options.accelerator == "cpu":
-        return _cpu(options.replicas, "it was asked for")
-    passed_over = "no TPU was named or found"
-    if tpu:
+    def tpu(self, target: TpuTarget) -> TensorFlowBackend:
+        if target.chip in BEYOND_TENSORFLOW:
+            raise UnavailableError(
+                f"Google does not support TensorFlow on a TPU {target.chip}. Install "
+                "requirements/jax-tpu.txt, and pass --backend jax."
+            )
+        if self._group:
+            raise UnavailableError(
+                "TensorFlow drives a whole Pod from one worker. Start one, with --tpu NAME; or "
+                "pass --backend jax on every host."
+            )
         try:
-            return _tpu(tpu, options.replicas)
-        except UnavailableError as error:
-            if tpu.asked_for or options.accelerator == "tpu":
-                raise
-            passed_over = f"the TPU failed ({error.detail})"
-    elif options.accelerator == "tpu":
-        raise UnavailableError(
-            "A TPU was asked for, but this machine has none and none is named. Run the worker on "
-            "a TPU VM, or pass --tpu with a Pod's name or a grpc:// address. To train without a "
-            "TPU, pass --accelerator auto."
-        )
+            resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu=target.target)
+            tf.config.experimental_connect_to_cluster(resolver)
+            tf.tpu.experimental.initialize_tpu_system(resolver)
+            strategy = tf.distribute.TPUStrategy(resolver)
+        except (tf.errors.OpError, ValueError, RuntimeError, ImportError, OSError) as error:
+            raise tpu_failed(target, error, _REMEDIES[target.way]) from error
+        return TensorFlowBackend(strategy, "tpu", f"TPU {target.chip or ''}".strip(), bfloat16=True)
 
-    if gpus := tf.config.list_physical_devices("GPU"):
-        why = "it was asked for" if options.accelerator == "gpu" else passed_over
-        return _gpus(gpus, options.replicas, why)
-    if options.accelerator == "gpu":
-        raise UnavailableError(
-            "A GPU was asked for, but TensorFlow sees none. Check nvidia-smi and "
-            "CUDA_VISIBLE_DEVICES, and install 'tensorflow[and-cuda]'. To train without a GPU, "
-            "pass --accelerator auto."
-        )
-    return _cpu(options.replicas, f"{passed_over}, and TensorFlow sees no GPU")
+    def gpus(self, count: int | None) -> TensorFlowBackend | None:
+        if not (gpus := tf.config.list_physical_devices("GPU")[:count]):
+            return None
+        tf.config.set_visible_devices(gpus, "GPU")
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+        cards = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
+        if self._group:
+            strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        elif len(gpus) > 1:
+            strategy = tf.distribute.MirroredStrategy()
+        else:
+            strategy = tf.distribute.get_strategy()
+        bfloat16 = all(card.get("compute_capability", (0, 0)) >= (8, 0) for card in cards)
+        return TensorFlowBackend(strategy, "gpu", cards[0].get("device_name", "GPU"), bfloat16)
 
-
-def _tpu(tpu: TpuTarget, replicas: int | None) -> Choice:
-    try:
-        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu=tpu.target)
-        tf.config.experimental_connect_to_cluster(resolver)
-        tf.tpu.experimental.initialize_tpu_system(resolver)
-        strategy = tf.distribute.TPUStrategy(resolver)
-    except (tf.errors.OpError, ValueError, RuntimeError, ImportError, OSError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise UnavailableError(
-            f"The TPU could not be started, though {tpu.evidence}: {cause} {_REMEDIES[tpu.way]}"
-        ) from error
-    if replicas not in (None, strategy.num_replicas_in_sync):
-        raise UnavailableError(
-            f"The TPU has {strategy.num_replicas_in_sync} cores, and a worker uses them all. "
-            "Leave out --replicas."
-        )
-    return _choice(strategy, "tpu", f"TPU {tpu.chip or ''}".strip(), tpu.evidence, bfloat16=True)
-
-
-def _gpus(gpus: list[tf.config.PhysicalDevice], replicas: int | None, why: str) -> Choice:
-    if (replicas or 0) > len(gpus):
-        raise UnavailableError(f"TensorFlow sees {len(gpus)} GPUs. Lower --replicas to that.")
-    gpus = gpus[:replicas]
-    tf.config.set_visible_devices(gpus, "GPU")
-    for gpu in gpus:
-        tf.config.experimental.set_memory_growth(gpu, True)
-    cards = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
-    strategy = tf.distribute.MirroredStrategy() if len(gpus) > 1 else tf.distribute.get_strategy()
-    bfloat16 = all(card.get("compute_capability", (0, 0)) >= (8, 0) for card in cards)
-    return _choice(strategy, "gpu", cards[0].get("device_name", "GPU"), why, bfloat16=bfloat16)
-
-
-def _cpu(replicas: int | None, why: str) -> Choice:
-    strategy = tf.distribute.get_strategy()
-    if replicas and replicas > 1:
-        tf.config.set_logical_device_configuration(
-            tf.config.list_physical_devices("CPU")[0],
-            [tf.config.LogicalDeviceConfiguration()] * replicas,
-        )
-        strategy = tf.distribute.MirroredStrategy(
-            tf.config.list_logical_devices("CPU"), tf.distribute.ReductionToOneDevice()
-        )
-    return _choice(strategy, "cpu", hardware.processor(), why, bfloat16=False)
-
-
-def _choice(
-    strategy: tf.distribute.Strategy,
-    accelerator: Accelerator,
-    kind: str,
-    why: str,
-    *,
-    bfloat16: bool,
-) -> Choice:
-    count = strategy.num_replicas_in_sync
-    device = Device(
-        accelerator=accelerator, kind=kind, replicas=count, backend="tensorflow", bfloat16=bfloat16
-    )
-    replicas = f"{count} replicas" if count > 1 else "1 replica"
-    return Choice(strategy, device, f"Chose the {accelerator.upper()} ({kind}, {replicas}): {why}.")
+    def cpu(self, replicas: int) -> TensorFlowBackend:
+        strategy = tf.distribute.get_strategy()
+        if self._group:
+            strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        elif replicas > 1:
+            tf.config.set_logical_device_configuration(
+                tf.config.list_physical_devices("CPU")[0],
+                [tf.config.LogicalDeviceConfiguration()] * replicas,
+            )
+            strategy = tf.distribute.MirroredStrategy(
+                tf.config.list_logical_devices("CPU"), tf.distribute.ReductionToOneDevice()
+            )
+        return TensorFlowBackend(strategy, "cpu", hardware.processor(), bfloat16=False)

@@ -1,0 +1,28 @@
+"""The other end of a `Probe`."""
+
+import traceback
+
+from fitd.errors import FitdError
+from workers.child import Parent
+from workers.engines import start_engine
+from workers.messages import Ready, Unusable
+
+
+def main() -> None:
+    parent = Parent()
+    try:
+        engine = start_engine(parent.receive())
+    except FitdError as error:
+        parent.send(Unusable(error.detail))
+        return
+    parent.send(Ready(engine.device, engine.choice))
+    while True:
+        task, args, kwargs = parent.receive()
+        try:
+            parent.send(task(engine, *args, **kwargs))
+        except Exception:
+            parent.send(Unusable(traceback.format_exc().rstrip()))
+
+
+if __name__ == "__main__":
+    main()

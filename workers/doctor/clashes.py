@@ -1,0 +1,49 @@
+"""Installs that cannot work, each with its remedy."""
+
+from collections.abc import Iterator
+
+from workers.engines import installs
+from workers.engines.hardware import TpuTarget
+from workers.engines.installs import TENSORFLOWS, Packages
+from workers.engines.interface import BackendName
+
+_AFRESH = "in a new environment, then fitd with --no-deps."
+_LIBTPU_FOR_TENSORFLOW = {"2.19": "0.0.10"}
+
+
+def find(
+    installed: Packages, tpu: TpuTarget | None, gpu: bool, backend: BackendName
+) -> Iterator[str]:
+    tensorflows = [name for name in TENSORFLOWS if name in installed]
+    if len(tensorflows) > 1:
+        yield (
+            f"{' and '.join(tensorflows)} overwrite each other's files. Uninstall them all, and "
+            "install only the one for this machine."
+        )
+    if "jax" in installed and _series(installed["jax"]) != _series(installed.get("jaxlib", "")):
+        yield (
+            f"jax {installed['jax']} does not go with jaxlib {installed.get('jaxlib', '(none)')}. "
+            f"Run `pip install jax=={installed['jax']} jaxlib=={installed['jax']}`."
+        )
+    wanted = _LIBTPU_FOR_TENSORFLOW.get(_series(installed.get("tensorflow-tpu", "")))
+    if backend == "tensorflow" and wanted and not installed.get("libtpu", "").startswith(wanted):
+        yield (
+            f"tensorflow-tpu needs libtpu {wanted}, and finds {installed.get('libtpu', 'none')}; "
+            f"installing jax[tpu] replaces it. Install requirements/tensorflow-tpu.txt {_AFRESH}"
+        )
+    if tpu and not installs.for_tpu(tpu, installed):
+        choices = "requirements/jax-tpu.txt"
+        if tpu.chip not in installs.BEYOND_TENSORFLOW:
+            choices += " or requirements/tensorflow-tpu.txt"
+        yield f"Nothing installed can drive the TPU ({tpu.evidence}). Install {choices} {_AFRESH}"
+    if gpu and backend == "tensorflow" and tensorflows == ["tensorflow-cpu"]:
+        yield f"tensorflow-cpu cannot use the GPU. Install requirements/cuda.txt {_AFRESH}"
+
+
+def unused_gpu(backend: BackendName) -> str:
+    remedy = "requirements/cuda.txt" if backend == "tensorflow" else "jax[cuda13] or jax[cuda12]"
+    return f"{backend} sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES; install {remedy}."
+
+
+def _series(version: str) -> str:
+    return ".".join(version.split(".")[:2])

@@ -1,0 +1,71 @@
+"""What a probe is asked to do. Keras is imported late, since the command itself loads none."""
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from workers.engines.engine import Engine
+from workers.engines.feeding import Steps
+from workers.training.examples import Array, Examples, Field, in_batches
+from workers.training.recipe import Recipe
+
+_ROWS, _BATCH_SIZE, _RATE = 300, 64, 0.01
+"""The last of five batches is short."""
+_PRODUCTS = 8
+
+
+@dataclass(frozen=True)
+class State:
+    weights: list[Array]
+    optimizer: list[Array] = field(default_factory=list)
+    loss: float | None = None
+
+
+def initial(_: Engine, recipe: Recipe) -> State:
+    from workers.training.network import stock_model
+
+    return State(stock_model(recipe, seed=0).get_weights())
+
+
+def train(engine: Engine, recipe: Recipe, start: State, epochs: range) -> State:
+    """On noise that is the same in every process."""
+    x = np.random.RandomState(0).normal(size=(_ROWS, *recipe.sample_shape)).astype(np.float32)
+    y = x.reshape(_ROWS, -1)[:, : recipe.classes].argmax(axis=1).astype(np.int32)
+    fields = (Field(f"noise {each.shape} {x.shape}", each, each.shape[1:]) for each in (x, y))
+    examples = Examples(next(fields), next(fields), np.arange(_ROWS, dtype=np.int32))
+    batches = np.tile(in_batches(examples.rows, _BATCH_SIZE), (len(epochs), 1))
+    first = epochs.start * len(batches) // len(epochs)
+
+    trainer = engine.trainer(recipe, examples, _BATCH_SIZE, len(batches))
+    trainer.restore(start.weights, start.optimizer)
+    steps = Steps(first, batches, np.full(len(batches), _RATE, np.float32), 0, None)
+    for _ in trainer.train(examples, steps, trainer.objective.empty_tally()):
+        pass
+    tally = np.sum([batch.tally for batch in trainer.evaluate(examples)], axis=0)
+    return State(
+        trainer.weights(), trainer.optimizer_state(), trainer.objective.scores(tally)["loss"]
+    )
+
+
+def matrix_rates(engine: Engine, dtype: str) -> tuple[float, float]:
+    """FLOPs a second over all replicas: in the first call, and in the best of the next three."""
+    from keras import ops
+
+    side = 1024 if engine.device.accelerator == "cpu" else 8192
+
+    def multiply(row: Array) -> Array:
+        matrix = ops.cast(ops.sin(row[:, None] * row) / side**0.5, dtype)
+        for _ in range(_PRODUCTS):
+            matrix = ops.matmul(matrix, matrix)
+        return ops.sum(ops.cast(matrix, "float32"))  # type: ignore[no-any-return]
+
+    work = engine.backend.on_every_replica(multiply)
+    rows = np.random.RandomState(0).uniform(-99, 99, (engine.device.replicas, side))
+    seconds = []
+    for _ in range(4):
+        started = time.perf_counter()
+        work(rows.astype(np.float32))
+        seconds.append(time.perf_counter() - started)
+    flops = 2 * side**3 * _PRODUCTS * len(rows)
+    return flops / seconds[0], flops / min(seconds[1:])

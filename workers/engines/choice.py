@@ -1,0 +1,67 @@
+"""Which device a worker takes. It never falls back from one that was asked for."""
+
+from typing import Protocol
+
+from fitd.errors import UnavailableError
+from workers.engines.hardware import TpuTarget
+from workers.engines.interface import Backend, EngineOptions
+
+
+class Finder(Protocol):
+    """A backend's ways to each kind of device. They raise UnavailableError, with the remedy."""
+
+    def tpu(self, target: TpuTarget) -> Backend: ...
+
+    def gpus(self, count: int | None) -> Backend | None:
+        """At most so many on this host, or None if there are none."""
+
+    def cpu(self, replicas: int) -> Backend: ...
+
+
+def choose(options: EngineOptions, tpu: TpuTarget | None, finder: Finder) -> tuple[Backend, str]:
+    """The backend on its devices, and a sentence on why those."""
+    backend, why = _find(options, tpu, finder)
+    device, hosts = backend.device, len(options.group.addresses) if options.group else 1
+    if options.replicas and options.replicas * hosts != device.replicas:
+        raise UnavailableError(
+            f"--replicas is {options.replicas}, and this worker can use {device.replicas // hosts} "
+            f"of its {device.accelerator.upper()}s. Leave it out."
+        )
+    replicas = f"{device.replicas} replica{'s' * (device.replicas > 1)}"
+    where = f"{device.kind}, {replicas}{f' on {hosts} hosts' * (hosts > 1)}"
+    return backend, f"Chose the {device.accelerator.upper()} ({where}) on {device.backend}: {why}."
+
+
+def _find(options: EngineOptions, tpu: TpuTarget | None, finder: Finder) -> tuple[Backend, str]:
+    if options.accelerator == "cpu":
+        return finder.cpu(options.replicas or 1), "it was asked for"
+    passed_over = "no TPU was named or found"
+    if tpu:
+        try:
+            return finder.tpu(tpu), tpu.evidence
+        except UnavailableError as error:
+            if tpu.asked_for or options.accelerator == "tpu":
+                raise
+            passed_over = f"the TPU failed ({error.detail})"
+    elif options.accelerator == "tpu":
+        raise UnavailableError(
+            "A TPU was asked for, but this machine has none and none is named. Run the worker on "
+            "a TPU VM, or pass --tpu with a Pod's name or a grpc:// address. To train without a "
+            "TPU, pass --accelerator auto."
+        )
+    if gpus := finder.gpus(options.replicas):
+        return gpus, "it was asked for" if options.accelerator == "gpu" else passed_over
+    if options.accelerator == "gpu":
+        raise UnavailableError(
+            f"A GPU was asked for, but {options.backend} sees none. Check nvidia-smi and "
+            "CUDA_VISIBLE_DEVICES; `fitd doctor` checks the install. To train without a GPU, pass "
+            "--accelerator auto."
+        )
+    return finder.cpu(options.replicas or 1), f"{passed_over}, and {options.backend} sees no GPU"
+
+
+def tpu_failed(target: TpuTarget, error: Exception, remedy: str) -> UnavailableError:
+    cause = str(error).strip().partition("\n")[0]
+    return UnavailableError(
+        f"The TPU could not be started, though {target.evidence}: {cause} {remedy}"
+    )

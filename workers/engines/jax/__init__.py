@@ -1,0 +1,18 @@
+"""The JAX backend: one program over a mesh of devices, with the batch sharded across them."""
+
+import os
+
+from workers.engines.choice import Finder
+from workers.engines.hardware import XLA_FLAGS, TpuTarget
+from workers.engines.interface import EngineOptions
+
+
+def load(options: EngineOptions, tpu: TpuTarget | None) -> Finder:
+    os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
+    # Left to itself JAX loads libtpu wherever that is installed, and libtpu asks the cloud's
+    # metadata server for a TPU. So a platform is named only once there is a sign of it.
+    os.environ["JAX_PLATFORMS"] = "cpu"
+
+    from workers.engines.jax.platforms import Platforms
+
+    return Platforms(options)

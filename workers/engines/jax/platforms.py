@@ -1,0 +1,64 @@
+"""Starting JAX on one kind of device, on this host or on a group of them."""
+
+import jax
+
+from fitd.errors import UnavailableError
+from workers.engines import hardware
+from workers.engines.choice import tpu_failed
+from workers.engines.hardware import TpuTarget
+from workers.engines.interface import EngineOptions
+from workers.engines.jax.backend import JaxBackend
+
+_HEARTBEAT_SECONDS = 30
+
+
+class Platforms:
+    def __init__(self, options: EngineOptions) -> None:
+        # Otherwise "float32" would mean bfloat16 products on a TPU, and TF32 on a GPU.
+        jax.config.update("jax_default_matmul_precision", "float32")
+        jax.config.update("jax_num_cpu_devices", options.replicas or 1)
+        if group := options.group:
+            jax.distributed.initialize(
+                coordinator_address=group.addresses[0],
+                coordinator_bind_address=group.addresses[0],
+                num_processes=len(group.addresses),
+                process_id=group.member,
+                cluster_detection_method="deactivate",
+                heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+            )
+
+    def tpu(self, target: TpuTarget) -> JaxBackend:
+        if not target.attached:
+            raise UnavailableError(
+                f"JAX runs on a TPU's own hosts, and this is none, though {target.evidence}. "
+                "Start the worker there, with --tpu local; or pass --backend tensorflow."
+            )
+        try:
+            devices = _start("tpu")
+        except RuntimeError as error:
+            remedy = "Install requirements/jax-tpu.txt, and check that no other process holds it."
+            raise tpu_failed(target, error, remedy) from error
+        return JaxBackend(devices, "tpu", devices[0].device_kind, bfloat16=True)
+
+    def gpus(self, count: int | None) -> JaxBackend | None:
+        if not hardware.has_gpu():
+            return None
+        try:
+            found = _start("cuda")
+        except RuntimeError:
+            return None
+        by_host = (jax.local_devices(host, "cuda")[:count] for host in range(jax.process_count()))
+        bfloat16 = all(float(card.compute_capability) >= 8 for card in found)
+        return JaxBackend(
+            [d for own in by_host for d in own], "gpu", found[0].device_kind, bfloat16
+        )
+
+    def cpu(self, replicas: int) -> JaxBackend:
+        devices = _start("cpu")[: replicas * jax.process_count()]
+        return JaxBackend(devices, "cpu", hardware.processor(), bfloat16=False)
+
+
+def _start(platform: str) -> list[jax.Device]:
+    """The CPU is always there too, for initial weights and augmentation."""
+    jax.config.update("jax_platforms", ",".join(dict.fromkeys([platform, "cpu"])))
+    return list(jax.devices(platform))

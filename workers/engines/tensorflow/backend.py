@@ -1,0 +1,97 @@
+"""TensorFlow on one `tf.distribute` strategy."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from fitd.protocol import Device
+from fitd.spec.job import Accelerator
+from fitd.spec.layers.core import Dropout
+from fitd.spec.layers.recurrent import GRU, LSTM
+from workers.engines.blueprint import Blueprint
+from workers.engines.tensorflow import dropout, recurrent
+from workers.engines.tensorflow.modes import choose_mode
+from workers.engines.tensorflow.program import TensorFlowProgram, shared_out
+from workers.training.examples import Array
+from workers.training.network import Substitutes
+from workers.training.recipe import Recipe
+from workers.training.step import Tensor
+
+_BROADCAST_GROUP = 2**30
+"""Far from the keys that a strategy counts up from 1."""
+
+
+class TensorFlowBackend:
+    version = tf.__version__
+
+    def __init__(
+        self, strategy: tf.distribute.Strategy, accelerator: Accelerator, kind: str, bfloat16: bool
+    ) -> None:
+        self._strategy = strategy
+        self.device = Device(
+            accelerator=accelerator,
+            kind=kind,
+            replicas=strategy.num_replicas_in_sync,
+            backend="tensorflow",
+            bfloat16=bfloat16,
+        )
+        self.conditions = {"oneDNN": os.environ["TF_ENABLE_ONEDNN_OPTS"]}
+
+    def mode(self, recipe: Recipe, batch_size: int, steps: int) -> tuple[str, str]:
+        return choose_mode(self.device, recipe, batch_size, steps)
+
+    def program(self, blueprint: Blueprint) -> TensorFlowProgram:
+        return TensorFlowProgram(self._strategy, blueprint, self._substitutes(blueprint))
+
+    def place(self, array: Array) -> tf.Tensor:
+        return tf.identity(array)
+
+    def on_every_replica(self, work: Callable[[Tensor], Tensor]) -> Callable[[Array], float]:
+        def everywhere(rows: Tensor) -> Tensor:
+            results = self._strategy.run(lambda own: work(own[0]), shared_out(self._strategy, rows))
+            return self._strategy.reduce("SUM", results, axis=None)
+
+        compiled = tf.function(everywhere, autograph=False)
+        return lambda rows: float(compiled(rows))
+
+    def broadcast(self, words: Array) -> Array:
+        hosts = self._strategy.cluster_resolver
+        size = hosts.cluster_spec().num_tasks("worker")
+        # An instance is good for one shape, so each length has its own.
+        keys = {"group_key": _BROADCAST_GROUP, "instance_key": len(words).bit_length()}
+        with tf.device(f"/job:worker/task:{hosts.task_id}/CPU:0"):
+            summed = tf.raw_ops.CollectiveReduceV2(
+                input=words,
+                group_size=size,
+                ordering_token=[],
+                merge_op="Add",
+                final_op="Id",
+                **keys,
+            )
+        return np.asarray(summed)
+
+    def trace(self, folder: Path) -> AbstractContextManager[None]:
+        profile: AbstractContextManager[None] = tf.profiler.experimental.Profile(str(folder))
+        return profile
+
+    def ran_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, tf.errors.ResourceExhaustedError) or (
+            isinstance(error, tf.errors.OpError) and "out of memory" in str(error).lower()
+        )
+
+    def lost_device(self, error: Exception) -> bool:
+        lost = tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError
+        aborted = isinstance(error, tf.errors.OpError) and "Collective ops is aborted" in str(error)
+        return aborted or isinstance(error, lost)
+
+    def _substitutes(self, blueprint: Blueprint) -> Substitutes:
+        """Logical CPU devices get none, so that they run just what a TPU's cores would."""
+        alone_on_cpu = self.device.accelerator == "cpu" and self.device.replicas == 1
+        if not alone_on_cpu or blueprint.recipe.precision != "float32":
+            return {}
+        hashed: Substitutes = {Dropout: dropout.Dropout} if blueprint.mode == "xla" else {}
+        return {LSTM: recurrent.LSTM, GRU: recurrent.GRU, **hashed}

@@ -1,0 +1,33 @@
+"""The exporting process. It answers each order with what went wrong, or with nothing."""
+
+import os
+import traceback
+
+import fitd
+from fitd.bundle import read_description
+from workers.child import Parent
+from workers.engines import start_engine
+from workers.engines.interface import EngineOptions
+
+
+def main() -> None:
+    parent = Parent()
+    for variable in ("TF_CONFIG", "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"):
+        os.environ.pop(variable, None)  # The group and the TPU are the training process's.
+    start_engine(EngineOptions(accelerator="cpu"))
+    from workers.exports import saved_model, tflite
+
+    writers = {"saved_model": saved_model.write, "tflite": tflite.write}
+    while True:
+        name, bundle, path = parent.receive()
+        try:
+            writers[name](fitd.load(bundle).model, read_description(bundle)[0], path)
+        except Exception as error:
+            traceback.print_exc()
+            parent.send(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
+        else:
+            parent.send("")
+
+
+if __name__ == "__main__":
+    main()

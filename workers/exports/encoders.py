@@ -1,0 +1,157 @@
+"""`fitd.preprocessing`'s encoders again, as TensorFlow operations. Tests hold the two together.
+
+A column that was stored as numbers comes as float64, with NaN where it is missing. Any other
+comes as strings, empty where it is missing.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+import tensorflow as tf
+
+from fitd.preprocessing import cells
+from fitd.preprocessing.columns import Source
+from fitd.preprocessing.features import (
+    CYCLE_SECONDS,
+    Category,
+    Cycle,
+    Feature,
+    Number,
+    Time,
+    Tokens,
+)
+from fitd.preprocessing.inputs import Arrays, Input, Series
+from workers.exports import text
+from workers.training.step import Tensor
+
+_UNLISTED, _MISSING = -1, -2
+"""In place of a category's number. One-hot, both are all zeros."""
+
+
+class Encoders:
+    def __init__(self, samples: Input) -> None:
+        self._samples, self.text = samples, text.Text()
+
+    def signature(self) -> dict[str, tf.TensorSpec]:
+        samples = self._samples
+        if isinstance(samples, Arrays):
+            return {"samples": tf.TensorSpec([None, *samples.shape], samples.dtype, "samples")}
+        types = {f.column: tf.float64 if _is_numeric(f) else tf.string for f in samples.features}
+        shape = [None, samples.window] if isinstance(samples, Series) else [None]
+        if isinstance(samples, Series) and samples.clock and samples.cycles:
+            types[_time_column(samples)] = tf.string
+        return {name: tf.TensorSpec(shape, dtype, name) for name, dtype in types.items()}
+
+    def encode(self, raw: dict[str, Tensor]) -> Tensor:
+        samples = self._samples
+        if isinstance(samples, Arrays):
+            return raw["samples"]
+        flat = {name: tf.reshape(column, [-1]) for name, column in raw.items()}
+        parts = [self._feature(feature, flat[feature.column]) for feature in samples.features]
+        if isinstance(samples, Series) and samples.cycles:
+            seconds = text.unix_seconds(flat[_time_column(samples)])
+            parts.append(tf.stack(_phases(seconds, samples.cycles), axis=1))
+        joined = tf.concat([tf.cast(part, samples.dtype) for part in parts], axis=1)
+        return tf.reshape(joined, [-1, *samples.shape])
+
+    def _feature(self, feature: Feature, column: Tensor) -> Tensor:
+        if isinstance(feature, Number):
+            values = self._numbers(feature, column)
+            return _number(feature, self._carried(values, ~tf.math.is_nan(values)))
+        if isinstance(feature, Category):
+            places = self._places(feature, column)
+            return tf.one_hot(self._carried(places, places != _MISSING), feature.width)
+        if isinstance(feature, Time):
+            seconds = text.unix_seconds(column)
+            parts = [(seconds - feature.mean) / feature.std, *_phases(seconds, feature.cycles)]
+            return tf.where(
+                tf.math.is_nan(seconds)[:, None], np.float64(0), tf.stack(parts, axis=1)
+            )
+        absent = self.text.look_up(tf.strings.strip(column), dict.fromkeys(cells.MISSING, 1), 0)
+        ids = self.text.ids(tf.where(absent == 1, "", column), feature.tokenizer)
+        if isinstance(feature, Tokens):
+            return _padded(feature, ids)
+        places = tf.stack([ids.value_rowids(), tf.cast(ids.values, tf.int64)], axis=1)
+        counts = tf.scatter_nd(places, tf.ones_like(ids.values), [ids.nrows(), feature.width])
+        present = tf.cast(counts > 0, tf.float32)
+        return present / tf.sqrt(tf.maximum(tf.reduce_sum(present, axis=1, keepdims=True), 1))
+
+    def _numbers(self, feature: Number, column: Tensor) -> Tensor:
+        given = [*feature.replace, *feature.missing_values]
+        meanings: Any = feature.numbers(_as_column(feature, given)).to_numpy() if given else []
+        values = column if _is_numeric(feature) else text.numbers(tf.strings.strip(column))
+        places = self._match(feature, column, given)
+        return tf.where(
+            places < 0, values, tf.gather(np.append(meanings, 0), places % (len(given) + 1))
+        )
+
+    def _places(self, feature: Category, column: Tensor) -> Tensor:
+        """What each cell that the feature knows means is asked of the feature itself."""
+        given = [*feature.replace, *feature.missing_values, *feature.categories, ""]
+        table = _as_column(feature, given)
+        one_hot, missing = feature.encode(table), feature.labels(table).is_null().to_numpy()
+        meanings = np.where(one_hot.any(axis=1), one_hot.argmax(axis=1), _UNLISTED)
+        meanings = np.append(np.where(missing, _MISSING, meanings), _UNLISTED)
+        return tf.gather(meanings, self._match(feature, column, given) % len(meanings))
+
+    def _match(self, source: Source, column: Tensor, given: list[str]) -> Tensor:
+        """Each cell's place in `given`, or -1."""
+        if not given:
+            return tf.fill(tf.shape(column), -1)
+        if not _is_numeric(source):
+            places = {key: place for place, key in enumerate(cells.fold(pl.Series(given)))}
+            return self.text.look_up(self.text.folded(column), places, -1)
+        known = cells.as_numbers(pl.Series(given), cells.Spelling()).to_numpy()
+        blank = tf.math.is_nan(column)[:, None] & (np.array(given) == "")
+        equal = (column[:, None] == known) | blank
+        return tf.reduce_max(tf.where(equal, tf.range(len(given)), -1), axis=1)
+
+    def _carried(self, values: Tensor, present: Tensor) -> Tensor:
+        """In a window, the value before a missing one stands for it."""
+        if not isinstance(self._samples, Series):
+            return values
+        places = tf.range(tf.size(values))
+        starts = present | (places % self._samples.window == 0)
+        return tf.gather(values[starts], tf.cumsum(tf.cast(starts, tf.int32)) - 1)
+
+
+def _is_numeric(source: Source) -> bool:
+    return source.stored_as == "number"
+
+
+def _as_column(source: Source, given: list[str]) -> pl.DataFrame:
+    """Written as a spec writes them, whatever the file's own decimal mark."""
+    column = pl.Series(source.column, given)
+    if _is_numeric(source):
+        column = cells.as_numbers(column, cells.Spelling())
+    return column.to_frame()
+
+
+def _time_column(series: Series) -> str:
+    assert series.clock
+    first, *others = series.clock.sources
+    return "time" if others else first.column
+
+
+def _number(feature: Number, values: Tensor) -> Tensor:
+    missing = tf.math.is_nan(values)
+    values = tf.where(missing, np.float64(feature.fill), values)
+    if feature.squash:
+        values = tf.asinh(values / feature.squash)
+    flag = [tf.cast(missing, tf.float64)] if feature.flag_missing else []
+    return tf.stack([(values - feature.mean) / feature.std, *flag], axis=1)
+
+
+def _padded(feature: Tokens, ids: tf.RaggedTensor) -> Tensor:
+    width = feature.width
+    kept = ids[:, -width:] if feature.truncating == "pre" else ids[:, :width]
+    if feature.padding == "post":
+        return kept.to_tensor(shape=[None, width])
+    return kept[:, ::-1].to_tensor(shape=[None, width])[:, ::-1]
+
+
+def _phases(seconds: Tensor, cycles: list[Cycle]) -> list[Tensor]:
+    angles = [2 * math.pi * seconds / CYCLE_SECONDS[cycle] for cycle in cycles]
+    return [wave(angle) for angle in angles for wave in (tf.sin, tf.cos)]

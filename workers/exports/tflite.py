@@ -1,0 +1,22 @@
+"""`model.tflite`: what `model.keras` takes and gives, in LiteRT's built-in operations alone."""
+
+import tempfile
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from fitd.preprocessing.document import Preprocessing
+
+
+def write(model: keras.Model, preprocessing: Preprocessing, path: Path) -> None:
+    samples = preprocessing.input
+    # Without TensorFlow's own operations, a loop over time converts only for a fixed batch.
+    loops = any(isinstance(layer, keras.layers.RNN) for layer in model._flatten_layers())
+    signature = tf.TensorSpec([1 if loops else None, *samples.shape], samples.dtype, "input")
+    serve = tf.function(lambda x: {"output": model(x, training=False)}, autograph=False)
+    holder = tf.Module()
+    holder.values = [variable.value for variable in model.variables]
+    with tempfile.TemporaryDirectory(dir=path.parent.parent) as folder:
+        tf.saved_model.save(holder, folder, serve.get_concrete_function(signature))
+        path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(folder).convert())

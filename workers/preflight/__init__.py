@@ -1,0 +1,64 @@
+"""`fitd preflight`: compiles a job with Google's TPU compiler, on a machine that has no TPU."""
+
+import importlib.util
+import json
+import sys
+from contextlib import closing
+from typing import Any
+
+import click
+
+import fitd
+from fitd import flags
+from fitd.errors import InvalidInputError, UnavailableError
+from fitd.flags import flag
+from fitd.preprocessing.document import Preprocessing
+from fitd.spec.job import ResolvedSpec
+from fitd.specfile import read_spec
+from workers.engines import installs
+from workers.engines.interface import BackendName
+from workers.preflight import chips, findings
+from workers.preflight.compiler import Compiler
+from workers.training.recipe import Recipe
+
+
+def _tpu(_context: click.Context, _parameter: click.Parameter, name: str) -> chips.Tpu:
+    try:
+        return chips.find(name)
+    except InvalidInputError as error:
+        raise click.BadParameter(error.detail) from None
+
+
+@click.command()
+@click.argument("job", type=click.Path(dir_okay=False, allow_dash=True))
+@flag("--tpu", "Such as v3-8, v4-8, v5e-8, v5p-8 or v6e-8.", required=True, callback=_tpu)
+@flag("--backend", "Whose step to compile.", type=flags.BACKEND, default="jax")
+@flag("--largest-batch", "Also search for the largest batch that fits.", is_flag=True)
+@flag("--json", "Print the findings as JSON.", is_flag=True)
+@flags.service_address
+def preflight(
+    job: str, tpu: chips.Tpu, backend: BackendName, url: str, token: str | None, **wishes: Any
+) -> None:
+    """Compile the spec in the file JOB for a TPU. Exits with 0 if it fits, and 1 if not."""
+    _require_compiler(tpu, backend)
+    answer = fitd.Client(url, token).validate({**read_spec(job), "accelerator": "tpu"})
+    spec = ResolvedSpec.model_validate(answer["spec"])
+    precision = "mixed_bfloat16" if spec.precision == "auto" else spec.precision
+    recipe = Recipe.of(spec, Preprocessing.model_validate(answer["preprocessing"]), precision)
+    batch_size = spec.batch_size or (spec.batch_size_per_replica or 1) * tpu.cores
+
+    with closing(Compiler(tpu, backend, recipe, answer["rows"]["train"])) as compiler:
+        found = findings.examine(compiler, batch_size, search=wishes["largest_batch"])
+    click.echo(json.dumps(vars(found)) if wishes["json"] else findings.describe(found))
+    sys.exit(not found.fits)
+
+
+def _require_compiler(tpu: chips.Tpu, backend: BackendName) -> None:
+    if backend == "tensorflow" and tpu.name.startswith(installs.BEYOND_TENSORFLOW):
+        raise UnavailableError(f"Google does not support TensorFlow on {tpu.name}. Use jax.")
+    if not all(map(importlib.util.find_spec, ("jax", "libtpu"))):
+        raise UnavailableError(
+            "Preflight needs Google's TPU compiler, which runs on x86-64 Linux. Install fitd's "
+            "extra `tpu`: in its folder, run `pip install '.[tpu]'`."
+        )
+    installs.require(backend)

@@ -1,0 +1,62 @@
+"""A recipe's Keras objects, and the parts of a step that are the same on every backend."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from keras import ops
+
+from workers.training.examples import Array
+from workers.training.network import Substitutes, instantiate, training_model
+from workers.training.objective import Objective
+from workers.training.recipe import Recipe
+from workers.training.step import Step, Tensor, within
+
+
+class Learner:
+    def __init__(self, recipe: Recipe, substitutes: Substitutes) -> None:
+        self._recipe = recipe
+        self.model = training_model(recipe, substitutes)
+        self.slots = []
+        if recipe.optimizer:
+            self._optimizer = instantiate(recipe.optimizer)
+            self._optimizer.build(self.model.trainable_weights)
+            self.slots = self._optimizer.variables
+        self.variables = [*self.model.weights, *self.slots]
+        self._fresh_slots = [np.array(slot.numpy()) for slot in self.slots]
+
+    def completed(self, state: Sequence[Array]) -> list[Array]:
+        """A value for each variable, in its own type, which may differ between backends."""
+        values = state if len(state) == len(self.variables) else [*state, *self._fresh_slots]
+        return [np.asarray(v, each.dtype) for each, v in zip(self.variables, values, strict=True)]
+
+    def forward(
+        self, objective: Objective, x: Tensor, y: Tensor, step: Step, weighing: Tensor = None
+    ) -> tuple[Tensor, Tensor]:
+        """The outputs, and the loss summed over the real rows. Training passes `weighing`."""
+        with within(step):
+            outputs = ops.cast(self.model(x, training=weighing is not None), "float32")
+        loss = ops.sum(objective.losses(x, y, outputs, weighing) * step.real)
+        if penalties := self.model.losses:
+            loss += sum(ops.cast(penalty, "float32") for penalty in penalties) * ops.sum(step.real)
+        return outputs, loss
+
+    def apply(self, shares: list[Tensor], rate: Tensor, step: Step, replicas: int = 1) -> None:
+        """Keras sums the replicas' shares of the gradient. Clipping must see the whole first."""
+        optimizer = self._recipe.optimizer
+        assert optimizer
+        if optimizer.clipnorm or optimizer.global_clipnorm or optimizer.clipvalue:
+            whole = step.all_sum(shares)
+            if limit := optimizer.clipnorm:
+                whole = [_within_norm([gradient], limit)[0] for gradient in whole]
+            elif limit := optimizer.global_clipnorm:
+                whole = _within_norm(whole, limit)
+            elif limit := optimizer.clipvalue:
+                whole = [ops.clip(gradient, -limit, limit) for gradient in whole]
+            shares = [gradient / replicas for gradient in whole]
+        self._optimizer.learning_rate = rate
+        self._optimizer.apply(shares, self.model.trainable_weights)
+
+
+def _within_norm(gradients: list[Tensor], limit: float) -> list[Tensor]:
+    norm = ops.sqrt(sum(ops.sum(ops.square(gradient)) for gradient in gradients))
+    return [gradient * (limit / ops.maximum(norm, limit)) for gradient in gradients]
