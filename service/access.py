@@ -1,4 +1,8 @@
-"""Tokens and roles. Only a token's hash is stored."""
+"""Tokens and roles.
+
+A browser's cookie is the hash of its token, and what is stored is the hash of that. So a cookie is
+no token, neither can be made from the database, and revoking a token ends both.
+"""
 
 import hashlib
 import secrets
@@ -55,16 +59,19 @@ class Gate:
             await self._refresh()
         return bool(self._tokens)
 
-    async def identify(self, token: str | None) -> Caller:
+    async def identify(self, token: str | None, cookie: str | None = None) -> Caller:
+        """The cookie counts only where there is no token."""
         if token and secrets.compare_digest(_hash(token), _hash(self.local_worker_token)):
             return Caller(None, "worker")
-        if token and _hash(token) not in self._tokens:
+        proof = cookie_for(token) if token else cookie
+        stored = proof and _hash(proof)
+        if stored and stored not in self._tokens:
             await self._refresh()  # It may have been made a moment ago.
         if not await self.locked():
             return ANYONE
-        if token is None:
+        if not stored:
             raise UnauthorizedError("Send a token in the header `Authorization: Bearer TOKEN`.")
-        known = self._tokens.get(_hash(token))
+        known = self._tokens.get(stored)
         if known is None or known.revoked_at is not None:
             raise UnauthorizedError("The token is unknown or revoked. Ask for a new one.")
         return Caller(known.name, known.role)
@@ -78,9 +85,13 @@ class Gate:
 
 def create_token(tx: Transaction, name: str, role: Role) -> str:
     token = f"fitd_{secrets.token_urlsafe(32)}"
-    values = {"name": name, "role": role, "sha256": _hash(token), "created_at": tx.now}
+    values = {"name": name, "role": role, "sha256": _hash(cookie_for(token)), "created_at": tx.now}
     tx.run(tokens.insert().values(id=new_id("tok"), **values))
     return token
+
+
+def cookie_for(token: str) -> str:
+    return _hash(token)
 
 
 def list_tokens(tx: Transaction) -> Sequence[Row]:

@@ -7,7 +7,7 @@ from fastapi import Header, Request, Response
 from fastapi.responses import StreamingResponse
 
 from fitd.errors import BusyError, FitdError
-from service.api.guard import bearer_token
+from service.api.guard import credentials
 from service.api.parameters import TheService, public_router
 from service.context import Service
 from service.jobs import records
@@ -56,19 +56,19 @@ async def stream_events(
             "raise FITD_MAX_OPEN_STREAMS.",
             code="too_many_streams",
         )
-    stream = _follow(service, job_id, last_event_id, bearer_token(request.headers))
+    stream = _follow(service, job_id, last_event_id, *credentials(request.headers))
     return EventStream(stream, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
 
 
 async def _follow(
-    service: Service, job_id: str, number: int, token: str | None
+    service: Service, job_id: str, number: int, token: str | None, cookie: str | None
 ) -> AsyncIterator[str]:
     service.open_streams += 1
     shown = None
     try:
         with service.signals.watch(job_id) as changed:
             while not service.signals.closing:
-                await service.gate.identify(token)
+                await service.gate.identify(token, cookie)
                 job, events = await service.db.read_for_stream(records.events_after, job_id, number)
                 text = "".join(
                     f"id: {e.number}\nevent: {e.type}\ndata: {e.data}\n\n" for e in events
@@ -83,7 +83,7 @@ async def _follow(
                 if job.status not in UNENDED:
                     return
                 while not await woken(changed, _QUIET_SECONDS):
-                    await service.gate.identify(token)
+                    await service.gate.identify(token, cookie)
                     yield ":\n\n"
     except FitdError:
         return  # The job was deleted, or the token revoked. Reconnecting tells which.

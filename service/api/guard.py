@@ -4,12 +4,15 @@ import ipaddress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.requests import cookie_parser
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fitd import __version__, protocol
 from fitd.errors import ConflictError, FitdError, ForbiddenError
 from service.access import Caller, Gate
 from service.api import problems
+
+COOKIE = "fitd_session"
 
 
 class Guard:
@@ -20,24 +23,36 @@ class Guard:
         app = self._app
         if scope["type"] == "http":
             try:
-                scope["caller"] = await self._admit(scope["path"], Headers(scope=scope))
+                scope["caller"] = await self._admit(scope)
             except FitdError as error:
                 app = problems.respond(error)
         await app(scope, receive, send)
 
-    async def _admit(self, path: str, headers: Headers) -> Caller | None:
+    async def _admit(self, scope: Scope) -> Caller | None:
+        path, headers = scope["path"], Headers(scope=scope)
         if not await self._gate.locked():
             _require_local(headers)
         area = path.split("/")[1] if path.startswith("/") else ""
         if area not in ("v1", "internal", "metrics"):
             return None
-        caller = await self._gate.identify(bearer_token(headers))
+        token, cookie = credentials(headers)
         if area == "internal":
+            caller = await self._gate.identify(token)
             caller.require("worker")
             _require_protocol(headers)
-        else:
-            caller.require("reader", "user")
+            return caller
+        caller = await self._gate.identify(token, cookie)
+        caller.require("reader", "user")
+        if cookie and scope["method"] not in ("GET", "HEAD"):
+            require_own_page(headers)
         return caller
+
+
+def credentials(headers: Headers) -> tuple[str | None, str | None]:
+    """The token, or else the cookie."""
+    if token := bearer_token(headers):
+        return token, None
+    return None, cookie_parser(headers.get("cookie", "")).get(COOKIE)
 
 
 def bearer_token(headers: Headers) -> str | None:
@@ -50,6 +65,32 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def require_own_page(headers: Headers) -> None:
+    """SameSite lets the cookie go with requests from other ports and from sibling domains.
+
+    Browsers send Sec-Fetch-Site over HTTPS and to localhost, whatever a proxy does to Host.
+    Elsewhere there is only Origin. A page can set none of the headers that are read here.
+    """
+    if site := headers.get("sec-fetch-site"):
+        own = site == "same-origin"
+    else:
+        scheme, _, host = headers.get("origin", "").partition("://")
+        own = host in {*headers.getlist("host"), *headers.getlist("x-forwarded-host")} - {""}
+        own = own and (scheme == "https" or not is_https(headers))
+    if not own:
+        raise ForbiddenError(
+            "The sign-in cookie changes things only from fitd's own pages. Elsewhere, send "
+            "`Authorization: Bearer TOKEN`. A proxy must pass on Host or X-Forwarded-Host.",
+            code="foreign_origin",
+        )
+
+
+def is_https(headers: Headers) -> bool:
+    """Whether the browser speaks TLS, which would be to a proxy."""
+    said = headers.get("x-forwarded-proto", ""), headers.get("origin", "")
+    return any(value.startswith("https") for value in said)
 
 
 def _require_local(headers: Headers) -> None:

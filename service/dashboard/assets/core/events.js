@@ -1,0 +1,53 @@
+/**
+ * A job's server-sent events. EventSource hides why it was refused, and cannot go on from a given
+ * event once it has been closed, so the stream is read by hand.
+ */
+
+import { path, request, unanswered } from "./api.js";
+
+/** Gives `onEvents` each batch of `{type, data}`, until the job has ended or the user has left. */
+export function follow(screen, jobId, onEvents) {
+  let lastId = "0";
+  let ended = false;
+
+  function take(blocks) {
+    const events = blocks.map(parse).filter((fields) => fields.event);
+    lastId = events.findLast((fields) => fields.id)?.id ?? lastId;
+    const batch = events.map(({ event, data }) => ({ type: event, data: JSON.parse(data) }));
+    ended ||= batch.some(({ type, data }) => type === "status" && data.done);
+    if (batch.length) onEvents(batch);
+  }
+
+  screen.poll(async () => {
+    const response = await request(path`v1/jobs/${jobId}/events`, {
+      headers: { "Last-Event-ID": lastId },
+      signal: screen.signal,
+    });
+    screen.trouble = null;
+    await readWhileVisible(response, take);
+    return ended;
+  }, 1);
+}
+
+/** A hidden tab lets go, as a browser has six connections to a host for all its tabs. */
+async function readWhileVisible(response, take) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  while (!document.hidden) {
+    const { value, done } = await reader.read().catch(() => Promise.reject(unanswered()));
+    if (done) return;
+    const blocks = (rest + value).split("\n\n");
+    rest = blocks.pop();
+    take(blocks);
+  }
+  await reader.cancel();
+}
+
+function parse(block) {
+  const fields = {};
+  for (const line of block.split("\n")) {
+    const colon = line.indexOf(": ");
+    if (colon > 0) fields[line.slice(0, colon)] = line.slice(colon + 2);
+  }
+  return fields;
+}

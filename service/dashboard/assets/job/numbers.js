@@ -1,0 +1,127 @@
+/** A forecast or a regression against the truth. */
+
+import { chart } from "../charts/chart.js";
+import { extent } from "../charts/scales.js";
+import { request } from "../core/api.js";
+import { parseCsv } from "../core/csv.js";
+import { h } from "../core/dom.js";
+import { bytes, number } from "../core/format.js";
+import { select } from "../parts/basics.js";
+import { table } from "../parts/table.js";
+
+const MOST_BYTES = 16e6;
+
+/** The start of predictions.csv. A target is what follows `truth` in a column's name. */
+export async function readPredictions(url, size, signal) {
+  const headers = size > MOST_BYTES ? { Range: `bytes=0-${MOST_BYTES - 1}` } : {};
+  const [header, ...rows] = parseCsv(await (await request(url, { headers, signal })).text());
+  const targets = header.filter((name) => name.startsWith("truth")).map((name) => name.slice(5));
+  return { header, rows, targets, whole: size <= MOST_BYTES };
+}
+
+/** `findings` is that `part` of report.json. */
+export function numberFindings(findings, part, { predictions, ...chosen }, set) {
+  const targets = predictions?.targets ?? [];
+  const target = chosen.target ?? targets[0] ?? "";
+  const own = target
+    ? findings.targets?.[target.slice(1)]
+    : Object.values(findings.targets ?? {})[0];
+  const steps = own?.steps ?? [];
+  const step = chosen.step ?? String(steps.at(-1)?.step);
+  const picker = (name, label, value, options) =>
+    options.length > 1 &&
+    h(
+      "label.row",
+      label,
+      select({ value, onchange: (e) => set({ [name]: e.target.value }) }, options),
+    );
+  return [
+    h(
+      "div.row",
+      picker(
+        "target",
+        "Target",
+        target,
+        targets.map((each) => [each, each.slice(1)]),
+      ),
+      predictions &&
+        picker(
+          "step",
+          "Steps ahead",
+          step,
+          steps.map((each) => each.step),
+        ),
+    ),
+    targets.length > 0 && steps.length > 0 && forecast(predictions, part, target, step),
+    h(
+      "div.columns",
+      targets.length > 0 && !steps.length && scatter(predictions, part, target),
+      steps.length > 1 && errorByStep(steps),
+      residuals((own ?? findings).residuals),
+    ),
+    predictions?.whole === false &&
+      h("p.muted", `Drawn from the first ${bytes(MOST_BYTES)} of predictions.csv.`),
+  ];
+}
+
+function columnsOf({ header, rows }, part, target, step) {
+  const [split, ahead] = [header.indexOf("split"), header.indexOf("step")];
+  const kept = rows.filter((row) => row[split] === part && (ahead < 0 || row[ahead] === step));
+  const numbers = (index) => kept.map((row) => parseFloat(row[index]));
+  return {
+    places: kept.map((row) => row[0]),
+    truth: numbers(header.indexOf(`truth${target}`)),
+    prediction: numbers(header.indexOf(`prediction${target}`)),
+  };
+}
+
+function forecast(predictions, part, target, step) {
+  const { places, truth, prediction } = columnsOf(predictions, part, target, step);
+  const time = /^\d{4}-\d\d-/.test(places[0]);
+  const xs = places.map((place) => (time ? Date.parse(`${place}Z`) : Number(place)));
+  return chart({
+    title: "forecast against the truth",
+    x: { name: predictions.header[0], time, whole: !time && xs.every(Number.isInteger) },
+    series: [
+      { name: "truth", xs, ys: truth, colour: 0 },
+      { name: "forecast", xs, ys: prediction, colour: 1 },
+    ],
+  });
+}
+
+function scatter(predictions, part, target) {
+  const { truth, prediction } = columnsOf(predictions, part, target);
+  const ends = extent([truth], {}) ?? [];
+  // Many points, so that it is still the line y = x on a log scale.
+  const ideal = ends.length
+    ? Array.from({ length: 65 }, (_, n) => ends[0] + ((ends[1] - ends[0]) * n) / 64)
+    : [];
+  return chart({
+    title: "prediction against the truth",
+    x: { name: "truth" },
+    series: [
+      { name: "prediction", xs: truth, ys: prediction, colour: 0, dots: true },
+      { name: "a perfect model", xs: ideal, ys: ideal, colour: 1, dashed: true },
+    ],
+  });
+}
+
+function errorByStep(steps) {
+  const xs = steps.map(({ step }) => step);
+  return chart({
+    title: "mae by step",
+    x: { name: "steps ahead", whole: true },
+    series: [
+      { name: "model", xs, ys: steps.map((each) => each.mae), colour: 1 },
+      { name: "baseline", xs, ys: steps.map((each) => each.baseline_mae), colour: 2, dashed: true },
+    ],
+  });
+}
+
+function residuals(figures = {}) {
+  const columns = [
+    ["Prediction minus truth", ([name]) => name.replace(/^p(\d+)$/, "$1th percentile")],
+    ["Residual", ([, value]) => number(value), "number"],
+  ];
+  return h("div", table(columns, Object.entries(figures)));
+}

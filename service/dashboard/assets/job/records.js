@@ -1,0 +1,95 @@
+/** What is on record of a job: its files, its set-up, where its time went, and its log. */
+
+import { colour } from "../charts/chart.js";
+import { path } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { bytes, duration, number, percent, value } from "../core/format.js";
+import { card, dotted, facts, linkTo } from "../parts/basics.js";
+import { json } from "../parts/code.js";
+import { architecture, hardware } from "./summary.js";
+
+const MOST_LOG_CHARACTERS = 200_000;
+const PURPOSES = new Map([
+  ["model.keras", "The model, for stock Keras"],
+  ["model.weights.h5", "The weights alone"],
+  ["bundle.zip", "Model and preprocessing, for fitd.load"],
+  ["preprocessing.json", "From a raw row to the model's input"],
+  ["report.json", "Scores beside a baseline's"],
+  ["predictions.csv", "Each held-out row's truth and prediction"],
+]);
+
+export function artifactUrl(jobId, name) {
+  return path`v1/jobs/${jobId}/artifacts/${name}`;
+}
+
+export function downloads({ job, artifacts }) {
+  const item = ({ name, bytes: size, sha256 }) =>
+    h(
+      "li",
+      h(
+        "div",
+        h(
+          "a",
+          { href: artifactUrl(job.id, name), download: name, title: `SHA-256 ${sha256}` },
+          name,
+        ),
+        h("small.muted", PURPOSES.get(name)),
+      ),
+      h("span.muted.fixed", bytes(size)),
+    );
+  return artifacts.length > 0 && card("Downloads", h("ul.list", artifacts.map(item)));
+}
+
+export function timing({ result }) {
+  const phases = Object.entries(result?.timing ?? {});
+  const total = phases.reduce((sum, [, seconds]) => sum + seconds, 0);
+  const slice = ([name, seconds], index) =>
+    h("i", { title: name, "--share": seconds / total, ...colour(index) });
+  const line = ([name, seconds], index) =>
+    h(
+      "li",
+      h("span", h("i.swatch", colour(index)), " ", name),
+      h("span", duration(seconds), h("span.muted.share", percent(seconds / total))),
+    );
+  return (
+    total > 0 &&
+    card(
+      "Where the time went",
+      h("div.slices", phases.map(slice)),
+      h("ul.phases", phases.map(line)),
+    )
+  );
+}
+
+export function setUp({ job, dataset }) {
+  const { spec, device } = job;
+  const { target } = spec.data;
+  const batch = device?.batch_size ?? spec.batch_size;
+  return card(
+    "Set-up",
+    facts([
+      ["Dataset", linkTo("datasets", dataset ?? { id: spec.data.dataset })],
+      ["Target", target && [target].flat().join(", ")],
+      ["Model", h("span.clamped", architecture(spec.model))],
+      ["Optimizer", dotted(spec.optimizer.type, `rate ${number(spec.optimizer.learning_rate)}`)],
+      ["Batch", batch && dotted(number(batch), device?.precision)],
+      ["Seed", spec.seed],
+      ["Device", device && hardware(device)],
+      ["Attempt", job.attempt > 1 && job.attempt],
+      ["Retry of", job.retry_of && linkTo("jobs", { id: job.retry_of })],
+      ["Sweep", job.sweep && linkTo("sweeps", { id: job.sweep })],
+      ...Object.entries(job.metadata).map(([key, text]) => [key, value(text)]),
+    ]),
+    h("details", h("summary", "The full spec"), json(spec, "the spec")),
+  );
+}
+
+export function log({ job, log: text }) {
+  const cut = text.length > MOST_LOG_CHARACTERS;
+  const whole = h("a.button.quiet", { href: path`v1/jobs/${job.id}/logs` }, "Plain text");
+  const tail = cut ? `…${text.slice(-MOST_LOG_CHARACTERS)}` : text;
+  return card(
+    ["Log", whole],
+    text ? h("div.log", { tabindex: 0 }, h("pre", tail)) : h("p.muted", "Nothing has been logged."),
+  );
+}

@@ -1,0 +1,75 @@
+/** How good a finished model is, beside a trivial baseline. */
+
+import { h } from "../core/dom.js";
+import { count, number, percent } from "../core/format.js";
+import { card, tile } from "../parts/basics.js";
+import { table } from "../parts/table.js";
+import { PARTS, elapsed } from "./summary.js";
+
+const ERRORS = new Set(["mae", "rmse"]);
+const STOPS = {
+  epochs: "ran every epoch",
+  early_stopping: "stopped early",
+  max_seconds: "ran out of time",
+};
+
+/** The parts of report.json that set the model beside a baseline, the most telling last. */
+export function heldOut(report) {
+  return PARTS.filter((part) => report?.[part]?.baseline);
+}
+
+export function highlights({ job, report }) {
+  const { epoch, stop_reason: reason } = job.result;
+  const scored = heldOut(report).flatMap((part) =>
+    comparisons(report[part]).map((each) => ({ part, ...each })),
+  );
+  const first = scored.filter(({ name }) => name === scored[0].name);
+  return h(
+    "div.tiles",
+    (first.length > 1 ? first : scored).map(({ part, name, model, baseline }) =>
+      tile(`${part} ${name}`, number(model), verdict(name, model, baseline)),
+    ),
+    tile(
+      "kept epoch",
+      number(epoch),
+      `of ${number(job.progress.epoch)}; ${STOPS[reason] ?? reason}`,
+    ),
+    tile("time", elapsed(job), job.device && `on ${job.device.accelerator.toUpperCase()}`),
+  );
+}
+
+export function scores({ job, report }) {
+  const { scores: byPart, rows } = job.result;
+  const lines = PARTS.filter((part) => byPart[part]).flatMap((part) => {
+    const { baseline } = report?.[part] ?? {};
+    const beside = comparisons(report?.[part]).map(({ name, model }) => [name, model]);
+    const values = { ...Object.fromEntries(beside), ...byPart[part] };
+    return [
+      { name: part, note: count(rows[part], "row"), values },
+      ...(baseline ? [{ name: "", note: `baseline: ${baseline.method}`, values: baseline }] : []),
+    ];
+  });
+  const names = new Set(lines.flatMap((line) => (line.name ? Object.keys(line.values) : [])));
+  const column = (name) => [
+    name,
+    (line) => h(line.name ? "span" : "span.muted", number(line.values[name])),
+    "number",
+  ];
+  const part = ["Part", ({ name, note }) => [name, " ", h("span.muted", note)]];
+  return lines.length > 0 && card("Scores", table([part, ...[...names].map(column)], lines));
+}
+
+function comparisons(findings) {
+  return Object.entries(findings?.baseline ?? {})
+    .filter(([name, baseline]) => Number.isFinite(baseline) && Number.isFinite(findings[name]))
+    .map(([name, baseline]) => ({ name, model: findings[name], baseline }));
+}
+
+function verdict(name, model, baseline) {
+  const gain = ERRORS.has(name) ? baseline - model : model - baseline;
+  if (gain <= 0) return [h("b.bad", "no better"), ` than the baseline's ${number(baseline)}`];
+  const [size, side] = ERRORS.has(name)
+    ? [percent(gain / baseline), "below"]
+    : [`${(gain * 100).toFixed(1)} points`, "above"];
+  return [h("b.good", size), ` ${side} the baseline's ${number(baseline)}`];
+}

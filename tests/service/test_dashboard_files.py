@@ -1,0 +1,18 @@
+import pytest
+
+from tests.samples import refusal
+
+
+@pytest.mark.parametrize("path", ["/", "/docs", "/assets/index.html", "/assets/icon.svg"])
+def test_whatever_a_browser_may_open_has_the_policy_and_is_revalidated(api, path):
+    answer = api.get(path)
+    policy = answer.headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
+    assert answer.headers["Cache-Control"] == "no-cache"
+    assert api.get(path, headers={"If-None-Match": answer.headers["ETag"]}).status_code == 304
+
+
+def test_nothing_but_the_assets_is_served(api):
+    for path in ("%2e%2e/__init__.py", "core", "", "a%00b", "x" * 5000):
+        refusal(api.get(f"/assets/{path}"), 404)
