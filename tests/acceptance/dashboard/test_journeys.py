@@ -32,7 +32,6 @@ def test_upload_train_watch_cancel_compare_and_download(page, api, tmp_path):
         for row in samples.customers()
     ]
     (tmp_path / "churn.csv").write_bytes(samples.as_csv(rows))
-    page.refusals = {"422"}  # The form first guesses at another target, and checks as it goes.
     page.goto("/")
     page.get_by_role("link", name="Datasets").click()
     page.get_by_label("Files").set_input_files(tmp_path / "churn.csv")

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from playwright.sync_api import Error, expect
 
+from benchmarks.cluster import until
 from service import access
 from tests import stand_in
 from tests.stand_in import epoch
@@ -56,7 +57,7 @@ def test_an_epoch_that_comes_again_replaces_the_earlier_one(page, api, spec, wor
     worker.report(epoch(2, 0.25))
     expect(page.locator(".readout")).to_have_text("epoch 2train0.25")
     worker.succeed(epochs=2)
-    has_status(page, "succeeded")
+    expect(page.locator("fitd-chart").get_by_text("4", exact=True)).to_have_count(0)
     reads(page, "End", "epoch 2train0.25")
 
 
@@ -115,7 +116,7 @@ def test_results_of_other_shapes(page, api, spec, worker):
     succeed(worker, {"report.json": json.dumps({"test": part, "validation": numbers}), "a.b": "c"})
     page.goto(f"/#/jobs/{job}")
     findings = page.get_by_role("region", name="Test rows")
-    expect(findings.get_by_role("cell")).to_have_text([AWKWARD, "3", "0.5"])
+    expect(findings.get_by_role("cell")).to_have_text([AWKWARD, "3", "0.5000"])
     expect(page.locator(".tiles")).to_contain_text("no better than the baseline's 0.5")
     expect(page.locator(".tiles")).to_contain_text("75% below the baseline's 4")
     expect(page.get_by_role("link", name="a.b")).to_be_visible()
@@ -183,7 +184,7 @@ def test_signing_in_shows_only_the_controls_that_the_role_can_use(page, api, spe
     job = api.submit(spec)
     with api.service.db.writing() as tx:
         tokens = {role: access.create_token(tx, role, role) for role in ("reader", "user", "admin")}
-    assert api.get("/v1/jobs", headers={"Authorization": f"Bearer {tokens['user']}"}).is_success
+    until(lambda: api.json("GET", "/session")["locked"])
 
     def sign_in(token):
         page.get_by_label("Token").fill(token)
@@ -208,6 +209,24 @@ def test_signing_in_shows_only_the_controls_that_the_role_can_use(page, api, spe
     with api.service.db.writing() as tx:
         access.revoke_tokens(tx, "admin")
     expect(page.get_by_label("Token")).to_be_focused()
+
+
+def test_the_list_is_filtered_and_paged(page, api, spec):
+    for number in range(26):
+        api.submit({**spec, "name": f"run {number} & co"})
+    page.goto("/")
+    names = page.get_by_role("region", name="All jobs").locator("tbody a")
+    page.get_by_role("link", name="Older").click()
+    expect(names).to_have_text(["run 0 & co"])
+    search = page.get_by_role("searchbox")
+    search.fill("run 7 & co")
+    search.press("Enter")
+    expect(names).to_have_text(["run 7 & co"])
+    expect(search).to_be_focused()
+    page.get_by_label("Status").select_option("failed")
+    page.get_by_role("link", name="Show every job").click()
+    expect(names).to_have_count(25)
+    expect(search).to_have_value("")
 
 
 def test_a_page_outlasts_an_outage(page):

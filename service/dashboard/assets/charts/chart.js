@@ -7,7 +7,7 @@ import { cursorMoved, cursorNear, pointsAt } from "./readout.js";
 import { drawable, extent, scale, spell } from "./scales.js";
 
 const HEIGHT = 232;
-const EDGE = { top: 10, right: 14, bottom: 40 };
+const EDGE = { top: 14, right: 14, bottom: 40 };
 const CHARACTER_WIDTH = 7;
 const COLOURS = 8;
 const KEY_STEPS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -25, PageDown: 25, Home: -1e9, End: 1e9 };
@@ -124,7 +124,10 @@ class Chart extends HTMLElement {
       "svg",
       props,
       this.#axes(layout),
-      marker && [upright("marker", marker.x), this.#markerName(layout)],
+      marker && [
+        upright("marker", marker.x),
+        h("text", { x: x.place(marker.x), y: EDGE.top - 4 }, marker.name),
+      ],
       shown.map((each) => this.#mark(each, layout)),
       points.length > 0 && [upright("cursor", points[0].x), points.map(dot)],
     );
@@ -142,12 +145,6 @@ class Chart extends HTMLElement {
       x.ticks.filter(fits).map(([at, text]) => h("text", { x: x.place(at), y: bottom + 17 }, text)),
       h("text", { x: (left + right) / 2, y: HEIGHT - 5 }, this.#plot.x.name),
     ];
-  }
-
-  #markerName({ x, left, right }) {
-    const at = x.place(this.#plot.marker.x);
-    const [side, shift] = at > (left + right) / 2 ? ["end", -5] : ["start", 5];
-    return h(`text.${side}`, { x: at + shift, y: HEIGHT / 2 - 12 }, this.#plot.marker.name);
   }
 
   #mark(series, { x, y }) {

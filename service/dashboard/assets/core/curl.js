@@ -10,7 +10,8 @@ export function quote(word) {
 /** The option that sends `body` as JSON. */
 export function jsonOption(body) {
   const escape = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return `-d ${quote(JSON.stringify(body).replace(UNPRINTABLE, escape))}`;
+  const spaced = JSON.stringify(body, null, 1).replace(/\n */g, " ");
+  return `-d ${quote(spaced.replace(UNPRINTABLE, escape))}`;
 }
 
 /** `options` are quoted already. `url` is relative to the service. */

@@ -5,7 +5,7 @@
  */
 
 const SVG = "http://www.w3.org/2000/svg";
-const PROPERTIES = new Set(["value", "defaultValue", "checked", "plot"]);
+const PROPERTIES = new Set(["value", "checked", "plot"]);
 
 /** For each node that `render` made: its place among its siblings, and its props. */
 const made = new WeakMap();

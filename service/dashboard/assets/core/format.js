@@ -4,6 +4,10 @@ export const MISSING = "–";
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const FOUR_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
+const SCORE = new Intl.NumberFormat("en", {
+  minimumSignificantDigits: 4,
+  maximumSignificantDigits: 4,
+});
 const PERCENT = new Intl.NumberFormat("en", { style: "percent", maximumFractionDigits: 1 });
 const DAY = new Intl.DateTimeFormat("en", { dateStyle: "medium" });
 
@@ -12,6 +16,13 @@ export function number(value) {
   const size = Math.abs(value);
   if (size && (size < 1e-4 || size >= 1e12)) return Number(value.toPrecision(3)).toExponential();
   return (size >= 1000 ? WHOLE : FOUR_DIGITS).format(value);
+}
+
+/** As `number`, but with its zeros, so that scores line up. */
+export function score(value) {
+  return Math.abs(value ?? NaN) < 1000 && Math.abs(value) >= 1e-4
+    ? SCORE.format(value)
+    : number(value);
 }
 
 export function percent(share) {

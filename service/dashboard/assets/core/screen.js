@@ -87,7 +87,7 @@ export class Screen {
       return finished;
     } catch (error) {
       if (this.signal.aborted) return true;
-      // A body that is cut short throws a TypeError, which is as passing as no answer.
+      // Anything else, such as a body that was cut short, is logged and tried again.
       if (!(error instanceof Problem)) console.error(error);
       this[error.passing === false ? "failure" : "trouble"] = error;
       return false;

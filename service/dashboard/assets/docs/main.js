@@ -4,10 +4,10 @@ import { get } from "../core/api.js";
 import { h, render } from "../core/dom.js";
 import { capital } from "../core/format.js";
 import { readSession, session } from "../core/session.js";
-import { empty, heading } from "../parts/basics.js";
+import { empty, heading, prose } from "../parts/basics.js";
 import { frame } from "../parts/frame.js";
 import { examples, methodTag, operationCard } from "./operation.js";
-import { prose, schemaBody } from "./schemas.js";
+import { schemaBody } from "./schemas.js";
 
 function show(content) {
   render(document.getElementById("app"), frame({ section: "API" }, content));

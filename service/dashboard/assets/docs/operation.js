@@ -1,10 +1,11 @@
 /** One route: what it takes, what it answers, and how to call it. */
 
 import { h } from "../core/dom.js";
+import { prose } from "../parts/basics.js";
 import { code, json } from "../parts/code.js";
 import { table } from "../parts/table.js";
 import { commandFor, examplesOf } from "./examples.js";
-import { fieldTable, prose, schemaBody, typeOf } from "./schemas.js";
+import { fieldTable, schemaBody, typeOf } from "./schemas.js";
 
 export function methodTag(method) {
   return h("span.method", { "data-method": method }, method);

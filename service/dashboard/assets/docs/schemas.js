@@ -1,6 +1,7 @@
 /** JSON Schemas, as a reader wants them: a type in a few words, and a table of fields. */
 
 import { h } from "../core/dom.js";
+import { prose } from "../parts/basics.js";
 import { table } from "../parts/table.js";
 
 const BOUNDS = {
@@ -15,11 +16,6 @@ const BOUNDS = {
 
 export function nameIn(reference) {
   return reference.split("/").at(-1);
-}
-
-/** A description, in which backticks mark code. */
-export function prose(text) {
-  return text?.split("`").map((piece, index) => (index % 2 ? h("code", piece) : piece));
 }
 
 export function typeOf(schema = {}) {

@@ -112,7 +112,7 @@ function progress({ sent, total, stop }) {
   const text = gone
     ? "Reading the files…"
     : sent
-      ? `${bytes(sent)} of ${bytes(total)}`
+      ? `${bytes(sent)} of ${bytes(total)}. Keep this page open.`
       : "Starting…";
   return h(
     "div.stack",

@@ -1,7 +1,7 @@
 /** Where a classifier is right and wrong: the confusion matrix, and each class's figures. */
 
 import { h } from "../core/dom.js";
-import { number, percent } from "../core/format.js";
+import { number, percent, score } from "../core/format.js";
 import { table } from "../parts/table.js";
 
 const MOST_CLASSES_IN_A_MATRIX = 24;
@@ -13,7 +13,11 @@ export function classFindings({ classes, confusion_matrix: counts }) {
   const figures = Object.keys(classes[0] ?? {}).filter((name) => name !== "label");
   const columns = [
     ["Class", ({ label }) => label],
-    ...figures.map((name) => [name, (row) => number(row[name]), "number"]),
+    ...figures.map((name) => [
+      name,
+      (row) => (name === "rows" ? number : score)(row[name]),
+      "number",
+    ]),
   ];
   const confusion = labels.length > MOST_CLASSES_IN_A_MATRIX ? commonMistakes : matrix;
   return h(

@@ -1,7 +1,7 @@
 /** How good a finished model is, beside a trivial baseline. */
 
 import { h } from "../core/dom.js";
-import { count, number, percent } from "../core/format.js";
+import { count, number, percent, score } from "../core/format.js";
 import { card, tile } from "../parts/basics.js";
 import { table } from "../parts/table.js";
 import { PARTS, elapsed } from "./summary.js";
@@ -27,14 +27,14 @@ export function highlights({ job, report }) {
   return h(
     "div.tiles",
     (first.length > 1 ? first : scored).map(({ part, name, model, baseline }) =>
-      tile(`${part} ${name}`, number(model), verdict(name, model, baseline)),
+      tile(`${part} ${name}`, score(model), verdict(name, model, baseline)),
     ),
     tile(
       "kept epoch",
       number(epoch),
       `of ${number(job.progress.epoch)}; ${STOPS[reason] ?? reason}`,
     ),
-    tile("time", elapsed(job), job.device && `on ${job.device.accelerator.toUpperCase()}`),
+    tile("running time", elapsed(job), job.device && `on ${job.device.accelerator.toUpperCase()}`),
   );
 }
 
@@ -52,7 +52,7 @@ export function scores({ job, report }) {
   const names = new Set(lines.flatMap((line) => (line.name ? Object.keys(line.values) : [])));
   const column = (name) => [
     name,
-    (line) => h(line.name ? "span" : "span.muted", number(line.values[name])),
+    (line) => h(line.name ? "span" : "span.muted", score(line.values[name])),
     "number",
   ];
   const part = ["Part", ({ name, note }) => [name, " ", h("span.muted", note)]];

@@ -1,7 +1,7 @@
 /** A job in a few words, for lists and headings. */
 
 import { h } from "../core/dom.js";
-import { MISSING, duration, number } from "../core/format.js";
+import { MISSING, duration, number, score } from "../core/format.js";
 
 export const PARTS = ["train", "validation", "test"];
 
@@ -15,17 +15,18 @@ export function headline({ result, metrics }) {
   const name = candidates.find((each) => !/^(val_)?loss$/.test(each)) ?? candidates[0];
   if (!name) return MISSING;
   const prefix = { validation: "val_", test: "test_" }[part] ?? "";
-  return [h("span.muted", prefix + name), " ", number(scores[name])];
+  return [h("span.muted", prefix + name), " ", score(scores[name])];
 }
 
 export function shareDone({ progress: { epoch, epochs, step, steps } }) {
   return Math.min((epoch + (steps ? step / steps : 0)) / epochs, 1);
 }
 
-export function standing({ status, queue, progress: { epoch, epochs, eta_seconds: eta } }) {
+export function standing({ status, queue, spec, progress: { epoch, epochs, eta_seconds: eta } }) {
   if (queue) return `No. ${queue.position} in the queue: ${queue.reason}`;
-  const left = status === "running" && eta != null ? ` · at most ${duration(eta)} left` : "";
-  return `${number(epoch)} of ${number(epochs)} epochs${left}`;
+  const done = `${number(epoch)} of ${number(epochs)} epochs`;
+  if (status !== "running" || eta == null) return done;
+  return `${done} · ${spec.early_stopping ? "up to" : "about"} ${duration(eta)} left`;
 }
 
 export function elapsed({ started_at: start, finished_at: end, status }) {

@@ -3,7 +3,7 @@
 import { chart, colour } from "../charts/chart.js";
 import { path } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { count, nameOf, number, value } from "../core/format.js";
+import { count, nameOf, number, score, value } from "../core/format.js";
 import { EPOCH_AXIS } from "../job/curves.js";
 import { History } from "../job/history.js";
 import { PARTS, elapsed } from "../job/summary.js";
@@ -47,7 +47,7 @@ export function comparePage(screen) {
 
 async function load(screen, entry) {
   const job = await screen.get(path`v1/jobs/${entry.id}`);
-  // A later attempt goes over earlier epochs again, so then they are all read anew.
+  // A later attempt goes over earlier epochs again, so they are read anew at its start and its end.
   const settled = job.attempt === 1 || (job.attempt === entry.job?.attempt && !job.done);
   const history = (settled && entry.history) || new History();
   for (let more = true; more;) {
@@ -91,7 +91,7 @@ function outcomes(jobs) {
   const scores = PARTS.toReversed().flatMap((part) => {
     const each = jobs.map((job) => job.result?.scores[part] ?? {});
     const names = [...new Set(each.flatMap(Object.keys))];
-    return names.map((name) => [`${part} ${name}`, each.map((found) => number(found[name]))]);
+    return names.map((name) => [`${part} ${name}`, each.map((found) => score(found[name]))]);
   });
   return [
     ["status", jobs.map((job) => status(job.status))],
@@ -102,24 +102,37 @@ function outcomes(jobs) {
 }
 
 function differences(entries) {
-  const specs = entries.map(({ job }) => new Map(leaves({ ...job.spec, name: null })));
-  const lines = [...new Set(specs.flatMap((spec) => [...spec.keys()]))]
-    .map((field) => [field, specs.map((spec) => value(spec.get(field) ?? undefined))])
-    .filter(([, values]) => new Set(values).size > 1)
-    .map(([field, values]) => [h("code", field), values]);
+  const specs = entries.map(({ job }) => ({ ...job.spec, name: null }));
+  const lines = differing(specs).map(([field, values]) => [h("code", field), values.map(brief)]);
   return card(
     "Where the specs differ",
     lines.length ? sideBySide(entries, lines) : h("p.muted", "Nowhere, their names aside."),
   );
 }
 
-/** `[dotted path, value]`, down to values that have no object in them. */
-function leaves(node, field) {
-  const isObject = (each) => each !== null && typeof each === "object";
-  if (!isObject(node) || (Array.isArray(node) && !node.some(isObject))) return [[field, node]];
-  return Object.entries(node).flatMap(([key, each]) =>
-    leaves(each, field ? `${field}.${key}` : key),
+/** `[dotted path, values]`. It goes into objects only where every job has one of the same type. */
+function differing(values, field) {
+  if (new Set(values.map((each) => JSON.stringify(each ?? null))).size === 1) return [];
+  if (!values.every((each) => isBranch(each) && each.type === values[0].type))
+    return [[field, values]];
+  return [...new Set(values.flatMap(Object.keys))].flatMap((key) =>
+    differing(
+      values.map((each) => each[key]),
+      field ? `${field}.${key}` : key,
+    ),
   );
+}
+
+function isBranch(node) {
+  return Array.isArray(node) ? node.some(isBranch) : node !== null && typeof node === "object";
+}
+
+function brief(node) {
+  if (!isBranch(node) || Array.isArray(node)) return value(node ?? undefined);
+  const { type, ...rest } = node;
+  const given = Object.entries(rest).filter(([, each]) => each !== null);
+  const text = given.map(([key, each]) => `${key} ${value(each)}`).join(", ");
+  return [value(type ?? ""), h("small.muted.under", text)];
 }
 
 function sideBySide(entries, lines) {

@@ -10,6 +10,7 @@ import {
   facts,
   heading,
   notice,
+  prose,
   status,
   tile,
   warnings,
@@ -55,7 +56,7 @@ function view(screen, dataset) {
   return [
     heading(nameOf(dataset), {
       badge: status(dataset.status),
-      about: description ?? dotted(dataset.owner, ["uploaded ", when(dataset.created_at)]),
+      about: prose(description) ?? dotted(dataset.owner, ["uploaded ", when(dataset.created_at)]),
       actions: [
         maySubmit() && isUsable(dataset) && train,
         mayChange(dataset) && !isBuiltIn(dataset) && guarded(screen, "Delete", DELETE, remove),

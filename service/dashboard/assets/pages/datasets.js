@@ -5,12 +5,15 @@ import { h } from "../core/dom.js";
 import { MISSING, bytes, number } from "../core/format.js";
 import { maySubmit } from "../core/session.js";
 import { uploader } from "../form/upload.js";
-import { card, heading, linkTo, status, when } from "../parts/basics.js";
+import { card, heading, linkTo, prose, status, when } from "../parts/basics.js";
 import { pager, table } from "../parts/table.js";
 import { isBuiltIn } from "./dataset.js";
 
 const COLUMNS = [
-  ["Dataset", (each) => [linkTo("datasets", each), h("small.muted.under", each.description)]],
+  [
+    "Dataset",
+    (each) => [linkTo("datasets", each), h("small.muted.under.minor", prose(each.description))],
+  ],
   ["Status", (each) => status(each.status)],
   ["Kind", (each) => each.kind ?? MISSING, "minor.fixed"],
   ["Rows", (each) => number(each.rows), "number"],

@@ -31,6 +31,7 @@ const ticked = new Set();
 
 export function jobsPage(screen) {
   const filters = Object.fromEntries(FILTERS.map((name) => [name, screen.query.get(name)]));
+  const search = { text: filters.name ?? "" };
   screen.poll(async () => {
     const [workers, page, ...unended] = await Promise.all(
       [
@@ -45,7 +46,7 @@ export function jobsPage(screen) {
         actions: maySubmit() && h("a.button.primary", { href: "#/new" }, "New job"),
       }),
       h("div.columns", queue(unended), fleet(workers.data)),
-      unused ? welcome() : list(screen, page, filters),
+      unused ? welcome() : list(screen, page, filters, search),
     ]);
   });
 }
@@ -106,7 +107,7 @@ function fleet(workers) {
     "Workers",
     workers.length > 0 && h("ul.list.long", workers.map(item)),
     workers.every((worker) => worker.status === "lost") && [
-      h("p.muted", "No worker is ready, so jobs will wait. One takes some seconds to start:"),
+      h("p.muted", "No worker is ready, so jobs will wait. If none is on its way, start one:"),
       code(start, "the command"),
     ],
   );
@@ -131,7 +132,7 @@ function welcome() {
   );
 }
 
-function list(screen, page, filters) {
+function list(screen, page, filters, search) {
   const filter = (name) => (event) =>
     screen.go(`#/${query({ ...filters, [name]: event.target.value, after: null })}`);
   const tools = h(
@@ -140,7 +141,8 @@ function list(screen, page, filters) {
       type: "search",
       "aria-label": "Name",
       placeholder: "Exact name",
-      defaultValue: filters.name ?? "",
+      value: search.text,
+      oninput: ({ target }) => (search.text = target.value),
       onchange: filter("name"),
     }),
     select({ "aria-label": "Status", value: filters.status ?? "", onchange: filter("status") }, [
@@ -150,9 +152,16 @@ function list(screen, page, filters) {
   );
   const columns = [
     [h("span.unseen", "Compare"), (job) => tick(screen, job), "tight"],
-    ["Job", (job) => linkTo("jobs", job)],
+    [
+      "Job",
+      (job) => [
+        linkTo("jobs", job),
+        " ",
+        job.sweep && h("a.tag", { href: path`#/sweeps/${job.sweep}` }, "sweep"),
+      ],
+    ],
     ["Status", (job) => status(job.status)],
-    ["Score", headline, "number"],
+    ["Score", headline, "number.minor"],
     ["Epochs", (job) => job.progress.epoch.toLocaleString("en"), "number.minor"],
     ["Time", elapsed, "number.minor"],
     ...(session.locked ? [["Owner", (job) => job.owner, "minor"]] : []),
@@ -164,7 +173,7 @@ function list(screen, page, filters) {
     page.data.length
       ? table(columns, page.data, (job) => job.id)
       : empty("No job matches", "A name must match in full.", all),
-    h("footer", comparing(), pager(screen, "#/", page)),
+    h("footer", page.data.length > 0 && comparing(), pager(screen, "#/", page)),
   );
 }
 

@@ -3,7 +3,7 @@
 import { chart } from "../charts/chart.js";
 import { path, post } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { nameOf, number, value } from "../core/format.js";
+import { nameOf, number, score, value } from "../core/format.js";
 import { mayChange } from "../core/session.js";
 import { card, dotted, empty, heading, status, tile, when } from "../parts/basics.js";
 import { json } from "../parts/code.js";
@@ -52,7 +52,7 @@ function view(sweep, cancelButton) {
     }),
     h(
       "div.tiles",
-      tile(`best ${spec.objective}`, number(best?.objective), ranked[0] && trialLink(ranked[0])),
+      tile(`best ${spec.objective}`, score(best?.objective), ranked[0] && trialLink(ranked[0])),
       tile(
         "trials",
         `${trials.length} of ${spec.trials}`,
@@ -115,7 +115,7 @@ function trialTable(spec, trials) {
   const columns = [
     ["Trial", trialLink, "fixed"],
     ["Outcome", ({ outcome, error }) => [status(outcome), " ", h("small.muted", error)]],
-    [spec.objective, ({ objective }) => number(objective), "number"],
+    [spec.objective, ({ objective }) => score(objective), "number"],
     ...Object.keys(spec.parameters).map(parameter),
   ];
   return table(columns, trials, ({ place }) => place);

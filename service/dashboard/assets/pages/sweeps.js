@@ -3,7 +3,7 @@
 import { query } from "../core/api.js";
 import { curl, jsonOption } from "../core/curl.js";
 import { h } from "../core/dom.js";
-import { number } from "../core/format.js";
+import { score } from "../core/format.js";
 import { session } from "../core/session.js";
 import { empty, heading, linkTo, status, when } from "../parts/basics.js";
 import { code } from "../parts/code.js";
@@ -21,7 +21,7 @@ const COLUMNS = [
   ["Trials", ({ spec, trials }) => `${trials.length} of ${spec.trials}`, "number.minor"],
   [
     "Best",
-    ({ spec, best }) => [h("span.muted", spec.objective), " ", number(best?.objective)],
+    ({ spec, best }) => [h("span.muted.minor", spec.objective), " ", score(best?.objective)],
     "number",
   ],
   ["Submitted", (sweep) => when(sweep.created_at), "number.minor"],

@@ -40,6 +40,11 @@ export function dotted(...items) {
   return items.filter(Boolean).map((item, index) => [index > 0 && " · ", item]);
 }
 
+/** One of fitd's own descriptions, in which backticks mark code. */
+export function prose(text) {
+  return text?.split("`").map((piece, index) => (index % 2 ? h("code", piece) : piece));
+}
+
 export function empty(title, text, ...actions) {
   return h("div.empty", h("h3", title), h("p.muted", text), actions);
 }
