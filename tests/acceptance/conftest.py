@@ -1,12 +1,16 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from benchmarks.cluster import temporary
 
 
 @pytest.fixture(scope="session")
-def warm():
+def warm(backend):
     """One `fitd up` for every test that leaves it unharmed."""
-    with temporary() as cluster:
+    with temporary(FITD_BACKEND=backend) as cluster:
         cluster.up()
         yield cluster
 
@@ -29,3 +33,13 @@ def download(api, tmp_path):
         return tmp_path / name
 
     return download
+
+
+@pytest.fixture(scope="session")
+def plugin(tmp_path_factory):
+    """The folder that the example is installed in."""
+    site, source = tmp_path_factory.mktemp("site"), Path(__file__).parents[2] / "examples/plugin"
+    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--no-deps", "--offline"]
+    flags = ["--no-build-isolation", "--python", sys.executable, "--target", site]
+    subprocess.run([*install, *flags, source], check=True)
+    return site

@@ -46,9 +46,10 @@ def preflight(
     precision = "mixed_bfloat16" if spec.precision == "auto" else spec.precision
     recipe = Recipe.of(spec, Preprocessing.model_validate(answer["preprocessing"]), precision)
     batch_size = spec.batch_size or (spec.batch_size_per_replica or 1) * tpu.cores
+    rows = answer["rows"]["train"]
 
-    with closing(Compiler(tpu, backend, recipe, answer["rows"]["train"])) as compiler:
-        found = findings.examine(compiler, batch_size, search=wishes["largest_batch"])
+    with closing(Compiler(tpu, backend)) as compiler:
+        found = findings.examine(compiler, recipe, batch_size, rows, search=wishes["largest_batch"])
     click.echo(json.dumps(vars(found)) if wishes["json"] else findings.describe(found))
     sys.exit(not found.fits)
 

@@ -24,13 +24,13 @@ class Compiled:
 
 
 class Compiler:
-    def __init__(self, tpu: Tpu, backend: BackendName, recipe: Recipe, rows: int) -> None:
-        self.tpu, self.backend, self.recipe, self._rows = tpu, backend, recipe, rows
+    def __init__(self, tpu: Tpu, backend: BackendName) -> None:
+        self.tpu, self.backend = tpu, backend
         self._child = Child("workers.preflight")
         self._child.send((tpu, backend))
 
-    def compile(self, batch_size: int) -> Compiled:
-        self._child.send(blueprint_for(self.recipe, self._rows, batch_size, self.tpu))
+    def compile(self, recipe: Recipe, batch_size: int, rows: int) -> Compiled:
+        self._child.send(_blueprint(recipe, rows, batch_size, self.tpu))
         try:
             answer: Compiled | FitdError = self._child.receive()
         except ChildDiedError as death:
@@ -43,7 +43,7 @@ class Compiler:
         self._child.kill()
 
 
-def blueprint_for(recipe: Recipe, rows: int, batch_size: int, tpu: Tpu) -> Blueprint:
+def _blueprint(recipe: Recipe, rows: int, batch_size: int, tpu: Tpu) -> Blueprint:
     """What a worker on that TPU would compile."""
     target = np.int32 if recipe.classes else np.float32
     return Blueprint(

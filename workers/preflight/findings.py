@@ -29,13 +29,15 @@ class Findings:
     advice: list[str]
 
 
-def examine(compiler: Compiler, batch_size: int, *, search: bool) -> Findings:
-    tpu, recipe = compiler.tpu, compiler.recipe
+def examine(
+    compiler: Compiler, recipe: Recipe, batch_size: int, rows: int, *, search: bool
+) -> Findings:
+    tpu = compiler.tpu
 
     def fits(compiled: Compiled) -> bool:
         return not compiled.refusal and (compiled.bytes or 0) <= tpu.limit_bytes
 
-    compiled = compiler.compile(batch_size)
+    compiled = compiler.compile(recipe, batch_size, rows)
     advice = [*_on_the_batch(batch_size, tpu), *_on_widths(recipe, tpu)]
     if not fits(compiled):
         advice.insert(0, "Lower batch_size, or take more cores. --largest-batch finds what fits.")
@@ -43,7 +45,7 @@ def examine(compiler: Compiler, batch_size: int, *, search: bool) -> Findings:
     if search:
         unit = _ROWS_A_TILE * tpu.cores
         largest = unit * most(
-            lambda tiles: fits(compiler.compile(tiles * unit)),
+            lambda tiles: fits(compiler.compile(recipe, tiles * unit, rows)),
             first_try=max(batch_size // unit, 1),
             limit=_LARGEST_BATCH // unit,
         )

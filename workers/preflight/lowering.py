@@ -7,7 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import topologies
+from jax.extend.backend import get_compile_options
 
+from fitd.errors import InvalidInputError
 from workers.engines.blueprint import Blueprint
 from workers.engines.interface import BackendName
 from workers.engines.jax.mesh import Mesh
@@ -17,7 +19,9 @@ from workers.preflight.compiler import Compiled
 
 Shaped = tuple[tuple[int, ...], Any]
 
-_NEEDED = re.compile(r"Used (?P<n>[\d.]+)(?P<unit>[KMGT]) of|\(size=(?P<bytes>\d+)\) would exceed")
+_NEEDED = re.compile(
+    r"(?:Used |required for [^(]*\()(?P<n>[\d.]+)(?P<unit>[KMGT])|\(size=(?P<bytes>\d+)\)"
+)
 
 
 class Target:
@@ -31,9 +35,10 @@ class Target:
         try:
             (needed, flops), (evaluating, _) = self._steps(blueprint)
         except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error):
-                raise
-            return Compiled(_bytes_named(str(error)), refusal=str(error).partition("\n")[0])
+            reason = str(error).partition("\n")[0]
+            if "RESOURCE_EXHAUSTED" not in reason:
+                raise InvalidInputError(f"The TPU compiler refuses the model: {reason}") from None
+            return Compiled(_bytes_named(str(error)), refusal=reason)
         return Compiled(max(needed, evaluating), flops)
 
     def _from_jax(self, blueprint: Blueprint) -> Iterator[tuple[int, float]]:
@@ -90,7 +95,7 @@ class Target:
         # TensorFlow leaves copies in its own dialect. A conversion to the same type is one too.
         module = re.sub(r"\bmhlo\.copy\b", "stablehlo.convert", module)
         core = self._devices[0]
-        options = jax.extend.backend.get_compile_options(num_replicas=1, num_partitions=1)
+        options = get_compile_options(num_replicas=1, num_partitions=1)
         return core.client.compile(module, [core], options)
 
 

@@ -12,6 +12,7 @@ from fitd.spec.base import Component, Shape
 from fitd.spec.layers import containers, external
 from fitd.spec.layers.attention import Attending, MultiHeadAttention
 from fitd.spec.layers.base import Layer, Node
+from fitd.spec.layers.core import EinsumDense
 from fitd.spec.layers.graph import INPUT
 from workers.training import applications, plugins
 from workers.training.recipe import Recipe
@@ -121,6 +122,9 @@ def _layer(node: Node, style: _Style) -> keras.Layer:
                 return applications.build(layer, shape, node.name)
             case external.Plugin():
                 return plugins.build(layer, shape, node.name)
+            case EinsumDense():
+                # Keras would leave a length that is null unknown, and a TPU needs them all.
+                return instantiate(layer, name=node.name, output_shape=node.shape)
             case _:
                 return instantiate(layer, style.substitutes, name=node.name)
 

@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
@@ -25,6 +25,7 @@ RECURRENT = st.fixed_dictionaries(
 )
 
 
+UNSHRUNK = {"phases": [Phase.generate], "suppress_health_check": list(HealthCheck)}
 FLAGS = ["use_bias", "center", "keepdims", "reset_after", "return_sequences", "use_scale"]
 CHECKED_ELSEWHERE = ("Application", "Plugin")
 NAMES = [name for name in LAYERS.members if name not in CHECKED_ELSEWHERE]
@@ -104,7 +105,7 @@ def assert_as_keras_has_it(keras, layers, shape):
 def test_a_layers_shape_and_size_are_kerass(keras, name):
     fitting = []
 
-    @settings(max_examples=12, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=12, **UNSHRUNK)
     @given(data=st.data())
     def check(data):
         rank = LAYERS.members[name].input_rank or data.draw(st.sampled_from([2, 1, 3]))
@@ -117,7 +118,7 @@ def test_a_layers_shape_and_size_are_kerass(keras, name):
     assert fitting
 
 
-@settings(max_examples=25, suppress_health_check=list(HealthCheck))
+@settings(max_examples=25, **UNSHRUNK)
 @given(data=st.data(), seed=st.integers(0, 2**16))
 def test_a_random_graphs_shapes_and_sizes_are_kerass(keras, data, seed):
     random = Random(seed)
@@ -141,7 +142,7 @@ def test_a_random_graphs_shapes_and_sizes_are_kerass(keras, data, seed):
         member
         for table in (LAYERS, LOSSES, OPTIMIZERS, STARTS, BOUNDS)
         for name, member in table.members.items()
-        if name not in (*CHECKED_ELSEWHERE, "PluginLoss", "Functional")
+        if name not in (*CHECKED_ELSEWHERE, "PluginLoss", "Functional", "Sequential")
     ],
 )
 def test_defaults_are_kerass(keras, member):

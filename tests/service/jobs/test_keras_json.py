@@ -128,7 +128,7 @@ def test_code_paths_and_addresses_are_refused_at_any_depth_and_run_nothing(tmp_p
     everywhere = list(places(document))
     assert max(map(len, everywhere)) > 9
     for number, path in enumerate(everywhere):
-        with pytest.raises(InvalidInputError, match="runs no code|opens none"):
+        with pytest.raises(InvalidInputError, match=r"runs no code|opens none"):
             translate(replaced(document, path, intruders[number % len(intruders)]))
     assert "foreign" not in sys.modules
     assert not (tmp_path / "ran").exists()

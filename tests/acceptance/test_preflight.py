@@ -1,0 +1,155 @@
+"""Real steps through Google's TPU compiler.
+
+libtpu is kept off the path, in FITD_TEST_LIBTPU, since JAX loads it wherever it finds it. It is
+only ever loaded in the compiler's process, which has left the network first.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from fitd.preprocessing.document import Preprocessing
+from fitd.spec.job import ResolvedSpec
+from fitd.spec.layers import LAYERS
+from fitd.spec.layers.graph import walk
+from fitd.spec.presets import PRESETS
+from tests import every_layer
+from tests.recipes import recipe
+from tests.samples import as_csv, upload, upload_arrays
+from workers.preflight.chips import TPUS
+from workers.preflight.compiler import Compiler
+from workers.preflight.findings import most
+from workers.training.recipe import Recipe
+
+LIBTPU = os.environ.get("FITD_TEST_LIBTPU", "")
+
+
+@pytest.fixture(scope="module")
+def libtpu(warm, plugin):
+    """The path that has it, once a process that leaves the network is seen to be cut off."""
+    if not LIBTPU:
+        pytest.skip("libtpu is not installed; .ci/run sets FITD_TEST_LIBTPU.")
+    leave = "import socket, workers.preflight.__main__ as m; m.leave_the_network(); "
+    call = f"print(socket.socket().connect_ex(('127.0.0.1', {warm.port})))"
+    if subprocess.check_output([sys.executable, "-c", leave + call]) == b"0\n":
+        pytest.skip("This machine gives libtpu no network namespace of its own.")
+    return os.pathsep.join([LIBTPU, str(plugin)])
+
+
+@pytest.fixture(scope="module")
+def jobs(warm, public_data):
+    """The reference jobs on data of their real shapes, and each preset."""
+    api, specs = warm.api, {}
+    pixels = np.random.default_rng(0).integers(0, 256, (2000, 28, 28), np.uint8)
+    pictures = upload_arrays(api, x=pixels, y=np.arange(2000) % 10)
+    reviews = [{"text": f"review {n} of a fine film", "label": n % 2} for n in range(2000)]
+    datasets = {
+        "imdb-lstm": upload(api, as_csv(reviews)),
+        "weather-gru": api.upload(public_data / "pollution.csv")["id"],
+    }
+    for path in (public_data.parent / "jobs").iterdir():
+        spec = specs[path.stem] = json.loads(path.read_text())
+        spec["data"] |= {"dataset": datasets.get(path.stem, pictures)}
+        spec["data"].pop("test_dataset", None)
+    return specs | {
+        name: {"data": {"dataset": pictures}, "model": name} for name in PRESETS.members
+    }
+
+
+def recipe_of(api, spec):
+    found = api.json("POST", "/v1/jobs/validate", json={**spec, "accelerator": "tpu"})
+    resolved = ResolvedSpec.model_validate(found["spec"])
+    preprocessing = Preprocessing.model_validate(found["preprocessing"])
+    batch_size = resolved.batch_size or 8 * resolved.batch_size_per_replica
+    return Recipe.of(resolved, preprocessing, "mixed_bfloat16"), batch_size
+
+
+@pytest.fixture
+def compiler(libtpu, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", libtpu, prepend=os.pathsep)
+    with contextlib.ExitStack() as stack:
+        yield lambda tpu, backend: stack.enter_context(
+            contextlib.closing(Compiler(TPUS[tpu], backend))
+        )
+
+
+def assert_fits(compiler, recipe, batch_size):
+    compiled = compiler.compile(recipe, batch_size, rows=2000)
+    assert compiled.refusal is None
+    assert 4 * recipe.parameters < compiled.bytes < compiler.tpu.limit_bytes
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    ("tpu", "backend"), [("v5e-8", "jax"), ("v3-8", "jax"), ("v5e-8", "tensorflow")]
+)
+def test_the_reference_jobs_and_presets_compile(api, jobs, compiler, subtests, tpu, backend):
+    target = compiler(tpu, backend)
+    assert len(jobs) == 5 + len(PRESETS.members)
+    for name, spec in jobs.items():
+        with subtests.test(name):
+            assert_fits(target, *recipe_of(api, spec))
+
+
+EXTERNAL = [
+    {"type": "Application", "application": "VGG16", "trainable": False},
+    {"type": "Plugin", "plugin": "gated", "output_shape": [3]},
+]
+
+
+def test_no_layer_is_left_uncompiled():
+    recipes = [*map(every_layer.recipe_of, every_layer.MODELS), recipe(EXTERNAL, (32, 32, 3))]
+    nodes = [node for each in recipes for node in walk(each.model.trace(each.sample_shape))]
+    kinds = {node.layer.type for node in nodes} | {
+        node.layer.layer.type for node in nodes if hasattr(node.layer, "layer")
+    }
+    assert kinds == set(LAYERS.members)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("backend", ["jax", "tensorflow"])
+def test_every_layer_compiles(compiler, subtests, backend):
+    target = compiler("v5e-8", backend)
+    for name in every_layer.MODELS:
+        with subtests.test(name):
+            assert_fits(target, every_layer.recipe_of(name, precision="mixed_bfloat16"), 64)
+    assert_fits(target, recipe(EXTERNAL, (32, 32, 3), precision="mixed_bfloat16"), 64)
+
+
+@pytest.mark.long
+def test_the_weather_gru_fits_at_its_size_and_not_at_a_huge_batch(warm, jobs, libtpu, tmp_path):
+    def preflight(**change):
+        (path := tmp_path / "job.json").write_text(json.dumps(jobs["weather-gru"] | change))
+        done = warm.run("preflight", str(path), "--tpu", "v5e-8", "--json", PYTHONPATH=libtpu)
+        return done.returncode, json.loads(done.stdout)
+
+    jobs["weather-gru"]["data"]["forecast"]["window"] = 1344
+    code, found = preflight(batch_size=256)
+    assert (code, found["fits"], found["backend"], found["tpu"]) == (0, True, "jax", "v5e-8")
+    assert found["flops_per_step"] == pytest.approx(6 * 256 * 1344 * 3 * 512 * 512, rel=0.1)
+    code, found = preflight(batch_size=65_536)
+    assert (code, found["fits"]) == (1, False)
+    assert found["bytes_per_core"] > found["limit_bytes"]
+
+
+def test_preflight_says_what_is_missing_or_unknown(warm, tmp_path):
+    (path := tmp_path / "job.json").write_text('{"data": {"dataset": "digits"}}')
+    missing = warm.run("preflight", str(path), "--tpu", "v5e-8")
+    assert (missing.returncode, "pip install '.[tpu]'" in missing.stderr) == (1, True)
+    unknown = warm.run("preflight", str(path), "--tpu", "v5-8")
+    assert (unknown.returncode, "Did you mean" in unknown.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("largest", [0, 1, 7, 100, 5000, 10**6])
+def test_the_search_ends_just_below_the_largest_that_fits(largest):
+    tried = []
+    found = most(lambda n: tried.append(n) or n <= largest, first_try=16, limit=2**14)
+    assert min(largest, 2**14) / 1.05 <= found <= largest
+    assert len(tried) <= 12

@@ -1,0 +1,107 @@
+"""Choosing a backend and finding a group, from what is installed and set. Nothing is started."""
+
+import json
+import types
+
+import pytest
+
+from fitd.errors import InvalidInputError, UnavailableError
+from workers.doctor import clashes
+from workers.engines.choice import choose
+from workers.engines.hardware import TpuTarget
+from workers.engines.hosts import Group, find_group
+from workers.engines.installs import choose_backend
+from workers.engines.interface import EngineOptions
+
+PLAIN = {"tensorflow": "2.22.0"}
+JAX = {"jax": "0.10.2", "jaxlib": "0.10.2"}
+JAX_TPU = {**JAX, "libtpu": "0.0.42"}
+TENSORFLOW_TPU = {"tensorflow-tpu": "2.19.1", "libtpu": "0.0.10"}
+POD = TpuTarget("name", "my-pod", "--tpu is my-pod", asked_for=True)
+
+
+def attached(chip):
+    return TpuTarget("local", "local", f"a TPU {chip} is on the PCI bus", False, chip)
+
+
+@pytest.mark.parametrize(
+    ("tpu", "gpu", "installed", "backend"),
+    [
+        (None, False, PLAIN | JAX_TPU, "tensorflow"),
+        (None, False, JAX, "jax"),
+        (attached("v5e"), False, PLAIN | JAX_TPU, "jax"),
+        (attached("v5e"), False, JAX | TENSORFLOW_TPU, "tensorflow"),
+        (attached("v6e"), False, JAX | TENSORFLOW_TPU, "jax"),
+        (POD, False, PLAIN | JAX_TPU, "tensorflow"),
+        (None, True, PLAIN | JAX | {"jax-cuda13-plugin": "0.10.2"}, "jax"),
+        (
+            None,
+            True,
+            PLAIN | JAX | {"jax-cuda12-plugin": "1", "nvidia-cudnn-cu12": "9"},
+            "tensorflow",
+        ),
+    ],
+)
+def test_the_backend_is_the_one_that_can_drive_the_accelerator(tpu, gpu, installed, backend):
+    assert choose_backend(tpu, gpu, installed) == backend
+
+
+@pytest.mark.parametrize(
+    ("installed", "tpu", "gpu", "words"),
+    [
+        (PLAIN | TENSORFLOW_TPU, None, False, "overwrite each other"),
+        (TENSORFLOW_TPU | JAX_TPU, attached("v4"), False, "needs libtpu 0.0.10"),
+        (JAX | {"jaxlib": "0.9.0"}, None, False, "does not go with"),
+        (PLAIN, attached("v6e"), False, "Install requirements/jax-tpu.txt in"),
+        ({"tensorflow-cpu": "2.19.1"}, None, True, "requirements/cuda.txt"),
+    ],
+)
+def test_the_doctor_names_a_clash_and_its_remedy(installed, tpu, gpu, words):
+    (fault,) = clashes.find(installed, tpu, gpu, "tensorflow")
+    assert words in fault
+
+
+def test_a_sound_install_has_no_clash():
+    assert list(clashes.find(TENSORFLOW_TPU, attached("v5e"), False, "tensorflow")) == []
+    assert list(clashes.find(JAX_TPU, attached("v6e"), False, "jax")) == []
+
+
+def test_a_group_comes_from_flags_tf_config_or_gke():
+    second = Group(("a:8476", "b:8476"), 1)
+    chief_first = {
+        "cluster": {"chief": ["a:8476"], "worker": ["b:8476"]},
+        "task": {"type": "worker", "index": 0},
+    }
+    assert find_group("a:8476, b:8476", 1, {}) == second
+    assert find_group(None, None, {"TF_CONFIG": second.tf_config()}) == second
+    assert find_group(None, None, {"TF_CONFIG": json.dumps(chief_first)}) == second
+    assert find_group(None, None, {"TPU_WORKER_HOSTNAMES": "a,b", "TPU_WORKER_ID": "1"}) == second
+    assert find_group(None, None, {"TPU_WORKER_HOSTNAMES": "localhost"}) is None
+    for wrong in [
+        ("a:1,b:1", None, {}),
+        ("a,b", 0, {}),
+        ("a:1,b:1", 2, {}),
+        (None, None, {"TF_CONFIG": "["}),
+    ]:
+        with pytest.raises(InvalidInputError):
+            find_group(*wrong)
+
+
+def test_jax_names_the_tpu_platform_only_on_evidence(keras, monkeypatch):
+    import jax
+
+    from workers.engines.jax import platforms
+
+    settings, core = [], types.SimpleNamespace(device_kind="TPU v6 lite")
+    monkeypatch.setattr(jax.config, "update", lambda *setting: settings.append(setting))
+    monkeypatch.setattr(jax, "devices", lambda platform: [core] * 8)
+    monkeypatch.setattr("workers.engines.jax.backend.Mesh", list)
+    monkeypatch.setattr("workers.engines.hardware.has_gpu", lambda: False)
+    options = EngineOptions(backend="jax")
+    finder = platforms.Platforms(options)
+    choose(options, None, finder)
+    device = choose(options, attached("v6e"), finder)[0].device
+    assert [value for name, value in settings if name == "jax_platforms"] == ["cpu", "tpu,cpu"]
+    assert (device.accelerator, device.replicas, device.bfloat16) == ("tpu", 8, True)
+    with pytest.raises(UnavailableError, match="--tpu local"):
+        choose(options, POD, finder)

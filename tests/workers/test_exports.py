@@ -1,0 +1,147 @@
+"""The SavedModel's own preprocessing against the bundle's, for every kind of data."""
+
+import shutil
+import types
+
+import numpy as np
+import pytest
+
+from fitd.bundle import Bundle
+from fitd.preprocessing.document import Preprocessing
+from fitd.spec.job import ResolvedSpec
+from tests.samples import as_csv, blobs, customers, tides, upload, upload_arrays
+from workers.training.recipe import Recipe
+
+
+@pytest.fixture
+def exported(api, keras, tmp_path):
+    """An untrained model as a bundle, and a function that calls its SavedModel."""
+    import tensorflow as tf
+
+    from workers.exports import saved_model
+    from workers.training.network import stock_model
+
+    def exported(**spec):
+        found = api.json("POST", "/v1/jobs/validate", json=spec)
+        preprocessing = Preprocessing.model_validate(found["preprocessing"])
+        recipe = Recipe.of(ResolvedSpec.model_validate(found["spec"]), preprocessing, "float32")
+        model = stock_model(recipe, seed=0)
+        saved_model.write(model, preprocessing, tmp_path / "saved_model.zip")
+        shutil.unpack_archive(tmp_path / "saved_model.zip", tmp_path / "served")
+        loaded = tf.saved_model.load(tmp_path / "served/1")
+
+        def serve(column):
+            signature = loaded.signatures["serving_default"]
+            specs = signature.structured_input_signature[1].items()
+            answers = signature(
+                **{n: tf.constant(column(n, s.dtype.is_floating), s.dtype) for n, s in specs}
+            )
+            return {name: answer.numpy() for name, answer in answers.items()}
+
+        return Bundle(model, preprocessing, {}), serve
+
+    return exported
+
+
+def column_of(rows):
+    def column(name, numeric):
+        return [
+            (np.nan if numeric else "") if row[name] in ("", None) else row[name] for row in rows
+        ]
+
+    return column
+
+
+def test_a_table_with_gaps_strangers_and_other_spellings(api, exported):
+    table = [
+        {**row, "Seats (paid)": n % 3 - 1, "debt": -200 if n % 5 else n}
+        for n, row in enumerate(customers())
+    ]
+    clean_up = {
+        "types": {"Seats (paid)": "category"},
+        "missing_values": {"debt": [-200]},
+        "replace": {"plan": {"gratis": "free"}},
+    }
+    bundle, serve = exported(
+        data={"dataset": upload(api, as_csv(table)), "target": "spend", **clean_up}
+    )
+    rows = table[:20]
+    for row, change in zip(rows, [
+        {"plan": " TEAM "}, {"plan": "Gratis"}, {"plan": "unheard of"}, {"plan": ""}, {"note": ""},
+        {"joined": ""}, {"joined": "2024-02-29T23:30:15+02:00"}, {"joined": "1969-01-05 06:07"},
+        {"Seats (paid)": 7}, {"Seats (paid)": None}, {"note": "LOVES<br>the \uff34eam!"},
+    ], strict=False):  # fmt: skip
+        row.update(change)
+    expected = [each["value"] for each in bundle.predict(rows)]
+    assert serve(column_of(rows))["value"] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("side", ["pre", "post"])
+def test_text_in_any_script(api, exported, side, tmp_path):
+    from ai_edge_litert.interpreter import Interpreter
+
+    from workers.exports import tflite
+
+    texts = [
+        "It's a GREAT film, <i>really</i> great!",
+        "ΟΔΟΣ και οδός",
+        "这部电影很好 ｶﾞ ﬁne",
+        "?",
+        "İyi  film\n5$",
+    ]
+    rows = [{"text": f"{text} take {n} of it", "label": n % 3} for n, text in enumerate(texts * 12)]
+    text = {"sequence_length": 6, "padding": side, "truncating": side}
+    data = {
+        "dataset": upload(api, as_csv(rows)),
+        "target": "label",
+        "types": {"text": "text"},
+        "text": text,
+    }
+    bundle, serve = exported(data=data, model={"preset": "lstm", "units": 4})
+    rows = [{"text": text} for text in [*texts, "", "film"]]
+    expected = np.array([list(each["probabilities"].values()) for each in bundle.predict(rows)])
+    np.testing.assert_allclose(serve(column_of(rows))["probabilities"], expected, atol=1e-6)
+
+    import polars as pl
+
+    tflite.write(bundle.model, bundle._preprocessing, tmp_path / "model.tflite")
+    lite = Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
+    ids = bundle._preprocessing.input.encode(pl.DataFrame(rows[:1]))
+    np.testing.assert_allclose(lite(input=ids)["output"], expected[:1], atol=1e-6)
+
+
+def test_a_forecast_with_a_gap_in_its_window(api, exported):
+    forecast = {"time": "when", "window": 6, "horizon": [1, 3], "relative": True}
+    data = {
+        "dataset": upload(api, as_csv(tides())),
+        "target": ["level", "flow"],
+        "forecast": forecast,
+    }
+    bundle, serve = exported(data=data, model={"preset": "mlp"})
+    windows = [tides()[start : start + 6] for start in (0, 100)]
+    windows[0][4]["level"] = windows[0][5]["level"] = windows[1][0]["flow"] = None
+    answers = serve(lambda *wanted: [column_of(window)(*wanted) for window in windows])
+    for name in ("level", "flow"):
+        expected = [[step["values"][name] for step in bundle.predict(rows)] for rows in windows]
+        np.testing.assert_allclose(answers[name], expected, atol=1e-4)
+
+
+def test_arrays_with_a_mask(api, exported):
+    x, _ = blobs(30, (4, 4))
+    bundle, serve = exported(data={"dataset": upload_arrays(api, x=x, y=np.where(x > 1, 255, 0))})
+    assert serve(lambda *_: x)["value"].tolist() == [each["value"] for each in bundle.predict(x)]
+
+
+def test_a_converter_that_dies_costs_a_warning(tmp_path, monkeypatch):
+    from workers import exports
+
+    warnings = []
+    channel = types.SimpleNamespace(
+        pulse=lambda: None, warn=lambda *notice: warnings.append(notice)
+    )
+    real = exports.Child
+    monkeypatch.setattr(exports, "Child", lambda _: real("workers.exports.no_such_converter"))
+    (tmp_path / "model.tflite").write_text("half")
+    exports.export(["tflite"], tmp_path, channel)
+    assert [code for code, _ in warnings] == ["export_failed"]
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,49 @@
+"""Keras Applications. Their real weights are never downloaded here."""
+
+import importlib
+
+import numpy as np
+import pytest
+
+from benchmarks.cluster import free_port
+from fitd.errors import UnavailableError
+from fitd.spec.layers.external import APPLICATIONS, Application
+from tests.recipes import dense, recipe
+
+
+def test_the_table_lists_kerass_applications(keras):
+    assert set(APPLICATIONS) == {name for name in dir(keras.applications) if name[0].isupper()}
+
+
+def test_each_scales_its_input_as_keras_does(keras):
+    from workers.training.applications import scaled
+
+    pixels = np.random.default_rng(0).uniform(0, 255, (2, 4, 4, 3)).astype(np.float32)
+    for name in APPLICATIONS:
+        module = importlib.import_module(getattr(keras.applications, name).__module__)
+        ours = scaled(Application(application=name), pixels)
+        np.testing.assert_allclose(ours, module.preprocess_input(pixels.copy()), atol=1e-4)
+
+
+def test_weights_come_from_kerass_cache_or_the_error_says_where_from(keras, tmp_path, monkeypatch):
+    from workers.training.beginning import first_weights
+    from workers.training.network import stock_model
+
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    monkeypatch.setattr("keras.src.backend.config._KERAS_DIR", str(tmp_path))
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{free_port()}")
+    for exemption in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(exemption, raising=False)
+    monkeypatch.setattr("urllib.request._opener", None)
+    base = {"type": "Application", "application": "MobileNet", "weights": "imagenet"}
+    whole = recipe([base, dense(3)], (32, 32, 1))
+    model = stock_model(whole, seed=0)
+    assert model.count_params() == whole.parameters
+    with pytest.raises(UnavailableError, match=r"https://.*no_top\.h5"):
+        first_weights(model, whole, None, {})
+
+    published = keras.applications.MobileNet((32, 32, 3), include_top=False, weights=None)
+    published.save(tmp_path / "models/mobilenet_1_0_224_tf_no_top.h5")
+    loaded = first_weights(model, whole, None, {})
+    for ours, theirs in zip(loaded, published.get_weights(), strict=False):
+        np.testing.assert_array_equal(ours, theirs)
