@@ -1,5 +1,6 @@
 """The commands that need the database: `up`, `serve`, `token`, `backup` and `restore`."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -18,6 +19,7 @@ from service import access
 from service.settings import Settings
 from service.storage.database import Database, Transaction
 from service.storage.upgrade import upgrade
+from service.webhooks.hosts import Hosts
 
 data_dir_flag = flag(
     "--data-dir",
@@ -50,6 +52,17 @@ service_flags = flags.together(
         type=click.FloatRange(min=0),
         default=Settings.preempt_after_seconds,
     ),
+    flag(
+        "--webhook-hosts",
+        "Where jobs' webhooks may go: HOST, HOST:PORT or *.DOMAIN, between commas.  "
+        "[default: nowhere]",
+        type=Hosts.parse,
+        metavar="HOSTS",
+        callback=lambda _context, _parameter, hosts: hosts or Hosts(),
+    ),
+    flag(
+        "--log-format", "For standard error.", type=click.Choice(["text", "json"]), default="text"
+    ),
 )
 
 
@@ -60,26 +73,29 @@ def commands() -> None:
 
 @commands.command()
 @service_flags
-def serve(host: str, port: int, **settings: Any) -> None:
+def serve(host: str, port: int, log_format: str, **settings: Any) -> None:
     """Run the service. Workers come to it with `fitd worker`."""
-    _serve(Settings(**settings), host, port, None)
+    _serve(Settings(**settings), host, port, log_format, None)
 
 
 @commands.command()
 @service_flags
 @flags.worker_flags
-def up(host: str, port: int, **given: Any) -> None:
+def up(host: str, port: int, log_format: str, **given: Any) -> None:
     """Run the service and one local worker."""
     settings = Settings(**{k: given.pop(k) for k in list(given) if k in Settings.__annotations__})
     given["cache_dir"] = given["cache_dir"] or settings.data_dir / "cache"
     arguments = [f"--{k.replace('_', '-')}={v}" for k, v in given.items() if v is not None]
-    _serve(settings, host, port, arguments)
+    _serve(settings, host, port, log_format, arguments)
 
 
-def _serve(settings: Settings, host: str, port: int, worker_arguments: list[str] | None) -> None:
+def _serve(
+    settings: Settings, host: str, port: int, log_format: str, worker_arguments: list[str] | None
+) -> None:
     from service import server
     from service.context import Service
 
+    os.environ["FITD_LOG_FORMAT"] = log_format  # The worker of `fitd up` reads it too.
     log_to_stderr()
     with closing(Service(settings)) as service:
         sys.exit(server.serve(service, host, port, worker_arguments))

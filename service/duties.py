@@ -18,6 +18,7 @@ from service.settings import Settings
 from service.storage import replays, tables
 from service.storage.database import Transaction
 from service.sweeps import conductor
+from service.webhooks import courier
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ async def start(service: Service) -> list[asyncio.Task[None]]:
     return [
         asyncio.create_task(anyio.to_thread.run_sync(remove_orphans, service, started)),
         asyncio.create_task(_every(tick, watch_the_queue)),
+        asyncio.create_task(_every(tick, lambda: courier.deliver(service))),
         asyncio.create_task(_every(_TIDY_SECONDS, tidy)),
     ]
 
@@ -95,4 +97,4 @@ async def _every(seconds: float, duty: Callable[[], Awaitable[None]]) -> None:
         try:
             await duty()
         except Exception:
-            log.exception("A background duty failed, and will be tried again")
+            log.exception("A duty failed, and will be tried again", extra={"action": "error"})

@@ -12,6 +12,8 @@ from fitd.spec.job import Accelerator
 from service.storage.database import Row, Transaction
 from service.storage.tables import jobs, workers
 
+Status = Literal["idle", "busy", "lost"]
+
 _FORGET_AFTER_SECONDS = 3600
 
 _ITS_JOB = sa.select(jobs.c.id).where(jobs.c.status == "running", jobs.c.worker_id == workers.c.id)
@@ -20,7 +22,7 @@ _WITH_JOBS = sa.select(workers, _ITS_JOB.limit(1).scalar_subquery().label("job")
 
 class WorkerView(BaseModel):
     id: str
-    status: Literal["idle", "busy", "lost"]
+    status: Status
     accelerator: Accelerator
     kind: str
     replicas: int

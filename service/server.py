@@ -42,6 +42,7 @@ async def _run(
 ) -> int:
     config = uvicorn.Config(
         create_app(service),
+        log_config=None,
         log_level="warning",
         lifespan="on",
         timeout_keep_alive=75,
@@ -88,7 +89,8 @@ async def _keep_a_worker(
             await asyncio.wait([stopped], timeout=10)
         elif ended.result() > 0:
             return ended.result()
-        log.warning("The worker ended (code %d); starting another", ended.result())
+        facts = {"action": "worker.restarted", "code": ended.result()}
+        log.warning("The worker ended; starting another", extra=facts)
 
 
 def _require_token_beyond_loopback(service: Service, host: str) -> None:

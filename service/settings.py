@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from service.limits import Limits
+from service.webhooks.hosts import Hosts
 
 DATABASE_FILE = "fitd.db"
 
@@ -15,6 +16,7 @@ class Settings:
     lease_seconds: float = 30
     max_attempts: int = 3
     preempt_after_seconds: float = 20
+    webhook_hosts: Hosts = field(default_factory=Hosts)
     limits: Limits = field(default_factory=Limits)
 
     @property

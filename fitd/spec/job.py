@@ -11,6 +11,7 @@ from fitd.spec.metrics import AnyMetric
 from fitd.spec.model import AnyModel, Stack
 from fitd.spec.optimizers import Adam, AnyOptimizer
 from fitd.spec.schedule import AnySchedule, Constant, Watch
+from fitd.spec.webhook import Webhook
 
 MOST_METADATA = 64
 
@@ -47,6 +48,7 @@ class JobSpec(Section):
     priority: Annotated[int, Field(ge=-100, le=100)] = 0
     max_seconds: Positive | None = None
     profile: bool = False
+    webhook: Webhook | None = Field(None, exclude=True, description="Write-only.")
 
     @model_validator(mode="after")
     def _one_batch_size(self) -> Self:

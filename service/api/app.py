@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
+from starlette.types import ASGIApp
 
 from fitd import __version__
 from fitd.spec.job import JobSpec
@@ -16,6 +17,7 @@ from service.api import (
     events,
     internal,
     jobs,
+    metrics,
     predictions,
     problems,
     results,
@@ -23,11 +25,16 @@ from service.api import (
     system,
 )
 from service.api.guard import Guard
+from service.api.observer import Observer
 from service.api.polls import Polls
 from service.context import Service
 
 
 class Api(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """Outside even the handler of unexpected errors, whose answers need an id most."""
+        return Observer(super().build_middleware_stack())
+
     def openapi(self) -> dict[str, Any]:
         """Adds the bodies that routes read by hand, and the token."""
         if self.openapi_schema:
@@ -72,6 +79,7 @@ def create_app(service: Service) -> FastAPI:
     for module in (jobs, results, events, predictions, datasets, sweeps, system, internal):
         app.include_router(module.router)
     app.include_router(system.probes)
+    app.include_router(metrics.router)
     dashboard.install(app)
     app.add_middleware(Polls, memo=service.db.memo)
     app.add_middleware(Guard, gate=service.gate)

@@ -17,5 +17,6 @@ class Polls:
         if scope.get("method") == "GET" and not scope["query_string"]:
             collection, _, job_id = scope["path"].rpartition("/")
             if collection == "/v1/jobs" and (known := self._memo.peek(job_id)):
+                scope["template"] = "/v1/jobs/{job_id}"
                 app = Response(known, media_type="application/json")
         await app(scope, receive, send)

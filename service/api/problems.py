@@ -70,7 +70,8 @@ async def _handle(request: Request, error: Exception) -> Response:
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             return respond(disk_full())
         case OSError():
-            log.error("%s %s failed", request.method, request.url.path, exc_info=error)
+            facts = {"action": "error"}
+            log.error("%s %s failed", request.method, request.url.path, exc_info=error, extra=facts)
     return respond(FitdError("fitd failed unexpectedly. The service's log has the cause."))
 
 

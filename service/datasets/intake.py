@@ -156,7 +156,7 @@ async def _read(service: Service, dataset_id: str, received: Received) -> Except
         )
     except Exception as error:
         if not isinstance(error, FitdError):
-            log.exception("Reading %s failed", dataset_id)
+            log.exception("Reading %s failed", dataset_id, extra={"action": "error"})
         known = error if isinstance(error, FitdError) else FitdError("See the service's log.")
         await _remove_files(service, dataset_id)
         failure = {"code": known.code, "message": known.detail}

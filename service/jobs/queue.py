@@ -43,8 +43,8 @@ def claim(
     job = tx.first(sa.select(jobs).where(jobs.c.lease == request.lease))
     if job is None and fleet.is_alive(tx, worker_id):
         fits = jobs.c.accelerator.in_(["any", request.device.accelerator])
-        fits &= jobs.c.plugin.is_(None) | jobs.c.plugin.in_(request.device.plugins)
-        if job := tx.first(_WAITING.where(fits).limit(1)):
+        has_plugin = jobs.c.plugin.is_(None) | jobs.c.plugin.in_(request.device.plugins)
+        if job := tx.first(_WAITING.where(fits, has_plugin).limit(1)):
             job = _start(tx, job, worker_id, request)
     if job is None:
         return None

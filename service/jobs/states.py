@@ -13,8 +13,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from fitd.errors import ConflictError
+from service.jobs import journal
 from service.storage.database import Row, Transaction
 from service.storage.tables import events, jobs
+from service.webhooks import records as webhooks
 
 Status = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 
@@ -44,11 +46,14 @@ def move(tx: Transaction, job: Row, status: Status, **values: Any) -> Row:
         values |= {"lease": None, "lease_expires_at": None, "request": None}
     if status not in UNENDED:
         values["finished_at"] = tx.now
-    job = update(tx, job, status=status, **values)
-    return announce_status(tx, job)
+    moved = update(tx, job, status=status, **values)
+    if status not in UNENDED:
+        webhooks.announce_end(tx, moved)
+    return announce_status(tx, moved, before=job)
 
 
-def announce_status(tx: Transaction, job: Row) -> Row:
+def announce_status(tx: Transaction, job: Row, before: Row | None = None) -> Row:
+    tx.afterwards.append(lambda: journal.record(before, job))
     tx.topics |= {state_topic(job.id), *([QUEUE_TOPIC] if job.status == "queued" else [])}
     data = {"status": job.status, "done": job.status not in UNENDED, "attempt": job.attempt}
     return emit(tx, job, [("status", {**data, "error": job.error})])

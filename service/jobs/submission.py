@@ -20,6 +20,7 @@ from service.storage.database import Row, Transaction
 from service.storage.pages import new_id
 from service.storage.replays import Replay
 from service.storage.tables import datasets, epochs, job_datasets, job_metadata, jobs, plans
+from service.webhooks import records as webhooks
 
 
 async def validate(
@@ -27,6 +28,7 @@ async def validate(
 ) -> Resolved:
     spec = parse(JobSpec, document)
     _check_priority(spec, caller)
+    service.settings.webhook_hosts.check(spec.webhook)
     return await resolve(service, spec, keep=keep)
 
 
@@ -63,6 +65,7 @@ async def retry(service: Service, caller: Caller, key: str | None, job_id: str) 
         plan = queue.plan_of(tx, records.find(tx, job_id).id)
         warnings = [Notice.model_validate(warning) for warning in old.warnings]
         job = enqueue(tx, successor, old.owner, Resolved(spec, plan, warnings), service.limits)
+        webhooks.attach(tx, successor, webhooks.of_job(tx, job_id))
         done = (epochs.c.job_id == job_id) & (epochs.c.epoch <= carried.get("epoch", 0))
         rows = tx.all(sa.select(epochs.c.epoch, epochs.c.data).where(done).order_by(epochs.c.epoch))
         values: dict[str, Any] = {"retry_of": job_id}
@@ -110,6 +113,7 @@ def enqueue(
     tx.run(job_datasets.insert(), [{"job_id": job_id, "dataset_id": each} for each in used])
     if tags := [{"job_id": job_id, "key": k, "value": v} for k, v in spec.metadata.items()]:
         tx.run(job_metadata.insert(), tags)
+    webhooks.attach(tx, job_id, spec.webhook)
     job = states.announce_status(tx, job)
     return states.emit(tx, job, [("warning", notice) for notice in notices]) if notices else job
 

@@ -27,6 +27,8 @@ class Transaction:
     """The service's clock, which alone judges leases."""
     topics: set[str] = field(default_factory=set)
     """Whom to wake once this has committed."""
+    afterwards: list[Callable[[], object]] = field(default_factory=list)
+    """What to call then."""
 
     def run(self, statement: sa.Executable, values: Any = None) -> sa.CursorResult[Any]:
         return self.connection.execute(statement, values)
@@ -52,7 +54,7 @@ class Database:
         self.signals, self.memo, self._clock = Signals(), Memo(), clock
         self.file = sqlite_file(url)
         self.file.parent.mkdir(parents=True, exist_ok=True)
-        self._engine = sa.create_engine(url, pool_size=16, max_overflow=-1)
+        self._engine = sa.create_engine(url, pool_size=16, max_overflow=-1, hide_parameters=True)
         sa.event.listen(self._engine, "connect", _configure_sqlite)
         # Lanes of their own, so that a crowd of readers never delays a heartbeat.
         self._readers, self._writer = anyio.CapacityLimiter(4), anyio.CapacityLimiter(1)
@@ -77,6 +79,8 @@ class Database:
                 raise disk_full() from error
             raise
         self.signals.notify(transaction.topics)
+        for call in transaction.afterwards:
+            call()
 
     async def read(
         self, work: Work[Arguments, Returned], *args: Arguments.args, **kwargs: Arguments.kwargs

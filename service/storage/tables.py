@@ -125,6 +125,28 @@ logs = Table(
     Column("text", Text, nullable=False),
 )
 
+# Apart from the job's row and its spec, so that no view of a job can show it.
+webhooks = Table(
+    "webhooks",
+    schema,
+    _job_key(),
+    Column("url", Text, nullable=False),
+    Column("secret", Text, nullable=False),
+)
+
+# Whole by themselves, since the job may be deleted before its message has been delivered.
+deliveries = Table(
+    "deliveries",
+    schema,
+    Column("id", Text, primary_key=True),
+    Column("job_id", Text, nullable=False),
+    Column("url", Text, nullable=False),
+    Column("secret", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("tries", Integer, nullable=False, default=0),
+    Column("due_at", Double, nullable=False, index=True),
+)
+
 sweeps = Table(
     "sweeps",
     schema,
@@ -134,6 +156,7 @@ sweeps = Table(
     Column("status", Text, nullable=False, index=True),
     Column("spec", Document, nullable=False),
     Column("datasets", Document, nullable=False),
+    Column("webhook", Document),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),
 )

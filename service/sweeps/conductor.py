@@ -10,6 +10,7 @@ import anyio
 import sqlalchemy as sa
 
 from fitd.errors import BusyError, FitdError
+from fitd.processes import request_id
 from fitd.spec.job import JobSpec
 from fitd.spec.parsing import parse
 from fitd.spec.sweep import SweepSpec
@@ -61,6 +62,7 @@ async def resume(service: Service) -> None:
 
 
 async def _conduct(service: Service, sweep_id: str) -> None:
+    request_id.set(None)  # It outlives the request that started it.
     with service.signals.watch(sweep_id) as changed:
         while not service.signals.closing:
             try:
@@ -76,7 +78,8 @@ async def _conduct(service: Service, sweep_id: str) -> None:
             except BusyError:
                 pass  # The queue is full for now.
             except Exception:
-                log.exception("Sweep %s met an error, and will try again", sweep_id)
+                facts = {"action": "error", "sweep": sweep_id}
+                log.exception("A sweep met an error, and will try again", extra=facts)
                 await asyncio.sleep(_LOOK_FOR_WORKERS_SECONDS)
             await woken(changed, _LOOK_FOR_WORKERS_SECONDS)
 
@@ -121,7 +124,7 @@ async def _launch(service: Service, standing: _Standing) -> None:
     trial: dict[str, Any] = {"sweep_id": sweep.id, "number": len(standing.trials), "point": point}
     resolved: Resolved | None = None
     try:
-        job = vary(spec.job, records.parameters_at(spec, point))
+        job = vary({**spec.job, "webhook": sweep.webhook}, records.parameters_at(spec, point))
         resolved = await resolve(service, parse(JobSpec, job))
     except FitdError as error:  # Values that are each fine may not go together.
         trial |= {"state": "fail", "error": error.detail}

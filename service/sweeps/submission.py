@@ -41,7 +41,9 @@ async def submit(service: Service, caller: Caller, key: str | None, document: An
             "status": "running",
             "created_at": tx.now,
         }
-        stored = {"spec": spec.model_dump(mode="json"), "datasets": sorted(datasets)}
+        shown = spec.model_dump(mode="json")
+        webhook = shown["job"].pop("webhook", None)
+        stored = {"spec": shown, "webhook": webhook, "datasets": sorted(datasets)}
         sweep = records.view(tx, tx.run(sweeps.insert().returning(sweeps), row | stored).one())
         replay.record(tx, sweep.model_dump_json())
         return sweep
@@ -53,6 +55,7 @@ async def submit(service: Service, caller: Caller, key: str | None, document: An
 
 async def _resolve(service: Service, caller: Caller, spec: SweepSpec) -> tuple[SweepSpec, set[str]]:
     """Tries every value of every parameter, with the others at their first."""
+    _check_paths(spec)
     trials = _count_trials(spec)
     first = {path: each.extremes[0] for path, each in spec.parameters.items()}
     base = await _try(service, caller, spec, first, None)
@@ -103,6 +106,15 @@ async def _try(
 def _overlap(fault: str, parameter: str) -> bool:
     shorter, longer = sorted((f"{fault}/", f"{parameter}/"), key=len)
     return bool(fault) and longer.startswith(shorter)
+
+
+def _check_paths(spec: SweepSpec) -> None:
+    for path in spec.parameters:
+        if path.partition(".")[0] == "webhook":
+            raise InvalidInputError(
+                "A webhook is write-only, and parameters are shown. Put it in `job` instead.",
+                pointer=pointer_to("parameters", path),
+            )
 
 
 def _count_trials(spec: SweepSpec) -> int:
