@@ -88,7 +88,7 @@ class Cluster:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("FITD_", "TPU_", "COLAB_"))
+            if not name.startswith(("FITD_", "TPU_", "COLAB_", "AWS_"))
         }
         self.environment = {
             **inherited,
@@ -103,14 +103,16 @@ class Cluster:
         }
         self._processes: list[psutil.Popen] = []
 
-    def serve(self, *flags: str, command: str = "serve") -> psutil.Popen:
-        service = self.start(command, *flags)
+    def serve(self, *flags: str, command: str = "serve", port: int | None = None) -> psutil.Popen:
+        """Give a `port` for each further process on the same database."""
+        port = port or self.port
+        service = self.start(command, *flags, FITD_PORT=str(port))
 
         def answers() -> bool:
             if service.poll() is not None:
                 raise RuntimeError(f"The service exited:\n{self.output()}")
             with contextlib.suppress(httpx.TransportError):
-                return self.api.get("/readyz").is_success
+                return self.api.get(f"http://127.0.0.1:{port}/readyz").is_success
             return False
 
         until(answers)

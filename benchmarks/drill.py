@@ -1,8 +1,9 @@
 """The fault drill: jobs on two workers while things break, then an audit of every promise.
 
-    python -m benchmarks.drill [--jobs 108] [--faults 54] [--seed 0]
+    python -m benchmarks.drill [--jobs 108] [--faults 54] [--seed 0] [--shared]
 
-The seed fixes which faults come, in what order and at what intervals.
+The seed fixes which faults come, in what order and at what intervals. With --shared, two service
+processes run on PostgreSQL and S3 behind one address, and the database is crashed too.
 """
 
 import argparse
@@ -21,8 +22,9 @@ from typing import Any
 import h5py
 import psutil
 
-from benchmarks.cluster import Api, Cluster, temporary, trainer_of, until
+from benchmarks.cluster import Api, Cluster, free_port, temporary, trainer_of, until
 from benchmarks.network import Relay
+from benchmarks.servers import Postgres, new_bucket
 
 LEASE_SECONDS, STALL_SECONDS = 3, 10
 VARIANTS = 4
@@ -63,10 +65,12 @@ def outcome(api: Api, job: dict[str, Any]) -> dict[str, Any]:
 
 
 class Drill:
-    def __init__(self, cluster: Cluster, seed: int) -> None:
+    def __init__(self, cluster: Cluster, seed: int, processes: int = 1) -> None:
         self.cluster, self.api, self.random = cluster, cluster.api, random.Random(seed)
-        self.service = cluster.serve(*SERVICE_FLAGS)
-        self.relays = [Relay(cluster.port), Relay(cluster.port)]
+        self.ports = [cluster.port, *(free_port() for _ in range(processes - 1))]
+        self.services = {port: cluster.serve(*SERVICE_FLAGS, port=port) for port in self.ports}
+        """The oldest first."""
+        self.relays = [Relay(*self.ports), Relay(*self.ports)]
         self.workers = [self._start_worker(relay) for relay in self.relays]
         self.faults: list[Callable[[int], None]] = [
             *(self.kill_trainer, self.kill_worker, self.stop_worker, self.freeze_worker),
@@ -129,9 +133,12 @@ class Drill:
             trainer.resume()
 
     def kill_service(self, _: int) -> None:
-        self.service.kill()
-        self.service.wait()
-        self.service = self.cluster.serve(*SERVICE_FLAGS)
+        """The oldest, which is the one that does the background duties."""
+        port = next(iter(self.services))
+        service = self.services.pop(port)
+        service.kill()
+        service.wait()
+        self.services[port] = self.cluster.serve(*SERVICE_FLAGS, port=port)
 
     def cut_network(self, which: int) -> None:
         self.relays[which].cut = True
@@ -189,9 +196,37 @@ class Drill:
         return self.cluster.worker(f"--url={relay.url}", *flags)
 
 
-def run(jobs: int, faults: int, seed: int) -> dict[str, Any]:
-    with temporary() as cluster:
-        drill = Drill(cluster, seed)
+class SharedDrill(Drill):
+    def __init__(self, cluster: Cluster, seed: int, postgres: Postgres) -> None:
+        super().__init__(cluster, seed, processes=2)
+        self.postgres = postgres
+        self.relays.append(Relay(*self.ports))
+        # A connection for each request, so that one after another they go to different processes.
+        self.api = Api(
+            base_url=self.relays[-1].url,
+            headers={"Connection": "close"},
+            timeout=3700,
+            trust_env=False,
+        )
+        # First, so that the shortest drill has the faults that only this one can meet.
+        self.faults.remove(self.kill_service)
+        self.faults[:0] = [self.kill_service, self.crash_database]
+
+    def crash_database(self, _: int) -> None:
+        self.postgres.crash()
+        time.sleep(self.random.choice([0, LEASE_SECONDS + 1]))
+        self.postgres.start()
+
+
+def run(jobs: int, faults: int, seed: int, shared: bool = False) -> dict[str, Any]:
+    with contextlib.ExitStack() as stack:
+        if shared:
+            bucket, postgres = new_bucket(), stack.enter_context(contextlib.closing(Postgres()))
+            urls = {"FITD_DATABASE_URL": postgres.url, "FITD_STORAGE_URL": bucket.url}
+            cluster = stack.enter_context(temporary(**urls, **bucket.environment))
+            drill: Drill = SharedDrill(cluster, seed, postgres)
+        else:
+            drill = Drill(cluster := stack.enter_context(temporary()), seed)
         try:
             return drill.run(jobs, faults)
         except Exception as error:
@@ -206,6 +241,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"jobs": 108, "faults": 54, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--shared", action="store_true")
     report = run(**vars(parser.parse_args()))
     print(json.dumps(report, indent=2))
     raise SystemExit(bool(report["promises broken"]))

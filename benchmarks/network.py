@@ -1,13 +1,14 @@
-"""A loopback relay between workers and the service that can cut the line or lose replies."""
+"""A loopback relay that can cut the line or lose replies. Given several ports, it balances."""
 
 import contextlib
+import itertools
 import socket
 import threading
 
 
 class Relay:
-    def __init__(self, port: int) -> None:
-        self._target = ("127.0.0.1", port)
+    def __init__(self, *ports: int) -> None:
+        self._ports, self._turns = ports, itertools.count()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.cut = False
@@ -27,17 +28,21 @@ class Relay:
                 threading.Thread(target=self._connect, args=[worker], daemon=True).start()
 
     def _connect(self, worker: socket.socket) -> None:
-        with (
-            worker,
-            contextlib.suppress(OSError),
-            socket.create_connection(self._target) as service,
-        ):
+        with worker, contextlib.suppress(OSError), self._dial() as service:
             for end in (worker, service):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             replies = threading.Thread(target=self._pump, args=[service, worker, True], daemon=True)
             replies.start()
             self._pump(worker, service, False)
             replies.join()
+
+    def _dial(self) -> socket.socket:
+        """The next port in turn that answers."""
+        turn = next(self._turns) % len(self._ports)
+        for port in self._ports[turn:] + self._ports[:turn]:
+            with contextlib.suppress(ConnectionRefusedError):
+                return socket.create_connection(("127.0.0.1", port))
+        raise ConnectionRefusedError
 
     def _pump(self, source: socket.socket, sink: socket.socket, is_reply: bool) -> None:
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""The commands that need the database: `up`, `serve`, `token`, `backup` and `restore`."""
+"""The commands that need the database: `up`, `serve`, `token`, `backup`, `restore`, `move`."""
 
 import os
 import sys
@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 import click
 from pydantic import ValidationError
+from sqlalchemy.exc import DBAPIError
 
 from fitd import flags
 from fitd.errors import FitdError
@@ -18,17 +19,23 @@ from fitd.processes import log_to_stderr
 from service import access
 from service.settings import Settings
 from service.storage.database import Database, Transaction
+from service.storage.faults import OutageError
 from service.storage.upgrade import upgrade
 from service.webhooks.hosts import Hosts
 
 data_dir_flag = flag(
     "--data-dir",
-    "Where all is stored.",
+    "For all that the two URLs do not send elsewhere, and for scratch files.",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     default="fitd-data",
 )
+_DATABASES = "postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///PATH."
+_STORES = "s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or file:///PATH."
+database_flags = flags.together(
+    data_dir_flag, flag("--database-url", f"{_DATABASES}  [default: fitd.db in the data folder]")
+)
 storage_flags = flags.together(
-    data_dir_flag, flag("--database-url", "sqlite:///PATH.  [default: fitd.db in the data folder]")
+    database_flags, flag("--storage-url", f"{_STORES}  [default: files in the data folder]")
 )
 service_flags = flags.together(
     flag("--host", "Beyond loopback, a token must exist.", default="127.0.0.1"),
@@ -109,7 +116,7 @@ def token() -> None:
 @token.command("create")
 @click.argument("name")
 @flag("--role", "What it may do.", type=click.Choice(get_args(access.Role)), default="user")
-@storage_flags
+@database_flags
 def create_token(name: str, role: access.Role, **storage: Any) -> None:
     """Print a new token. NAME is the owner of all that is made with it."""
     if not name.strip() or not name.isprintable():
@@ -120,7 +127,7 @@ def create_token(name: str, role: access.Role, **storage: Any) -> None:
 
 
 @token.command("list")
-@storage_flags
+@database_flags
 def list_tokens(**storage: Any) -> None:
     """List tokens. The secrets themselves are not stored."""
     with _transaction(storage) as tx:
@@ -133,7 +140,7 @@ def list_tokens(**storage: Any) -> None:
 
 @token.command("revoke")
 @click.argument("name_or_id")
-@storage_flags
+@database_flags
 def revoke_token(name_or_id: str, **storage: Any) -> None:
     """Revoke one token by its id, or all that have a name."""
     with _transaction(storage) as tx:
@@ -169,9 +176,29 @@ def restore_backup(folder: Path, data_dir: Path) -> None:
     click.echo(f"Restored and verified {restore(folder, data_dir)} files in {data_dir}.")
 
 
+@commands.command("move")
+@data_dir_flag
+@flag("--database-url", f"The new database: {_DATABASES}", required=True)
+@flag("--storage-url", f"The new store: {_STORES}", required=True)
+@flag("--from-database-url", "The old one.  [default: fitd.db in the data folder]")
+def move_installation(data_dir: Path, from_database_url: str | None, **urls: Any) -> None:
+    """Copy a stopped service's data folder to a new database and store, and verify the copy."""
+    from service.move import move
+
+    rows, files = move(Settings(data_dir, from_database_url), Settings(data_dir, **urls))
+    click.echo(
+        f"Moved and verified {rows:,} rows and {files:,} files. Start `fitd serve` with the same "
+        f"two URLs. The old data is still in {data_dir}."
+    )
+
+
 if __name__ == "__main__":
     try:
         commands(prog_name="fitd")
+    except OutageError as outage:
+        sys.exit(f"Error: Cannot use the {outage.part}. Check --{outage.part}-url. {outage.cause}")
+    except DBAPIError as refusal:
+        sys.exit(f"Error: The database refused. Check --database-url. {refusal.orig}")
     except (FitdError, OSError) as error:
         sys.exit(f"Error: {error}")
     except ValidationError as invalid:

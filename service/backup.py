@@ -1,25 +1,23 @@
-"""Backups: a data folder with a manifest of hashes. They are safe to take while fitd runs."""
+"""Backups: a data folder with a manifest of hashes, whatever the database and the store.
+
+They are safe to take while fitd runs.
+"""
 
 import json
 import shutil
-import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import sqlalchemy as sa
-
-from fitd.errors import ConflictError, InvalidInputError, NotFoundError
-from fitd.protocol import DataPlan, StoredFile
-from service.datasets.records import stored_files as dataset_files
-from service.jobs.records import stored_files as job_files
-from service.jobs.states import UNENDED
-from service.settings import DATABASE_FILE, Settings
-from service.storage.database import Database, sqlite_file
-from service.storage.files import Files, sha256_of, sync
-from service.storage.tables import datasets, jobs, plans
-from service.storage.upgrade import upgrade
+from fitd.errors import ConflictError, InvalidInputError
+from fitd.protocol import StoredFile
+from service import snapshots
+from service.settings import DATABASE_FILE, FILES_FOLDER, Settings
+from service.storage.database import Database
+from service.storage.files import sha256_of
+from service.storage.pairing import MARK, pair
+from service.storage.stores import Folder, Store, download, open_store, sync
 
 VERSION = 1
 _MANIFEST = "backup.json"
@@ -28,13 +26,12 @@ _TRIES = 20
 
 def backup(settings: Settings, target: Path) -> int:
     """Returns how many files it copied. `target` appears only once it is whole."""
-    source = sqlite_file(settings.database)
-    if not source.exists():
-        raise NotFoundError(f"There is no database at {source}. Check --data-dir.")
-    with _building(target) as draft:
-        named = _snapshot(source, Files(settings.data_dir), draft)
-        hashes = {f"files/{file.key}": file.sha256 for file in named}
-        hashes[DATABASE_FILE] = sha256_of(draft / DATABASE_FILE)
+    store = open_store(settings.storage)
+    with closing(Database(settings.database)) as source, _building(target) as draft:
+        named = _snapshot(source, store, draft)
+        hashes = {f"{FILES_FOLDER}/{file.key}": file.sha256 for file in named}
+        for name in (DATABASE_FILE, f"{FILES_FOLDER}/{MARK}"):
+            hashes[name] = sha256_of(draft / name)
         _verify(draft, hashes)
         (draft / _MANIFEST).write_text(json.dumps({"version": VERSION, "sha256": hashes}))
     return len(hashes)
@@ -53,49 +50,30 @@ def restore(source: Path, data_dir: Path) -> int:
     return len(manifest["sha256"])
 
 
-def _snapshot(source: Path, files: Files, draft: Path) -> set[StoredFile]:
+def _snapshot(source: Database, store: Store, draft: Path) -> set[StoredFile]:
     """Copies the database, then the files it names. If one was replaced meanwhile, again."""
     copied: set[StoredFile] = set()
+    arrived, files = draft / "arrived", Folder(draft / FILES_FOLDER)
+    arrived.mkdir()
     for _ in range(_TRIES):
-        with (
-            closing(sqlite3.connect(source)) as live,
-            closing(sqlite3.connect(draft / DATABASE_FILE)) as copy,
-        ):
-            live.backup(copy)
-        named = _named_files(draft / DATABASE_FILE)
-        missing = []
-        # Jobs first, since checkpoints are what comes and goes.
-        for file in sorted(named - copied, key=lambda file: file.key, reverse=True):
-            (draft / "files" / file.key).parent.mkdir(parents=True, exist_ok=True)
-            try:
-                shutil.copyfile(files.path(file.key), draft / "files" / file.key)
-                copied.add(file)
-            except FileNotFoundError:
-                missing.append(file.key)
-        if not missing:
-            for spent in copied - named:
-                (draft / "files" / spent.key).unlink()
-            return named
-    raise NotFoundError(
-        f"The database names {missing[0]}, which is not in {files.root}. Check --data-dir, or "
-        "delete the job or dataset that it belongs to."
-    )
-
-
-def _named_files(database_file: Path) -> set[StoredFile]:
-    with closing(Database(f"sqlite:///{database_file}")) as database:
-        upgrade(database)
-        with database.reading() as tx:
-            named = {f for row in tx.run(sa.select(datasets)) for f in dataset_files(row)}
-            named |= {f for row in tx.run(sa.select(jobs)) for f in job_files(row)}
-            # A job that may yet run or be retried needs its split, if its dataset is still there.
-            kept = {row.id for row in tx.run(sa.select(datasets.c.id))}
-            may_run = jobs.c.status.in_([*UNENDED, "failed", "cancelled"])
-            for row in tx.run(sa.select(plans.c.plan).join(jobs).where(may_run)):
-                split = DataPlan.model_validate_json(row.plan).split
-                if split.key.split("/")[1] in kept:
-                    named.add(split)
-    return named
+        with closing(snapshots.take(source, draft / DATABASE_FILE)) as copy:
+            with copy.reading() as tx:
+                named = snapshots.named_files(tx)
+            missing = []
+            # Jobs first, since checkpoints are what comes and goes.
+            for file in sorted(named - copied, key=lambda file: file.key, reverse=True):
+                (arrived / file.key).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    download(store, file.key, arrived / file.key)
+                    copied.add(file)
+                except FileNotFoundError:
+                    missing.append(file.key)
+            if not missing:
+                pair(copy, files)
+                for file in named:
+                    files.put(file.key, arrived / file.key)
+                return named
+    raise snapshots.missing(missing[0], store.name)
 
 
 @contextmanager
@@ -109,7 +87,7 @@ def _building(target: Path) -> Iterator[Path]:
         for path in draft.rglob("*"):
             sync(path)
         # What makes the folder usable moves last.
-        for name in ("files", DATABASE_FILE, _MANIFEST):
+        for name in (FILES_FOLDER, DATABASE_FILE, _MANIFEST):
             if (draft / name).exists():
                 (draft / name).rename(target / name)
     sync(target)

@@ -1,18 +1,19 @@
-"""The parts of a running service."""
+"""The parts of a running service process."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import ExitStack, closing
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
-
-from fitd.errors import ConflictError
 from service.access import Gate
 from service.isolation import Isolation
 from service.settings import Settings
 from service.storage.database import Database
 from service.storage.files import Files
+from service.storage.pages import new_id
 from service.storage.pairing import pair
+from service.storage.sqlite import sole_use
+from service.storage.stores import open_store
 from service.storage.upgrade import upgrade
 
 Returned = TypeVar("Returned")
@@ -21,19 +22,18 @@ Returned = TypeVar("Returned")
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.limits = settings, settings.limits
-        self.db = Database(settings.database)
-        self._only_one = FileLock(f"{self.db.file}.lock", blocking=False, thread_local=False)
-        try:
-            self._only_one.acquire()
-        except Timeout:
-            raise ConflictError(
-                f"Another fitd is serving {self.db.file}. Stop it, or give this one its own "
-                "--data-dir."
-            ) from None
-        upgrade(self.db)
-        self.files = Files(settings.data_dir)
-        pair(self.db, self.files)
-        self.files.clear_scratch()
+        with ExitStack() as opened:
+            self.db = opened.enter_context(closing(Database(settings.database)))
+            store = open_store(settings.storage)
+            if self.db.file:
+                remedy = "Stop it, or give this one its own --data-dir."
+                opened.enter_context(sole_use(self.db.file, remedy))
+            upgrade(self.db)
+            pair(self.db, store)
+            self.files = Files(store, settings.data_dir, self.limits.cache_bytes)
+            opened.callback(self.files.close)
+            self._opened = opened.pop_all()
+        self.id, self.leads = new_id("svc"), False
         self.signals = self.db.signals
         self.gate = Gate(self.db)
         # Apart, so that submitting a job never waits behind large uploads.
@@ -44,12 +44,17 @@ class Service:
     def shared(
         self, key: str, work: Callable[[], Coroutine[Any, Any, Returned]]
     ) -> asyncio.Future[Returned]:
-        """One run of `work` for all who ask at the same time. It goes on if they stop waiting."""
+        """One run of `work` for all who ask at the same time. It goes on if they stop waiting.
+
+        Another process may be running it too, so it must be safe to do twice.
+        """
         if key not in self._shared:
             self._shared[key] = task = asyncio.create_task(work())
             task.add_done_callback(lambda _: self._shared.pop(key))
         return asyncio.shield(self._shared[key])
 
+    def is_busy_with(self, key: str) -> bool:
+        return key in self._shared
+
     def close(self) -> None:
-        self.db.close()
-        self._only_one.release()
+        self._opened.close()

@@ -1,22 +1,26 @@
-"""What the service does unasked: expiring leases, preempting, and tidying up."""
+"""What the service does unasked. Of several processes, the one that leads does it.
+
+For a moment two may think that they lead, so each duty is also safe to do twice.
+"""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import anyio
-import sqlalchemy as sa
 
-from service import fleet
+from service import fleet, roster
 from service.context import Service
-from service.datasets import intake
+from service.datasets import reading
 from service.datasets.records import list_builtins
-from service.jobs import inferences, leases, queue, records
-from service.settings import Settings
-from service.storage import replays, tables
+from service.jobs import inferences, leases, queue
+from service.orphans import remove_orphans
+from service.storage import replays
 from service.storage.database import Transaction
+from service.storage.faults import OutageError
 from service.sweeps import conductor
 from service.webhooks import courier
 
@@ -28,73 +32,95 @@ _IN_FLIGHT_SECONDS = 3600
 """A file is stored before its row is written, so a young one without a row is not an orphan."""
 
 
-async def start(service: Service) -> list[asyncio.Task[None]]:
-    await service.db.write(list_builtins)
-    await service.db.write(inferences.forget_all)
-    await intake.resume(service)
-    await conductor.resume(service)
-    settings = service.settings
-    tick = min(settings.lease_seconds / 4, 0.5)
-    outage = max(3 * tick, settings.lease_seconds / 3)
-    last_look = fair_from = -math.inf
+@contextlib.asynccontextmanager
+async def running(service: Service) -> AsyncIterator[None]:
+    db, lookout = service.db, _Lookout(service)
+    await db.write(list_builtins)
+    if not db.shared:
+        await db.write(roster.dismiss_all)
+    await lookout.look()
+    duties: list[Callable[[], Awaitable[None]]] = [
+        lookout.look,
+        _Caretaker(service).tidy,
+        lambda: reading.resume(service),
+        lambda: conductor.resume(service),
+        lambda: courier.deliver(service),
+        *([db.listen] if db.shared else []),
+    ]
+    tasks = [asyncio.create_task(_again_and_again(duty, lookout.tick)) for duty in duties]
+    try:
+        yield
+    finally:
+        service.leads = False
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        with contextlib.suppress(OutageError):
+            await db.write(roster.leave, service.id)
 
-    async def watch_the_queue() -> None:
-        nonlocal last_look, fair_from
-        now = time.time()
-        # While the service was down, frozen or unable to write, no worker could renew its lease.
-        # They all get a full one to come back in.
-        if now - last_look > outage:
-            fair_from = now + settings.lease_seconds
-        await service.db.write(queue.preempt, settings)
-        if now > fair_from:
-            await service.db.write(_expire_unless_late, settings, now + outage)
-        last_look = now
 
-    async def tidy() -> None:
+class _Lookout:
+    """Keeps this process on the roster. If it leads, also preempts, and judges silences."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, lease = service, service.settings.lease_seconds
+        self.tick = min(lease / 4, 0.5)
+        self._outage = max(3 * self.tick, lease / 3)
+        self._last_look = self._fair_from = -math.inf
+
+    async def look(self) -> None:
+        service, last_look, self._last_look = self._service, self._last_look, -math.inf
+        now = await service.db.write(self._look, last_look)
+        if now is not None:
+            self._last_look = now
+        if now is not None and service.db.shared and not service.leads:
+            log.info("This process now does the background duties", extra={"action": "leading"})
+        service.leads = now is not None
+
+    def _look(self, tx: Transaction, last_look: float) -> float | None:
+        """The time, if this process leads."""
+        service, settings = self._service, self._service.settings
+        # A process that is alone need not keep a disk awake to say that it lives.
+        if not roster.attend(tx, service.id, self._outage if service.db.shared else math.inf):
+            return None
+        # While the service or its database was down or frozen, no worker could renew its lease.
+        # They all get a full one to come back in, and so do the other processes.
+        if tx.now - last_look > self._outage:
+            self._fair_from = tx.now + settings.lease_seconds
+        queue.preempt(tx, settings)
+        if tx.now > self._fair_from:
+            leases.expire(tx, settings)
+            roster.dismiss_the_silent(tx)
+        inferences.forget_abandoned(tx)
+        return tx.now
+
+
+class _Caretaker:
+    """Tidies when this process first leads, and then once an hour."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, self._due = service, -math.inf
+        # With no other process and no other clock, an older file without a row is from a crash.
+        alone = not service.db.shared and not service.settings.storage_url
+        self._settled = time.time() - _CLOCK_GRAIN_SECONDS if alone else -math.inf
+
+    async def tidy(self) -> None:
+        service = self._service
+        if not service.leads or time.monotonic() < self._due:
+            return
         await service.db.write(replays.forget_old)
         await service.db.write(fleet.forget_the_lost)
-        await anyio.to_thread.run_sync(remove_orphans, service, time.time() - _IN_FLIGHT_SECONDS)
-
-    # No request is in flight yet, so an older file without a row was left by a crash.
-    started = time.time() - _CLOCK_GRAIN_SECONDS
-    return [
-        asyncio.create_task(anyio.to_thread.run_sync(remove_orphans, service, started)),
-        asyncio.create_task(_every(tick, watch_the_queue)),
-        asyncio.create_task(_every(tick, lambda: courier.deliver(service))),
-        asyncio.create_task(_every(_TIDY_SECONDS, tidy)),
-    ]
+        self._due = time.monotonic() + _TIDY_SECONDS
+        before = max(self._settled, time.time() - _IN_FLIGHT_SECONDS)
+        await anyio.to_thread.run_sync(remove_orphans, service, before)
 
 
-def _expire_unless_late(tx: Transaction, settings: Settings, latest: float) -> None:
-    if tx.now < latest:
-        leases.expire(tx, settings)
-
-
-def remove_orphans(service: Service, before: float) -> None:
-    """Removes files from before then that no row names. A running job's are all spared."""
-    files = service.files
-    for table in (tables.datasets, tables.jobs, tables.inferences):
-        stored = files.names(table.name, before=before)
-        with service.db.reading() as tx:
-            known = {row.id for row in tx.run(sa.select(table.c.id))}
-        for orphan in set(stored) - known:
-            files.remove(f"{table.name}/{orphan}")
-
-    columns = tables.jobs.c
-    for job_id in files.names("jobs"):
-        stored = files.names(f"jobs/{job_id}", before=before)
-        query = sa.select(columns.status, columns.artifacts, columns.checkpoint)
-        with service.db.reading() as tx:
-            job = tx.first(query.where(columns.id == job_id))
-        if job and job.status != "running":
-            for spent in set(stored) - {file.sha256 for file in records.stored_files(job)}:
-                files.remove(leases.key_for(job_id, spent))
-
-
-async def _every(seconds: float, duty: Callable[[], Awaitable[None]]) -> None:
+async def _again_and_again(duty: Callable[[], Awaitable[None]], pause: float) -> None:
     while True:
-        await asyncio.sleep(seconds)
         try:
             await duty()
+        except OutageError as outage:
+            outage.report()
         except Exception:
             log.exception("A duty failed, and will be tried again", extra={"action": "error"})
+        await asyncio.sleep(pause)

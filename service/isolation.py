@@ -17,7 +17,7 @@ import psutil
 
 from fitd.errors import FitdError, InvalidInputError, TooLargeError
 from service.limits import Limits
-from service.storage.database import disk_full
+from service.storage.faults import disk_full
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")

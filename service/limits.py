@@ -33,3 +33,7 @@ class Limits(BaseSettings):
     image_pixels: PositiveInt = 120_000_000
     read_seconds: PositiveInt = 3_600
     read_memory_bytes: PositiveInt = 16 * GIB
+
+    # Storage
+    cache_bytes: PositiveInt = 10 * GIB
+    """Of local copies of a bucket's datasets, besides those that are being read."""

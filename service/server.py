@@ -99,7 +99,7 @@ def _require_token_beyond_loopback(service: Service, host: str) -> None:
             return
     settings = service.settings
     where = (
-        ["--database-url", settings.database]
+        ["--database-url", service.db.name if service.db.shared else settings.database]
         if settings.database_url
         else ["--data-dir", str(settings.data_dir)]
     )

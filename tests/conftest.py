@@ -1,10 +1,12 @@
 import contextlib
+import os
 import threading
 
 import hypothesis
 import pytest
 import uvicorn
 
+from benchmarks import servers
 from benchmarks.cluster import DATA, Api, free_port, until
 from service.api.app import create_app
 from service.context import Service
@@ -17,6 +19,31 @@ from workers.engines.interface import EngineOptions
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--database", choices=["sqlite", "postgres"], default="sqlite")
+    parser.addoption("--store", choices=["folder", "s3"], default="folder")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))
+
+
+def _forbid_skip(report):
+    """With FITD_TEST_REQUIRE_ALL=1, only the public data may be absent."""
+    required = os.environ.get("FITD_TEST_REQUIRE_ALL") == "1"
+    if required and report.skipped and isinstance(report.longrepr, tuple):
+        reason = report.longrepr[2]
+        if "FITD_TEST_DATA" not in reason:
+            report.outcome, report.longrepr = "failed", f"FITD_TEST_REQUIRE_ALL=1 is set. {reason}"
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -55,13 +82,57 @@ def keras(eight):
     return keras
 
 
+@contextlib.contextmanager
+def _or_skip():
+    try:
+        yield
+    except servers.AbsentError as absent:
+        pytest.skip(str(absent))
+
+
 @pytest.fixture
-def serve(tmp_path):
-    """Starts a service in this process, on a real port. Its client has it as `.service`."""
-    with contextlib.ExitStack() as running:
+def postgres():
+    """The URL of an empty database."""
+    with _or_skip(), servers.new_database() as url:
+        yield url
+
+
+@pytest.fixture
+def own_postgres():
+    with _or_skip(), contextlib.closing(servers.Postgres()) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """An empty one, whose keys and endpoint are now the only ones in the environment."""
+    with _or_skip():
+        bucket = servers.new_bucket()
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in bucket.environment.items():
+        monkeypatch.setenv(name, value)
+    return bucket
+
+
+@pytest.fixture
+def urls(request):
+    """The database and the store that --database and --store ask for, as settings."""
+    option, fixture = request.config.option, request.getfixturevalue
+    return {
+        "database_url": fixture("postgres") if option.database == "postgres" else None,
+        "storage_url": fixture("bucket").url if option.store == "s3" else None,
+    }
+
+
+@pytest.fixture
+def serve(tmp_path, urls):
+    """Starts a service in this process, on a real port. Its client has `.service` and `.stop`."""
+    with contextlib.ExitStack() as everything:
 
         def start(limits=None, data_dir=tmp_path / "data", **settings):
-            service = Service(Settings(data_dir, limits=Limits(**limits or {}), **settings))
+            running = everything.enter_context(contextlib.ExitStack())
+            service = Service(Settings(data_dir, limits=Limits(**limits or {}), **urls | settings))
             running.callback(service.close)
             port = free_port()
             config = uvicorn.Config(create_app(service), port=port, log_level="warning")
@@ -71,9 +142,9 @@ def serve(tmp_path):
             running.callback(thread.join)
             running.callback(setattr, server, "should_exit", True)
             running.callback(service.signals.close)
-            until(lambda: server.started)
+            until(lambda: server.started or not thread.is_alive())
             api = Api(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
-            api.service = service
+            api.service, api.stop = service, running.close
             return running.enter_context(api)
 
         yield start

@@ -15,25 +15,28 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=True),
         sa.Column("owner", sa.Text(), nullable=True),
         sa.Column("status", sa.Text(), nullable=False),
-        sa.Column("upload", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("upload", sa.Text(), nullable=True),
+        sa.Column("reader", sa.Text(), nullable=True),
         sa.Column("bytes", sa.BigInteger(), nullable=True),
         sa.Column("sha256", sa.Text(), nullable=True),
-        sa.Column("profile", sa.JSON(none_as_null=True), nullable=True),
-        sa.Column("files", sa.JSON(none_as_null=True), nullable=True),
-        sa.Column("error", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("profile", sa.Text(), nullable=True),
+        sa.Column("files", sa.Text(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("number"),
         sa.UniqueConstraint("id"),
     )
     op.create_index(op.f("ix_datasets_name"), "datasets", ["name"], unique=False)
+    op.create_index(op.f("ix_datasets_status"), "datasets", ["status"], unique=False)
     op.create_table(
         "inferences",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("inference", sa.Text(), nullable=False),
+        sa.Column("asker", sa.Text(), nullable=False),
         sa.Column("lease", sa.Text(), nullable=True),
         sa.Column("lease_expires_at", sa.Double(), nullable=True),
-        sa.Column("answer", sa.JSON(none_as_null=True), nullable=True),
-        sa.Column("failure", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("answer", sa.Text(), nullable=True),
+        sa.Column("failure", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
@@ -43,7 +46,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=True),
         sa.Column("owner", sa.Text(), nullable=True),
-        sa.Column("spec", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("spec", sa.Text(), nullable=False),
         sa.Column("retry_of", sa.Text(), nullable=True),
         sa.Column("init_from", sa.Text(), nullable=True),
         sa.Column("sweep", sa.Text(), nullable=True),
@@ -62,14 +65,14 @@ def upgrade() -> None:
         sa.Column("trained_seconds", sa.Double(), nullable=False),
         sa.Column("trained_before_claim", sa.Double(), nullable=False),
         sa.Column("events", sa.Integer(), nullable=False),
-        sa.Column("device", sa.JSON(none_as_null=True), nullable=True),
-        sa.Column("progress", sa.JSON(none_as_null=True), nullable=True),
-        sa.Column("metrics", sa.JSON(none_as_null=True), nullable=True),
-        sa.Column("warnings", sa.JSON(none_as_null=True), nullable=False),
-        sa.Column("checkpoint", sa.JSON(none_as_null=True), nullable=True),
-        sa.Column("result", sa.JSON(none_as_null=True), nullable=True),
-        sa.Column("artifacts", sa.JSON(none_as_null=True), nullable=True),
-        sa.Column("error", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("device", sa.Text(), nullable=True),
+        sa.Column("progress", sa.Text(), nullable=True),
+        sa.Column("metrics", sa.Text(), nullable=True),
+        sa.Column("warnings", sa.Text(), nullable=False),
+        sa.Column("checkpoint", sa.Text(), nullable=True),
+        sa.Column("result", sa.Text(), nullable=True),
+        sa.Column("artifacts", sa.Text(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("started_at", sa.Double(), nullable=True),
         sa.Column("finished_at", sa.Double(), nullable=True),
@@ -78,7 +81,7 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_jobs_init_from"), "jobs", ["init_from"], unique=False)
     op.create_index(op.f("ix_jobs_lease"), "jobs", ["lease"], unique=False)
-    op.create_index(op.f("ix_jobs_name"), "jobs", ["name"], unique=False)
+    op.create_index("jobs_by_name", "jobs", ["name"], postgresql_using="hash")
     op.create_index(op.f("ix_jobs_owner"), "jobs", ["owner"], unique=False)
     op.create_index(op.f("ix_jobs_sweep"), "jobs", ["sweep"], unique=False)
     op.create_index("jobs_by_status", "jobs", ["status", "number"], unique=False)
@@ -102,7 +105,18 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_replays_created_at"), "replays", ["created_at"], unique=False)
     op.create_table(
-        "store", sa.Column("id", sa.Text(), nullable=False), sa.PrimaryKeyConstraint("id")
+        "store",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("marked", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "members",
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("alive_until", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+        sa.UniqueConstraint("id"),
     )
     op.create_table(
         "sweeps",
@@ -110,9 +124,9 @@ def upgrade() -> None:
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("owner", sa.Text(), nullable=True),
         sa.Column("status", sa.Text(), nullable=False),
-        sa.Column("spec", sa.JSON(none_as_null=True), nullable=False),
-        sa.Column("datasets", sa.JSON(none_as_null=True), nullable=False),
-        sa.Column("webhook", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("spec", sa.Text(), nullable=False),
+        sa.Column("datasets", sa.Text(), nullable=False),
+        sa.Column("webhook", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("finished_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("number"),
@@ -141,7 +155,7 @@ def upgrade() -> None:
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("owner", sa.Text(), nullable=True),
-        sa.Column("device", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("device", sa.Text(), nullable=False),
         sa.Column("last_seen_at", sa.Double(), nullable=False),
         sa.Column("alive_until", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("number"),
@@ -151,7 +165,7 @@ def upgrade() -> None:
         "epochs",
         sa.Column("job_id", sa.Text(), nullable=False),
         sa.Column("epoch", sa.Integer(), nullable=False),
-        sa.Column("data", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("data", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("job_id", "epoch"),
     )
@@ -180,12 +194,12 @@ def upgrade() -> None:
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("value", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("job_id", "key"),
     )
-    op.create_index("job_metadata_by_key", "job_metadata", ["key"], unique=False)
+    op.create_index("job_metadata_by_key", "job_metadata", ["key"], postgresql_using="hash")
+    op.create_index(op.f("ix_job_metadata_job_id"), "job_metadata", ["job_id"], unique=False)
     op.create_table(
         "logs",
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("job_id", sa.Text(), nullable=False),
         sa.Column("text", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], ondelete="CASCADE"),
@@ -204,10 +218,10 @@ def upgrade() -> None:
         sa.Column("sweep_id", sa.Text(), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("job_id", sa.Text(), nullable=True),
-        sa.Column("point", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("point", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("objective", sa.Double(), nullable=True),
-        sa.Column("curve", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("curve", sa.Text(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], ondelete="SET NULL"),
         sa.ForeignKeyConstraint(

@@ -25,6 +25,7 @@ from service.api import (
     system,
 )
 from service.api.guard import Guard
+from service.api.liveness import Liveness
 from service.api.observer import Observer
 from service.api.polls import Polls
 from service.context import Service
@@ -33,7 +34,7 @@ from service.context import Service
 class Api(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
         """Outside even the handler of unexpected errors, whose answers need an id most."""
-        return Observer(super().build_middleware_stack())
+        return Observer(Liveness(super().build_middleware_stack()))
 
     def openapi(self) -> dict[str, Any]:
         """Adds the bodies that routes read by hand, and the token."""
@@ -60,10 +61,8 @@ class Api(FastAPI):
 def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        running = await duties.start(service)
-        yield
-        for duty in running:
-            duty.cancel()
+        async with duties.running(service):
+            yield
 
     app = Api(
         title="fitd",

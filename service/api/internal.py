@@ -13,8 +13,8 @@ from fitd.errors import InvalidInputError, NotFoundError
 from fitd.protocol import ClaimRequest, Directive, Failure, InferenceRequest, Report, StoredFile
 from service import fleet
 from service.api.bodies import chunks
+from service.api.downloads import download
 from service.api.parameters import Anyone, TheService
-from service.api.results import serve
 from service.api.uploads import receive_raw
 from service.context import Service
 from service.jobs import inferences, leases, queue, states
@@ -23,23 +23,24 @@ router = APIRouter(prefix="/internal", include_in_schema=False)
 
 Work = TypeVar("Work", bound=BaseModel)
 Lease = Annotated[str, Header(alias=protocol.LEASE_HEADER)]
+WorkerId = Annotated[str, Path(max_length=100)]
 Sha256 = Annotated[str, Path(pattern="^[0-9a-f]{64}$")]
 
 
 @router.post("/workers/{worker_id}/claim")
 async def claim_job(
-    worker_id: str, body: ClaimRequest, request: Request, service: TheService, caller: Anyone
+    worker_id: WorkerId, body: ClaimRequest, request: Request, service: TheService, caller: Anyone
 ) -> Response:
     db, settings = service.db, service.settings
-    await db.write(fleet.check_in, worker_id, caller.owner, body.device, settings.lease_seconds)
+    await db.write_for(fleet.check_in, worker_id, caller.owner, body.device, settings.lease_seconds)
     claim = await _offer(
         request,
         service,
         states.QUEUE_TOPIC,
-        lambda: db.write(queue.claim, worker_id, body, settings),
+        lambda: db.write_for(queue.claim, worker_id, body, settings),
     )
     if await request.is_disconnected():
-        await db.write(fleet.seen, worker_id, 0)
+        await db.write_for(fleet.seen, worker_id, 0)
     return claim
 
 
@@ -56,20 +57,22 @@ async def renew_job(job_id: str, known: Directive, lease: Lease, service: TheSer
         directive = await service.db.read(leases.directive, job_id, lease)
         return None if directive == known else directive
 
-    await service.db.write(leases.renew, job_id, lease, service.settings)
+    await service.db.write_for(leases.renew, job_id, lease, service.settings)
     topic = states.state_topic(job_id)
     return await service.signals.until(topic, news, service.settings.poll_seconds) or known
 
 
 @router.post("/jobs/{job_id}/reports", status_code=204)
 async def report(job_id: str, body: Report, lease: Lease, service: TheService) -> None:
-    for spent in await service.db.write(leases.apply, job_id, lease, body, service.settings):
+    for spent in await service.db.write_for(leases.apply, job_id, lease, body, service.settings):
         await anyio.to_thread.run_sync(service.files.remove, spent)
 
 
 @router.get("/jobs/{job_id}/files/{sha256}")
-async def get_job_file(job_id: str, sha256: Sha256, lease: Lease, service: TheService) -> Response:
-    return _one_of(await service.db.read(leases.readable, job_id, lease), sha256, service)
+async def get_job_file(
+    job_id: str, sha256: Sha256, lease: Lease, request: Request, service: TheService
+) -> Response:
+    return await _one_of(await service.db.read(leases.readable, job_id, lease), sha256, request)
 
 
 @router.put("/jobs/{job_id}/files/{sha256}")
@@ -104,10 +107,10 @@ async def renew_inference(inference_id: str, lease: Lease, service: TheService) 
 
 @router.get("/inferences/{inference_id}/files/{sha256}")
 async def get_inference_file(
-    inference_id: str, sha256: Sha256, lease: Lease, service: TheService
+    inference_id: str, sha256: Sha256, lease: Lease, request: Request, service: TheService
 ) -> Response:
     inference = await service.db.read(inferences.held, inference_id, lease)
-    return _one_of(inference.files(), sha256, service)
+    return await _one_of(inference.files(), sha256, request)
 
 
 @router.put("/inferences/{inference_id}/files/{sha256}")
@@ -145,10 +148,10 @@ async def _offer(
     return Response(status_code=204)
 
 
-def _one_of(files: list[StoredFile], sha256: str, service: Service) -> Response:
+async def _one_of(files: list[StoredFile], sha256: str, request: Request) -> Response:
     for file in files:
         if file.sha256 == sha256:
-            return serve(service, file, sha256)
+            return await download(request, file, sha256)
     raise NotFoundError("That file is no part of this work.")
 
 

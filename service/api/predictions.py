@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request, Response
-from fastapi.responses import FileResponse
 from pydantic import BaseModel
 
 from fitd.errors import InvalidInputError
@@ -13,6 +12,7 @@ from fitd.spec.base import Section
 from fitd.spec.parsing import parse
 from service.api import uploads
 from service.api.bodies import chunks, described, read_document
+from service.api.downloads import download
 from service.api.parameters import Format, TheService, public_router
 from service.datasets.profile import Upload
 from service.jobs.inferences import Asking, asking
@@ -71,7 +71,7 @@ async def predict(
         rows = Upload(file.name, file.path) if is_file else file.path
         names = [name for given in keep or [] for name in given.split(",")]
         answer = await question.predict(rows, options, names, format)
-    return FileResponse(answer, media_type="text/csv" if format == "csv" else "application/json")
+    return await download(request, answer, f"predictions.{format}", save=False)
 
 
 @router.post(
@@ -82,4 +82,6 @@ async def predict(
 async def evaluate(request: Request, service: TheService, question: Question) -> Response:
     """Scores the model on a dataset's test part or, if it has none, on all of it."""
     other = parse(OtherData, await read_document(request, service.limits))
-    return FileResponse(await question.evaluate(other.dataset), media_type="application/json")
+    return await download(
+        request, await question.evaluate(other.dataset), "scores.json", save=False
+    )

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from fitd.errors import FitdError, InvalidInputError, pointer_to
-from service.storage.database import disk_full
+from service.storage.faults import OutageError, disk_full
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,9 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 def respond(error: FitdError) -> Response:
     faults = [Fault(pointer=at, detail=why) for at, why in error.faults.items()]
     headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}}.get(error.status)
+    if isinstance(error, OutageError):
+        headers = {"Retry-After": "1"}
+        error.report()
     return _problem(error.status, error.code, error.detail, faults, headers)
 
 

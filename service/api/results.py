@@ -8,17 +8,14 @@ from fastapi import Query, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse
 from pydantic import BaseModel
 
-from fitd.errors import NotFoundError
-from fitd.protocol import StoredFile
+from service.api.downloads import download
 from service.api.parameters import Format, TheService, public_router
-from service.context import Service
 from service.jobs import records
 from service.jobs.records import EpochView
 from service.storage.pages import Page
 
 router = public_router("results")
 
-_MEDIA_TYPES = {"json": "application/json", "csv": "text/csv", "zip": "application/zip"}
 _A_FILE: dict[int | str, dict[str, Any]] = {
     200: {"description": "The file.", "content": {"*/*": {}}},
     206: {"description": "The range asked for.", "content": {"*/*": {}}},
@@ -75,19 +72,7 @@ async def get_artifact(job_id: str, name: str, request: Request, service: TheSer
     file = await service.db.read(records.artifact, job_id, name)
     if f'"{file.sha256}"' in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers={"ETag": f'"{file.sha256}"'})
-    return serve(service, file, name)
-
-
-def serve(service: Service, file: StoredFile, name: str) -> FileResponse:
-    path = service.files.path(file.key)
-    if not path.exists():
-        raise NotFoundError(f"{name} is gone from the service's disk. Restore it from a backup.")
-    return FileResponse(
-        path,
-        filename=name,
-        media_type=_MEDIA_TYPES.get(name.rpartition(".")[2], "application/octet-stream"),
-        headers={"ETag": f'"{file.sha256}"', "X-Content-Type-Options": "nosniff"},
-    )
+    return await download(request, file, name)
 
 
 def _as_csv(epochs: list[EpochView]) -> str:

@@ -8,7 +8,6 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from fitd import __version__
-from fitd.errors import UnavailableError
 from fitd.spec.augment import AUGMENTATIONS
 from fitd.spec.job import JobSpec
 from fitd.spec.layers import LAYERS
@@ -20,6 +19,7 @@ from fitd.spec.schedule import SCHEDULES
 from service import fleet
 from service.api.parameters import TheService, public_router
 from service.fleet import WorkerView
+from service.storage.faults import OutageError
 from service.storage.pages import Page
 
 router = public_router("system")
@@ -66,7 +66,7 @@ async def check_readiness(service: TheService) -> Health:
     try:
         await service.db.read(lambda tx: tx.scalar(sa.select(1)))
     except sa.exc.SQLAlchemyError as error:
-        raise UnavailableError("The database does not answer.") from error
+        raise OutageError("database", error) from error
     return Health()
 
 

@@ -1,31 +1,25 @@
-"""From received files to a stored dataset."""
+"""Accepting, finding and deleting datasets."""
 
 import asyncio
-import contextlib
-import hashlib
-import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import anyio
-import sqlalchemy as sa
 
 from fitd.errors import ConflictError, FitdError, InvalidInputError, NotFoundError
-from fitd.protocol import StoredFile
 from service.access import ANYONE, Caller
 from service.context import Service
-from service.datasets import builtin, readers, records
-from service.datasets.profile import Profile, ReadOptions, Upload
+from service.datasets import builtin, reading, records
+from service.datasets.profile import ReadOptions
 from service.datasets.records import DatasetView, Received
 from service.jobs.preparation.sources import StoredDataset
 from service.storage.database import Row, Transaction
+from service.storage.faults import OutageError
 from service.storage.pages import new_id
 from service.storage.replays import Replay
 from service.storage.tables import datasets
-
-log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 30
 
@@ -48,7 +42,7 @@ async def accept(
     options: ReadOptions,
 ) -> DatasetView:
     """Waits a while for the reading. A file refused in that time leaves nothing behind."""
-    sha256 = _combined([arrival.sha256 for arrival in arrivals])
+    sha256 = reading.combined([arrival.sha256 for arrival in arrivals])
     replay = Replay(caller.owner, key, f"dataset {sha256} {name!r} {options.model_dump_json()}")
     dataset_id = new_id("ds")
 
@@ -67,22 +61,24 @@ async def accept(
         size = sum(file.bytes for file in received.files)
         values = {"id": dataset_id, "name": name, "owner": caller.owner, "created_at": tx.now}
         facts = {"upload": received.model_dump(), "bytes": size, "sha256": sha256}
-        tx.run(datasets.insert().values(status="processing", **values, **facts))
+        tx.run(datasets.insert().values(status="processing", reader=service.id, **values, **facts))
         return dataset_id
 
-    recorded = None
     try:
         received = await anyio.to_thread.run_sync(store)
         recorded = await service.db.write(record, received)
-    finally:
-        if recorded != dataset_id:
-            await _remove_files(service, dataset_id)
+    except OutageError:
+        raise  # The row may have been written. If not, the files go as orphans.
+    except Exception:
+        await reading.remove_files(service, dataset_id)
+        raise
     if recorded != dataset_id:
+        await reading.remove_files(service, dataset_id)
         return await wait(service, recorded, PATIENCE_SECONDS)
 
-    reading = service.shared(dataset_id, lambda: _read(service, dataset_id, received))
-    with contextlib.suppress(TimeoutError):
-        if refusal := await asyncio.wait_for(reading, PATIENCE_SECONDS):
+    outcome = reading.start(service, dataset_id, received)
+    with suppress(TimeoutError):
+        if refusal := await asyncio.wait_for(outcome, PATIENCE_SECONDS):
             await service.db.write(replay.forget)
             await delete(service, ANYONE, dataset_id)
             raise refusal
@@ -101,23 +97,18 @@ async def wait(service: Service, id_or_name: str, seconds: float) -> DatasetView
 
 async def delete(service: Service, caller: Caller, dataset_id: str) -> None:
     await service.db.write(records.delete, dataset_id, caller)
-    await _remove_files(service, dataset_id)
-
-
-async def resume(service: Service) -> None:
-    """Goes on with the uploads that an earlier run accepted and had not finished reading."""
-    unread = sa.select(datasets).where(datasets.c.status == "processing")
-    for row in await service.db.read(lambda tx: tx.all(unread)):
-        received = Received.model_validate(row.upload)
-        service.shared(row.id, lambda id=row.id, got=received: _read(service, id, got))  # type: ignore[misc]
+    await reading.remove_files(service, dataset_id)
 
 
 async def ready(service: Service, id_or_name: str, pointer: str) -> StoredDataset:
-    """A dataset that a request names at `pointer`. A built-in one is built if need be."""
+    """A dataset that a request names at `pointer`. A built-in one is built if need be.
+
+    Read its files only within `on_disk`.
+    """
     try:
         row = await service.db.read(records.find, id_or_name)
         if row.id in builtin.BUILTINS and row.files is None:
-            await service.shared(row.id, lambda: _build(service, row.id))
+            await reading.build(service, row.id)
             row = await service.db.read(records.find, row.id)
     except FitdError as error:
         if not isinstance(error, NotFoundError) and error.code != "dataset_unavailable":
@@ -140,68 +131,6 @@ async def ready(service: Service, id_or_name: str, pointer: str) -> StoredDatase
     )
 
 
-async def _read(service: Service, dataset_id: str, received: Received) -> Exception | None:
-    """Records how the reading ended, and returns the error if it failed."""
-    uploads = [
-        Upload(name, service.files.path(file.key))
-        for name, file in zip(received.names, received.files, strict=True)
-    ]
-    try:
-        await _store(
-            service,
-            dataset_id,
-            lambda into: service.readers.run(
-                readers.read, uploads, into, received.options, service.limits
-            ),
-        )
-    except Exception as error:
-        if not isinstance(error, FitdError):
-            log.exception("Reading %s failed", dataset_id, extra={"action": "error"})
-        known = error if isinstance(error, FitdError) else FitdError("See the service's log.")
-        await _remove_files(service, dataset_id)
-        failure = {"code": known.code, "message": known.detail}
-        await service.db.write(records.update, dataset_id, status="failed", error=failure)
-        return known
-    await anyio.to_thread.run_sync(service.files.remove, f"datasets/{dataset_id}/upload")
-    return None
-
-
-async def _build(service: Service, name: str) -> None:
-    await _store(
-        service, name, lambda into: service.readers.run(builtin.build, name, into, service.limits)
-    )
-
-
-async def _store(
-    service: Service, dataset_id: str, read: Callable[[Path], Awaitable[Profile]]
-) -> None:
-    def put(folder: Path) -> dict[str, StoredFile]:
-        return {
-            path.stem: service.files.put(f"datasets/{dataset_id}/{path.name}", path)
-            for path in sorted(folder.iterdir())
-        }
-
-    with service.files.scratch() as folder:
-        profile = await read(folder)
-        files = await anyio.to_thread.run_sync(put, folder)
-    values: dict[str, Any] = {
-        "status": "ready",
-        "profile": profile.model_dump(mode="json"),
-        "files": {name: file.model_dump() for name, file in files.items()},
-    }
-    if dataset_id in builtin.BUILTINS:
-        values["sha256"] = _combined([file.sha256 for file in files.values()])
-        values["bytes"] = sum(file.bytes for file in files.values())
-    if not await service.db.write(records.update, dataset_id, **values):
-        await _remove_files(service, dataset_id)
-
-
-async def _remove_files(service: Service, dataset_id: str) -> None:
-    await anyio.to_thread.run_sync(service.files.remove, f"datasets/{dataset_id}")
-
-
-def _combined(hashes: list[str]) -> str:
-    """One file's own hash; for several, the hash of their sorted hashes."""
-    if len(hashes) == 1:
-        return hashes[0]
-    return hashlib.sha256("".join(sorted(hashes)).encode()).hexdigest()
+def on_disk(service: Service, *stored: StoredDataset) -> AbstractAsyncContextManager[None]:
+    """Meanwhile their files are under their `root`, even if they are kept in a bucket."""
+    return service.files.local([file for each in stored for file in each.files.values()])

@@ -1,5 +1,6 @@
 """Datasets in the database, and as the API shows them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from fitd.errors import ConflictError, ForbiddenError, InvalidInputError, NotFou
 from fitd.notice import Notice
 from fitd.preprocessing.cells import ColumnType
 from fitd.protocol import StoredFile
+from service import roster
 from service.access import Caller
 from service.datasets.builtin import BUILTINS
 from service.datasets.profile import Dialect, Part, ReadOptions
@@ -120,12 +122,28 @@ def check_name(tx: Transaction, name: str | None, caller: Caller) -> None:
         )
 
 
-def update(tx: Transaction, dataset_id: str, /, **values: Any) -> bool:
-    """Whether the dataset is still there."""
+def unread(tx: Transaction, member: str, adopting: bool) -> Sequence[Row]:
+    """The uploads that `member` is to read and, if it is adopting, those whose reader has gone."""
+    theirs = datasets.c.reader == member
+    if adopting:
+        theirs |= roster.has_left(datasets.c.reader)
+    return tx.all(sa.select(datasets).where(datasets.c.status == "processing", theirs))
+
+
+def adopt(tx: Transaction, dataset_id: str, member: str) -> None:
+    tx.run(datasets.update().where(datasets.c.id == dataset_id).values(reader=member))
+
+
+def conclude(tx: Transaction, dataset_id: str, /, **values: Any) -> bool:
+    """Records how a reading ended. False if another has ended first, or the dataset has gone."""
+    open_ = datasets.c.files.is_(None) & (datasets.c.status != "failed")
     tx.topics.add(dataset_id)
-    return bool(
-        tx.run(datasets.update().where(datasets.c.id == dataset_id).values(values)).rowcount
-    )
+    changed = tx.run(datasets.update().where(datasets.c.id == dataset_id, open_).values(values))
+    return bool(changed.rowcount)
+
+
+def is_wanted(tx: Transaction, dataset_id: str) -> bool:
+    return bool(tx.count(datasets, datasets.c.id == dataset_id, datasets.c.status != "failed"))
 
 
 def delete(tx: Transaction, dataset_id: str, caller: Caller) -> None:

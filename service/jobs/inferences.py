@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from fitd.errors import FitdError, InvalidInputError, UnavailableError
 from fitd.preprocessing.document import Preprocessing
 from fitd.protocol import Evaluation, Failure, Inference, Prediction, StoredFile
-from service import fleet
+from service import fleet, roster
 from service.context import Service
 from service.datasets import intake
 from service.datasets.profile import ReadOptions, Upload
@@ -19,10 +19,12 @@ from service.jobs import preparation, queue, records
 from service.jobs.leases import lease_lost
 from service.settings import Settings
 from service.storage.database import Row, Transaction
+from service.storage.faults import OutageError
 from service.storage.pages import new_id
 from service.storage.tables import inferences
 
 TOPIC = "inferences"
+_LONGEST_SECONDS = 24 * 3600
 
 
 class Asking:
@@ -45,7 +47,7 @@ class Asking:
         options: ReadOptions,
         keep: list[str],
         format: Literal["json", "csv"],
-    ) -> Path:
+    ) -> StoredFile:
         """`rows` is a JSON body, which only the worker parses, or a user's file."""
         service = self._service
         with service.files.scratch() as folder:
@@ -62,13 +64,17 @@ class Asking:
             samples = await self._put("samples", rows)
         return await self._ask(Prediction(samples=samples, form=form, keep=keep, format=format))
 
-    async def evaluate(self, dataset: str) -> Path:
+    async def evaluate(self, dataset: str) -> StoredFile:
         service = self._service
         stored = await intake.ready(service, dataset, "/dataset")
         with service.files.scratch() as folder:
-            fitted = await service.fitters.run(
-                preparation.prepare_evaluation, stored, self._preprocessing, folder / "split.npz"
-            )
+            async with intake.on_disk(service, stored):
+                fitted = await service.fitters.run(
+                    preparation.prepare_evaluation,
+                    stored,
+                    self._preprocessing,
+                    folder / "split.npz",
+                )
             split = await self._put("split", folder / "split.npz")
         return await self._ask(Evaluation(data=fitted.plan(split, stored.sha256)))
 
@@ -76,16 +82,16 @@ class Asking:
         key = f"inferences/{self.id}/{name}"
         return await anyio.to_thread.run_sync(self._service.files.put, key, draft)
 
-    async def _ask(self, question: Prediction | Evaluation) -> Path:
+    async def _ask(self, question: Prediction | Evaluation) -> StoredFile:
         service = self._service
         inference = Inference(id=self.id, bundle=self._bundle, question=question)
-        await service.db.write(_add, inference)
+        await service.db.write(_add, inference, service.id)
         while not (await self._gone() or service.signals.closing):
             answer = await service.signals.until(
                 self.id, lambda: service.db.read(_answer, self.id), 1
             )
             if answer:
-                return service.files.path(answer.key)
+                return answer
         raise UnavailableError("The service is stopping. Try again in a moment.")
 
 
@@ -102,7 +108,7 @@ async def asking(
     try:
         yield question
     finally:
-        with anyio.CancelScope(shield=True):
+        with anyio.CancelScope(shield=True), contextlib.suppress(OutageError):
             await service.db.write(_remove, question.id)
             await anyio.to_thread.run_sync(service.files.remove, f"inferences/{question.id}")
 
@@ -143,9 +149,12 @@ def settle(tx: Transaction, inference_id: str, lease: str, outcome: StoredFile |
     tx.topics.add(inference_id)
 
 
-def forget_all(tx: Transaction) -> None:
-    """At start, when no request can be waiting."""
-    tx.run(inferences.delete())
+def forget_abandoned(tx: Transaction) -> None:
+    """Those whose process has gone, or could not remove them during an outage."""
+    old = inferences.c.created_at < tx.now - _LONGEST_SECONDS
+    abandoned = roster.has_left(inferences.c.asker) | old
+    for each in tx.all(sa.select(inferences.c.id).where(abandoned)):
+        _remove(tx, each.id)
 
 
 def _update(tx: Transaction, inference_id: str, lease: str, **values: object) -> None:
@@ -154,9 +163,9 @@ def _update(tx: Transaction, inference_id: str, lease: str, **values: object) ->
         raise lease_lost()
 
 
-def _add(tx: Transaction, inference: Inference) -> None:
+def _add(tx: Transaction, inference: Inference, asker: str) -> None:
     values = {"id": inference.id, "inference": inference.model_dump_json(), "created_at": tx.now}
-    tx.run(inferences.insert(), values)
+    tx.run(inferences.insert(), {**values, "asker": asker})
     tx.topics.add(TOPIC)
 
 
@@ -166,7 +175,9 @@ def _remove(tx: Transaction, inference_id: str) -> None:
 
 
 def _answer(tx: Transaction, inference_id: str) -> StoredFile | None:
-    row = tx.run(sa.select(inferences).where(inferences.c.id == inference_id)).one()
+    row = tx.first(sa.select(inferences).where(inferences.c.id == inference_id))
+    if row is None:
+        raise UnavailableError("The service stalled, and gave this request up. Send it again.")
     if row.answer:
         return StoredFile.model_validate(row.answer)
     if row.failure:

@@ -14,19 +14,24 @@ from service.settings import Settings
 from service.storage.database import Row, Transaction
 from service.storage.tables import epochs, jobs, logs
 
+_HELD = sa.select(jobs).where(
+    jobs.c.id == sa.bindparam("id"), jobs.c.lease == sa.bindparam("lease")
+)
+_LOCKED = _HELD.with_for_update()
+
 
 def lease_lost() -> ConflictError:
     return ConflictError("This work is no longer held under that lease.", code="lease_lost")
 
 
-def held(tx: Transaction, job_id: str, lease: str) -> Row:
-    if job := tx.first(sa.select(jobs).where(jobs.c.id == job_id, jobs.c.lease == lease)):
+def held(tx: Transaction, job_id: str, lease: str, *, lock: bool = False) -> Row:
+    if job := tx.first(_LOCKED if lock else _HELD, {"id": job_id, "lease": lease}):
         return job
     raise lease_lost()
 
 
 def renew(tx: Transaction, job_id: str, lease: str, settings: Settings) -> None:
-    job = held(tx, job_id, lease)
+    job = held(tx, job_id, lease, lock=True)
     expiry = tx.now + settings.lease_seconds
     tx.run(jobs.update().where(jobs.c.id == job_id).values(lease_expires_at=expiry))
     fleet.seen(tx, job.worker_id, settings.lease_seconds)
@@ -55,7 +60,7 @@ def apply(
     tx: Transaction, job_id: str, lease: str, report: Report, settings: Settings
 ) -> list[str]:
     """Returns the keys of the files that the job no longer needs."""
-    job = held(tx, job_id, lease)
+    job = held(tx, job_id, lease, lock=True)
     if report.number <= job.reports:
         return []
     changes = _Changes({"reports": report.number, "warnings": list(job.warnings)})

@@ -15,7 +15,7 @@ from service.settings import Settings
 from service.storage.database import Row, Transaction
 from service.storage.tables import jobs, plans, turns
 
-_QUEUED = jobs.c.status == "queued"
+_QUEUED, _RUNNING = jobs.c.status == "queued", jobs.c.status == "running"
 _WAITING = (
     sa.select(jobs).where(_QUEUED).order_by(jobs.c.priority.desc(), jobs.c.turn, jobs.c.number)
 )
@@ -27,8 +27,10 @@ class QueuePlace(BaseModel):
 
 
 def next_turn(tx: Transaction, owner: str | None, priority: int) -> int:
-    serving = tx.scalar(sa.select(turns.c.turn).where(turns.c.priority == priority)) or 0
-    mine = jobs.c.owner.is_not_distinct_from(owner) & (jobs.c.priority == priority)
+    serving = tx.scalar(sa.select(turns.c.turn).where(turns.c.priority == priority))
+    if serving is None:  # Made here, since two claims might both find it missing.
+        tx.run(turns.insert().values(priority=priority, turn=(serving := 0)))
+    mine = (jobs.c.owner == owner) & (jobs.c.priority == priority)
     latest = (
         tx.scalar(sa.select(sa.func.max(jobs.c.turn)).where(jobs.c.status == status, mine))
         for status in ("queued", "running")
@@ -40,15 +42,18 @@ def claim(
     tx: Transaction, worker_id: str, request: ClaimRequest, settings: Settings
 ) -> Claim | None:
     """Repeating a request gives the job that it got before."""
-    job = tx.first(sa.select(jobs).where(jobs.c.lease == request.lease))
-    if job is None and fleet.is_alive(tx, worker_id):
+    job = tx.first(sa.select(jobs).where(jobs.c.lease == request.lease).with_for_update())
+    expiry = tx.now + settings.lease_seconds
+    if job is not None:
+        states.update(tx, job, lease_expires_at=expiry)
+    elif fleet.is_alive(tx, worker_id):
         fits = jobs.c.accelerator.in_(["any", request.device.accelerator])
         has_plugin = jobs.c.plugin.is_(None) | jobs.c.plugin.in_(request.device.plugins)
-        if job := tx.first(_WAITING.where(fits, has_plugin).limit(1)):
-            job = _start(tx, job, worker_id, request)
+        first = _WAITING.where(fits, has_plugin).limit(1).with_for_update(skip_locked=True)
+        if job := tx.first(first):
+            job = _start(tx, job, worker_id, request, expiry)
     if job is None:
         return None
-    states.update(tx, job, lease_expires_at=tx.now + settings.lease_seconds)
     return Claim(
         job=job.id,
         lease=request.lease,
@@ -68,17 +73,14 @@ def plan_of(tx: Transaction, job_id: str) -> DataPlan:
     return DataPlan.model_validate_json(stored)
 
 
-def _start(tx: Transaction, job: Row, worker_id: str, request: ClaimRequest) -> Row:
-    serving = turns.c.priority == job.priority
-    if not tx.count(turns, serving):
-        tx.run(turns.insert().values(priority=job.priority, turn=job.turn))
-    tx.run(turns.update().where(serving, turns.c.turn < job.turn).values(turn=job.turn))
+def _start(tx: Transaction, job: Row, worker_id: str, request: ClaimRequest, expiry: float) -> Row:
     device = request.device.model_dump(exclude={"bfloat16", "plugins"})
-    return states.move(
+    job = states.move(
         tx,
         job,
         "running",
         lease=request.lease,
+        lease_expires_at=expiry,
         worker_id=worker_id,
         reports=0,
         attempt=job.lost_attempts + 1,
@@ -86,6 +88,10 @@ def _start(tx: Transaction, job: Row, worker_id: str, request: ClaimRequest) -> 
         device={**(job.device or _first_fit(job, request.device)), **device, "worker": worker_id},
         started_at=job.started_at or tx.now,
     )
+    # Last, since other claims wait for this row from here to the commit.
+    behind = (turns.c.priority == job.priority) & (turns.c.turn < job.turn)
+    tx.run(turns.update().where(behind).values(turn=job.turn))
+    return job
 
 
 def _first_fit(job: Row, device: Device) -> dict[str, object]:
@@ -126,11 +132,11 @@ def place_in_queue(tx: Transaction, job: Row) -> QueuePlace:
 
 def preempt(tx: Transaction, settings: Settings) -> None:
     """Frees at most one worker for each waiting job, by asking a strictly lower job to yield."""
-    running = {job.id: job for job in tx.all(sa.select(jobs).where(jobs.c.status == "running"))}
-    if not running:
+    lowest = tx.scalar(sa.select(sa.func.min(jobs.c.priority)).where(_RUNNING))
+    if lowest is None or not tx.first(_WAITING.where(jobs.c.priority > lowest).limit(1)):
         return
+    running = {job.id: job for job in tx.all(sa.select(jobs).where(_RUNNING))}
     workers = fleet.alive(tx)
-    lowest = min(job.priority for job in running.values())
     kinds = {"any", *(worker.device["accelerator"] for worker in workers)}
     candidates = _WAITING.where(jobs.c.priority > lowest, jobs.c.accelerator.in_(kinds))
     for waiting in tx.all(candidates.limit(10 * len(workers))):

@@ -1,19 +1,22 @@
-"""Transactions. Do no file or network work inside one: there is a single writer at a time."""
+"""Transactions. Do no file or network work inside one: other writers may be waiting.
 
-import sqlite3
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+A write runs alone, in all processes together, so it may read and then act on what it read.
+The exception is `write_for`.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import anyio
 import sqlalchemy as sa
 
-from fitd.errors import DiskFullError, InvalidInputError
+from fitd.errors import InvalidInputError, UnavailableError
 from service.storage.memo import Memo
 from service.storage.signals import Signals
+from service.storage.sqlite import Sqlite
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -24,7 +27,7 @@ Row = sa.Row[*tuple[Any, ...]]
 class Transaction:
     connection: sa.Connection
     now: float
-    """The service's clock, which alone judges leases."""
+    """The database's clock, which alone judges leases."""
     topics: set[str] = field(default_factory=set)
     """Whom to wake once this has committed."""
     afterwards: list[Callable[[], object]] = field(default_factory=list)
@@ -49,37 +52,58 @@ class Transaction:
 Work = Callable[Concatenate[Transaction, Arguments], Returned]
 
 
+class Backend(Protocol):
+    """All that differs between databases. Each `begin` returns the time."""
+
+    name: str
+    """Safe to show: it has no password."""
+    file: Path | None
+    """None for a server, which several service processes may share."""
+    engine: sa.Engine
+
+    def connect(self) -> AbstractContextManager[sa.Connection]:
+        """Turns the driver's errors into ours, where they are not bugs."""
+
+    def begin_read(self, connection: sa.Connection) -> float: ...
+
+    def begin_write(self, connection: sa.Connection, subject: str | None) -> float: ...
+
+    def publish(self, connection: sa.Connection, topics: Collection[str]) -> None:
+        """For other processes to hear, if the transaction commits."""
+
+    async def listen(self, signals: Signals) -> None:
+        """Passes on what they publish, until the connection is lost."""
+
+
 class Database:
-    def __init__(self, url: str, clock: Callable[[], float] = time.time) -> None:
-        self.signals, self.memo, self._clock = Signals(), Memo(), clock
-        self.file = sqlite_file(url)
-        self.file.parent.mkdir(parents=True, exist_ok=True)
-        self._engine = sa.create_engine(url, pool_size=16, max_overflow=-1, hide_parameters=True)
-        sa.event.listen(self._engine, "connect", _configure_sqlite)
+    def __init__(self, url: str, clock: Callable[[], float] | None = None) -> None:
+        self._backend, self._clock = _backend_for(url), clock
+        self.name, self.file = self._backend.name, self._backend.file
+        self.shared = self.file is None
+        # Word of another process's write comes only after that process has answered its caller.
+        self.signals, self.memo = Signals(), Memo(keeps=not self.shared)
         # Lanes of their own, so that a crowd of readers never delays a heartbeat.
         self._readers, self._writer = anyio.CapacityLimiter(4), anyio.CapacityLimiter(1)
         self._streams = anyio.CapacityLimiter(1)
+        self._side_by_side = anyio.CapacityLimiter(4) if self.shared else self._writer
 
     @contextmanager
     def reading(self) -> Iterator[Transaction]:
-        with self._engine.connect() as connection:
-            connection.exec_driver_sql("BEGIN")
-            yield Transaction(connection, self._clock())
+        """Sees the database as it was at one moment."""
+        with self._backend.connect() as connection:
+            yield self._transaction(connection, self._backend.begin_read(connection))
+            connection.commit()  # A rollback would cost psycopg its prepared statements.
 
     @contextmanager
-    def writing(self) -> Iterator[Transaction]:
-        try:
-            with self._engine.connect() as connection:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-                yield (transaction := Transaction(connection, self._clock()))
-                with self.memo.committing(transaction.topics):
-                    connection.commit()
-        except sa.exc.OperationalError as error:
-            if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
-                raise disk_full() from error
-            raise
-        self.signals.notify(transaction.topics)
-        for call in transaction.afterwards:
+    def writing(self, subject: str | None = None) -> Iterator[Transaction]:
+        with self._backend.connect() as connection:
+            tx = self._transaction(connection, self._backend.begin_write(connection, subject))
+            yield tx
+            self._backend.publish(connection, tx.topics)
+            with self.memo.committing(tx.topics):
+                connection.commit()
+        self.signals.notify(tx.topics)
+        for call in tx.afterwards:
             call()
 
     async def read(
@@ -97,8 +121,31 @@ class Database:
     ) -> Returned:
         return await _in_thread(self.writing, self._writer, lambda tx: work(tx, *args, **kwargs))
 
+    async def write_for(
+        self,
+        work: Callable[Concatenate[Transaction, str, Arguments], Returned],
+        subject: str,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Returned:
+        """For workers' calls, which are most writes. It may overlap those for other subjects.
+
+        So `work` must lock a job's row as it reads it, and lock it before any other row.
+        """
+        return await _in_thread(
+            lambda: self.writing(subject),
+            self._side_by_side,
+            lambda tx: work(tx, subject, *args, **kwargs),
+        )
+
+    async def listen(self) -> None:
+        await self._backend.listen(self.signals)
+
     def close(self) -> None:
-        self._engine.dispose()
+        self._backend.engine.dispose()
+
+    def _transaction(self, connection: sa.Connection, now: float) -> Transaction:
+        return Transaction(connection, self._clock() if self._clock else now)
 
 
 async def _in_thread(
@@ -111,29 +158,21 @@ async def _in_thread(
     return await anyio.to_thread.run_sync(run, limiter=lane)
 
 
-def disk_full() -> DiskFullError:
-    return DiskFullError(
-        "The service's disk is full. Nothing stored was harmed. Free some space under its "
-        "--data-dir, or delete old jobs and datasets, then try again."
-    )
-
-
-def sqlite_file(url: str) -> Path:
+def _backend_for(url: str) -> Backend:
     try:
         parsed = sa.make_url(url)
-    except sa.exc.ArgumentError:
-        parsed = None
-    if (
-        not parsed
-        or parsed.get_backend_name() != "sqlite"
-        or parsed.database in (None, "", ":memory:")
-    ):
-        raise InvalidInputError("--database-url must name an SQLite file: sqlite:///PATH.")
-    return Path(parsed.database or "")
-
-
-def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
-    # pysqlite would begin transactions late and never as IMMEDIATE, so we begin them ourselves.
-    connection.isolation_level = None
-    for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
-        connection.execute(f"PRAGMA {pragma}")
+    except (sa.exc.ArgumentError, ValueError):
+        parsed = sa.URL.create("unknown")
+    if parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
+        return Sqlite(parsed)
+    if parsed.get_backend_name() not in ("postgresql", "postgres"):
+        raise InvalidInputError(
+            "--database-url must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE."
+        )
+    try:
+        from service.storage.postgres import Postgres
+    except ImportError as error:
+        raise UnavailableError(
+            f"PostgreSQL needs psycopg ({error}). Run: pip install 'fitd[postgres]'"
+        ) from None
+    return Postgres(parsed)

@@ -6,82 +6,116 @@ inferences/ID/…   rows to predict, and the answer
 """
 
 import hashlib
-import os
+import itertools
+import math
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
+import anyio
+from filelock import BaseFileLock, FileLock, Timeout
+
 from fitd.protocol import StoredFile
+from service.storage.copies import Copies
+from service.storage.faults import OutageError
+from service.storage.stores import Folder, Store, download
+
+AREAS = ("datasets", "jobs", "inferences")
 
 
 class Files:
-    def __init__(self, data_dir: Path) -> None:
-        self.root, self._scratch = data_dir / "files", data_dir / "scratch"
-        for folder in (self.root, self._scratch):
-            folder.mkdir(parents=True, exist_ok=True)
+    """A store, and this process's own space on the local disk."""
+
+    def __init__(self, store: Store, data_dir: Path, cache_bytes: int) -> None:
+        self.store = store
+        self._scratch, self._lock = _take_scratch(data_dir)
+        self._copies: Copies | None = None
+        if isinstance(store, Folder):
+            self.root = store.root
+        else:
+            self._copies = Copies(store, self._scratch, cache_bytes)
+            self.root = self._copies.root
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """An empty folder on the same disk, for files that `put` will take."""
+        """An empty folder, for files that `put` will take."""
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
 
-    def clear_scratch(self) -> None:
-        """Only while nothing else uses this folder."""
-        shutil.rmtree(self._scratch)
-        self._scratch.mkdir()
-
     def put(self, key: str, draft: Path, sha256: str | None = None) -> StoredFile:
-        """Moves `draft` into place."""
-        sync(draft)
+        """May move `draft` away."""
         file = StoredFile(key=key, sha256=sha256 or sha256_of(draft), bytes=draft.stat().st_size)
-        path = self.path(key)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.replace(path)
-        # Every folder on the way, since another thread may have made one and not synced it yet.
-        for folder in Path(key).parents:
-            sync(self.root / folder)
+        self.store.put(key, draft)
+        if self._copies and key.startswith("datasets/"):
+            self._copies.keep(file, draft)  # It is about to be read.
         return file
 
-    def put_by_hash(self, folder: str, draft: Path) -> StoredFile:
+    def put_by_hash(self, folder: str, draft: Path, name: str = "") -> StoredFile:
         sha256 = sha256_of(draft)
-        return self.put(f"{folder}/{sha256}", draft, sha256)
+        return self.put(f"{folder}/{sha256}/{name}".rstrip("/"), draft, sha256)
 
     def copy(self, file: StoredFile, key: str) -> StoredFile:
         with self.scratch() as folder:
-            shutil.copyfile(self.path(file.key), folder / "copy")
+            download(self.store, file.key, folder / "copy")
             return self.put(key, folder / "copy")
 
+    def read(self, key: str) -> bytes | None:
+        """For small files."""
+        with suppress(FileNotFoundError):
+            return b"".join(self.store.read(key))
+        return None
+
+    @asynccontextmanager
+    async def local(self, files: Collection[StoredFile]) -> AsyncIterator[None]:
+        """Meanwhile each of them is at its `path`."""
+        if self._copies is None:
+            yield
+            return
+        self._copies.hold(files)
+        try:
+            for file in files:
+                await anyio.to_thread.run_sync(self._copies.fetch, file)
+            yield
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._copies.release, files)
+
     def path(self, key: str) -> Path:
+        """Only within `local`, since the store may be a bucket."""
         return self.root / key
 
     def remove(self, key: str) -> None:
-        """A file, or all under a prefix."""
-        path = self.path(key)
-        if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            path.unlink(missing_ok=True)
-
-    def names(self, prefix: str, *, before: float = float("inf")) -> list[str]:
-        """What lies directly under `prefix` and has not changed since `before`."""
+        """A file, or all under a prefix. What an outage leaves is removed later, as an orphan."""
+        if self._copies:
+            self._copies.drop(key)
         try:
-            return [e.name for e in os.scandir(self.path(prefix)) if e.stat().st_ctime < before]
-        except FileNotFoundError:
-            return []
+            self.store.remove(key)
+        except OutageError as outage:
+            outage.report()
+
+    def names(self, prefix: str, *, before: float = math.inf) -> list[str]:
+        return self.store.names(prefix, before)
+
+    def close(self) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._lock.release()
+
+
+def _take_scratch(data_dir: Path) -> tuple[Path, BaseFileLock]:
+    """The first that no living process holds, emptied of what a dead one left."""
+    for number in itertools.count():
+        lock = FileLock(data_dir / f"scratch-{number}.lock", blocking=False, thread_local=False)
+        with suppress(Timeout):
+            lock.acquire()
+            break
+    folder = data_dir / "scratch" / str(number)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder, lock
 
 
 def sha256_of(path: Path) -> str:
     with path.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
-
-
-def sync(path: Path) -> None:
-    """Makes a file, or the list of what a folder holds, durable."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -8,7 +8,9 @@ _MOST_ENTRIES = 1024
 
 
 class Memo:
-    def __init__(self) -> None:
+    def __init__(self, *, keeps: bool) -> None:
+        """It may keep answers only if every write passes `committing`."""
+        self._keeps = keeps
         self._until_own_write: dict[str, bytes] = {}
         self._until_any_write: dict[str, bytes] = {}
         self._commits_begun = self._commits_ended = 0
@@ -25,7 +27,7 @@ class Memo:
         answer, lasting = await read()
         with self._lock:
             # A commit that overlapped the read may have made the answer stale already.
-            if self._commits_begun == before:
+            if self._keeps and self._commits_begun == before:
                 kept = self._until_own_write if lasting else self._until_any_write
                 if len(kept) >= _MOST_ENTRIES:
                     kept.clear()

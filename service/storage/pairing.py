@@ -1,27 +1,63 @@
 """A database and its files belong together: to any other database, the files are all orphans."""
 
+import tempfile
+from pathlib import Path
+
 import sqlalchemy as sa
 
 from fitd.errors import ConflictError
+from service.storage import tables
 from service.storage.database import Database
-from service.storage.files import Files
+from service.storage.files import AREAS
 from service.storage.pages import new_id
-from service.storage.tables import store
+from service.storage.stores import Store
 
-_MARK = "store-id"
+MARK = "store-id"
 
 
-def pair(database: Database, files: Files) -> None:
+def pair(database: Database, store: Store) -> None:
+    """Marks a new store as this database's, and refuses any store but that one."""
     with database.writing() as tx:
-        ours = tx.scalar(sa.select(store.c.id)) or new_id("store")
-        if not tx.count(store):
-            tx.run(store.insert(), {"id": ours})
-    if not files.path(_MARK).exists():
-        with files.scratch() as folder:
-            (folder / _MARK).write_text(ours)
-            files.put(_MARK, folder / _MARK)
-    elif files.path(_MARK).read_text() != ours:
+        if not tx.count(tables.store):
+            tx.run(tables.store.insert(), {"id": new_id("store"), "marked": False})
+        row = tx.run(sa.select(tables.store)).one()
+    ours, marked = row.id, row.marked
+
+    # In this order, since another process may be marking the store and then filling it.
+    used = not marked and any(store.names(area) for area in AREAS)
+    theirs = _mark_of(store)
+    if theirs is None and marked:
         raise ConflictError(
-            f"The files in {files.root} belong to another database than {database.file}. Check "
-            "--database-url, or start afresh with a new --data-dir."
+            f"The files of {database.name} are not in {store.name}. Give every service process "
+            "the same --storage-url. `fitd move` moves an installation to another."
         )
+    if theirs is None and used:
+        raise ConflictError(
+            f"{store.name} holds files that are not fitd's, and fitd removes what it does not "
+            "know. Name an empty folder or prefix."
+        )
+    if theirs not in (None, ours):
+        raise ConflictError(
+            f"The files in {store.name} belong to another database than {database.name}. Check "
+            "--database-url, or start afresh with a new --data-dir or --storage-url."
+        )
+    if not marked:
+        _mark(database, store, ours)
+
+
+def _mark(database: Database, store: Store, ours: str) -> None:
+    """File work in a transaction, this once: of two new stores, only one may get the mark."""
+    with tempfile.TemporaryDirectory() as folder, database.writing() as tx:
+        if won := not tx.scalar(sa.select(tables.store.c.marked)):
+            (Path(folder) / MARK).write_text(ours)
+            store.put(MARK, Path(folder) / MARK)
+            tx.run(tables.store.update().values(marked=True))
+    if not won:
+        pair(database, store)
+
+
+def _mark_of(store: Store) -> str | None:
+    try:
+        return b"".join(store.read(MARK)).decode(errors="replace")
+    except FileNotFoundError:
+        return None

@@ -21,10 +21,13 @@ class Signals:
             if self._loop and topic in self._watchers:
                 self._loop.call_soon_threadsafe(self._wake, topic)
 
+    def notify_all(self) -> None:
+        self.notify(list(self._watchers))
+
     def close(self) -> None:
         """Ends every wait, so that the server can stop."""
         self.closing = True
-        self.notify(list(self._watchers))
+        self.notify_all()
 
     @contextlib.contextmanager
     def watch(self, topic: str) -> Iterator[asyncio.Event]:

@@ -1,8 +1,8 @@
 """The schema as it is today. A change here needs a migration. Times are Unix seconds."""
 
 from sqlalchemy import (
-    JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -10,15 +10,20 @@ from sqlalchemy import (
     Integer,
     MetaData,
     Table,
-    Text,
 )
 
+from service.storage.columns import Document, Serial, Text
+
 schema = MetaData()
-Document = JSON(none_as_null=True)
 
 
 def _job_key() -> Column[str]:
     return Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+
+
+def _job_index() -> Column[str]:
+    job = ForeignKey("jobs.id", ondelete="CASCADE")
+    return Column("job_id", Text, job, nullable=False, index=True)
 
 
 datasets = Table(
@@ -28,8 +33,9 @@ datasets = Table(
     Column("id", Text, nullable=False, unique=True),
     Column("name", Text, index=True),
     Column("owner", Text),
-    Column("status", Text, nullable=False),
+    Column("status", Text, nullable=False, index=True),
     Column("upload", Document),
+    Column("reader", Text),  # The member that is reading it
     Column("bytes", BigInteger),
     Column("sha256", Text),
     Column("profile", Document),
@@ -43,7 +49,7 @@ jobs = Table(
     schema,
     Column("number", Integer, primary_key=True),
     Column("id", Text, nullable=False, unique=True),
-    Column("name", Text, index=True),
+    Column("name", Text),
     Column("owner", Text, index=True),
     Column("spec", Document, nullable=False),
     Column("retry_of", Text),
@@ -79,6 +85,8 @@ jobs = Table(
     Column("started_at", Double),
     Column("finished_at", Double),
     Index("jobs_by_status", "status", "number"),
+    # Users' text may be longer than an entry of PostgreSQL's B-trees.
+    Index("jobs_by_name", "name", postgresql_using="hash"),
 )
 Index("jobs_in_queue_order", jobs.c.status, jobs.c.priority.desc(), jobs.c.turn, jobs.c.number)
 Index("jobs_turns_by_owner", jobs.c.status, jobs.c.owner, jobs.c.priority, jobs.c.turn)
@@ -93,10 +101,10 @@ job_datasets = Table(
 job_metadata = Table(
     "job_metadata",
     schema,
-    _job_key(),
-    Column("key", Text, primary_key=True),
+    _job_index(),
+    Column("key", Text, nullable=False),
     Column("value", Text, nullable=False),
-    Index("job_metadata_by_key", "key"),
+    Index("job_metadata_by_key", "key", postgresql_using="hash"),
 )
 
 epochs = Table(
@@ -120,8 +128,8 @@ events = Table(
 logs = Table(
     "logs",
     schema,
-    Column("number", Integer, primary_key=True),
-    Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("number", Serial, primary_key=True),
+    _job_index(),
     Column("text", Text, nullable=False),
 )
 
@@ -197,6 +205,7 @@ inferences = Table(
     schema,
     Column("id", Text, primary_key=True),
     Column("inference", Text, nullable=False),
+    Column("asker", Text, nullable=False),  # The member whose request waits for it
     Column("lease", Text),
     Column("lease_expires_at", Double),
     Column("answer", Document),
@@ -214,7 +223,18 @@ replays = Table(
     Column("created_at", Double, nullable=False, index=True),
 )
 
-store = Table("store", schema, Column("id", Text, primary_key=True))
+store = Table(
+    "store", schema, Column("id", Text, primary_key=True), Column("marked", Boolean, nullable=False)
+)
+
+# Service processes
+members = Table(
+    "members",
+    schema,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("alive_until", Double, nullable=False),
+)
 
 tokens = Table(
     "tokens",

@@ -20,6 +20,7 @@ from service.jobs import records as job_records
 from service.jobs import states, submission
 from service.jobs.resolution import Resolved, resolve
 from service.storage.database import Row, Transaction
+from service.storage.faults import OutageError
 from service.storage.pages import new_id
 from service.storage.signals import woken
 from service.storage.tables import sweeps, trials
@@ -52,19 +53,21 @@ class _Standing:
 
 
 def start(service: Service, sweep_id: str) -> None:
-    service.shared(sweep_id, lambda: _conduct(service, sweep_id))
+    """Only in the process that leads. That one finds the sweep by itself in a moment."""
+    if service.leads and not service.is_busy_with(sweep_id):
+        service.shared(sweep_id, lambda: _conduct(service, sweep_id))
 
 
 async def resume(service: Service) -> None:
     running = sa.select(sweeps.c.id).where(sweeps.c.status == "running")
-    for sweep in await service.db.read(lambda tx: tx.all(running)):
+    for sweep in await service.db.read(lambda tx: tx.all(running)) if service.leads else []:
         start(service, sweep.id)
 
 
 async def _conduct(service: Service, sweep_id: str) -> None:
     request_id.set(None)  # It outlives the request that started it.
     with service.signals.watch(sweep_id) as changed:
-        while not service.signals.closing:
+        while service.leads and not service.signals.closing:
             try:
                 standing = await service.db.write(_take_stock, sweep_id)
                 if standing is None:
@@ -77,6 +80,8 @@ async def _conduct(service: Service, sweep_id: str) -> None:
                     continue
             except BusyError:
                 pass  # The queue is full for now.
+            except OutageError as outage:
+                outage.report()
             except Exception:
                 facts = {"action": "error", "sweep": sweep_id}
                 log.exception("A sweep met an error, and will try again", extra=facts)
@@ -126,11 +131,14 @@ async def _launch(service: Service, standing: _Standing) -> None:
     try:
         job = vary({**spec.job, "webhook": sweep.webhook}, records.parameters_at(spec, point))
         resolved = await resolve(service, parse(JobSpec, job))
+    except OutageError:
+        raise
     except FitdError as error:  # Values that are each fine may not go together.
         trial |= {"state": "fail", "error": error.detail}
 
     def record(tx: Transaction) -> None:
-        if records.find(tx, sweep.id).status != "running":
+        overtaken = tx.count(trials, trials.c.sweep_id == sweep.id) > trial["number"]
+        if overtaken or records.find(tx, sweep.id).status != "running":
             return
         if resolved:
             job = submission.enqueue(tx, new_id("job"), sweep.owner, resolved, service.limits)

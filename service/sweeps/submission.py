@@ -15,6 +15,7 @@ from service.jobs import submission as job_submission
 from service.jobs.resolution import Resolved
 from service.jobs.resolution.regimen import measured
 from service.storage.database import Transaction
+from service.storage.faults import OutageError
 from service.storage.pages import new_id
 from service.storage.replays import Replay
 from service.storage.tables import sweeps
@@ -92,6 +93,8 @@ async def _try(
     job = vary(spec.job, values)
     try:
         return await job_submission.validate(service, caller, job)
+    except OutageError:
+        raise
     except FitdError as error:
         at = next(iter(error.faults), "")
         inside = (path for path in values if _overlap(at, pointer_to(*path.split("."))))

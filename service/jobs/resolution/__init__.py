@@ -75,10 +75,13 @@ async def _prepare(service: Service, request: Request, keep: bool) -> _Prepared:
     key, files = f"{folder}/{hashlib.sha256(asked.encode()).hexdigest()}.json", service.files
 
     async def fetch_or_fit() -> _Prepared:
-        if await (cached := anyio.Path(files.path(key))).exists():
-            return _Prepared.model_validate_json(await cached.read_bytes())
+        if cached := await anyio.to_thread.run_sync(files.read, key):
+            return _Prepared.model_validate_json(cached)
         with files.scratch() as scratch:
-            fitted = await service.fitters.run(preparation.prepare, request, scratch / "split.npz")
+            async with intake.on_disk(service, request.train, *request.others.values()):
+                fitted = await service.fitters.run(
+                    preparation.prepare, request, scratch / "split.npz"
+                )
 
             if not keep:
                 return _Prepared(fitted=fitted, split=StoredFile(key="", sha256="0" * 64, bytes=0))

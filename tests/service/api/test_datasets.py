@@ -10,8 +10,8 @@ from tests.samples import as_csv, blobs, npz, refusal, upload
 
 
 def left_on_disk(api):
-    folders = api.service.files.path("datasets"), api.service.settings.data_dir / "scratch"
-    return [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    scratch = (api.service.settings.data_dir / "scratch").rglob("*")
+    return [*api.service.files.names("datasets"), *(path for path in scratch if path.is_file())]
 
 
 def test_arrays_are_uploaded_as_a_form_or_as_raw_bytes(api):

@@ -139,7 +139,19 @@ def test_weights_come_with_their_hash_and_in_ranges(api, spec, worker):
 
     whole = api.get(path)
     assert (whole.content, whole.headers["ETag"]) == (b"0123456789", f'"{sha256}"')
-    assert api.get(path, headers={"Range": "bytes=7-"}).content == b"789"
+    for asked, status, content, span in [
+        ({"Range": "bytes=7-"}, 206, b"789", "bytes 7-9/10"),
+        ({"Range": "bytes=-2"}, 206, b"89", "bytes 8-9/10"),
+        ({"Range": "bytes=1-2", "If-Range": f'"{sha256}"'}, 206, b"12", "bytes 1-2/10"),
+        ({"Range": "bytes=8-99"}, 206, b"89", "bytes 8-9/10"),
+        ({"Range": "bytes=1-2", "If-Range": '"other"'}, 200, b"0123456789", None),
+        ({"Range": "bytes=10-"}, 416, b"", "bytes */10"),
+    ]:
+        part = api.get(path, headers=asked)
+        assert (part.status_code, part.content) == (status, content)
+        assert part.headers.get("Content-Range") == span
+    assert whole.headers["Accept-Ranges"] == "bytes"
+    assert whole.headers["Content-Disposition"] == 'attachment; filename="model.weights.h5"'
     assert api.get(path, headers={"If-None-Match": whole.headers["ETag"]}).status_code == 304
     listed = api.json("GET", f"/v1/jobs/{job}/artifacts")["data"]
     assert {"name": "model.weights.h5", "bytes": 10, "sha256": sha256} in listed

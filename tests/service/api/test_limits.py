@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from benchmarks.cluster import until
 from tests.recipes import dense
 from tests.samples import refusal, upload_arrays
+from tests.stand_in import StandIn
 
 LIMITS = {"body_bytes": 2000, "layers": 3, "parameters": 500, "activations": 100, "epochs": 50}
 WIDE = [{"type": "RepeatVector", "n": 30}, "GlobalMaxPooling1D", dense(3, "softmax")]
@@ -54,8 +55,9 @@ def test_the_queue_and_the_streams_fill_up_and_empty_again(serve):
     assert api.submit(spec)
 
 
-def test_a_full_disk_is_a_507_that_harms_nothing(api, spec, worker, monkeypatch):
-    job = api.submit(spec)
+def test_a_full_disk_is_a_507_that_harms_nothing(serve, monkeypatch):
+    api = serve(storage_url=None)
+    job, worker = api.submit({"data": {"dataset": upload_arrays(api)}}), StandIn(api)
     worker.claim()
     saved = worker.checkpoint()
 
@@ -70,13 +72,14 @@ def test_a_full_disk_is_a_507_that_harms_nothing(api, spec, worker, monkeypatch)
     assert len(api.service.files.names("datasets")) == 1
 
 
-def test_a_full_database_is_a_507_too(api, spec):
+def test_a_full_database_is_a_507_too(serve):
     def cap(connection):
         # Asking for less leaves it at its present size.
         connection.connection.execute("PRAGMA max_page_count=1")
 
-    job = api.submit(spec)
-    sa.event.listen(api.service.db._engine, "engine_connect", cap)
+    api = serve(database_url=None)
+    job = api.submit(spec := {"data": {"dataset": upload_arrays(api)}})
+    sa.event.listen(api.service.db._backend.engine, "engine_connect", cap)
     large = {**spec, "metadata": {str(key): "x" * 1000 for key in range(60)}}
     assert refusal(api.post("/v1/jobs", json=large), 507)[0] == "disk_full"
     assert [each["id"] for each in api.json("GET", "/v1/jobs")["data"]] == [job]

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import tempfile
 from dataclasses import dataclass
 
 import pytest
@@ -19,10 +18,8 @@ from service import fleet
 from service.access import ANYONE
 from service.jobs import control, leases, queue, records, states, submission
 from service.jobs.resolution import Resolved
-from service.settings import Settings
 from service.storage import tables
 from service.storage.database import Database
-from service.storage.upgrade import upgrade
 from tests.stand_in import HANDED_BACK, epoch, failure, success
 
 ENDINGS = {
@@ -50,21 +47,18 @@ class Expected:
 
 
 class Queue(RuleBasedStateMachine):
-    def __init__(self, template):
+    def __init__(self, template, settings):
         super().__init__()
         self.template, self.now, self.numbers = template, 0.0, itertools.count(1)
-        self.folder = tempfile.TemporaryDirectory()
-        self.settings = Settings(self.folder.name, f"sqlite:///{self.folder.name}/db")
+        self.settings = settings
         self.db = Database(self.settings.database, clock=lambda: self.now)
-        upgrade(self.db)
         self.jobs, self.leases = {}, []
         with self.db.writing() as tx:
-            row = {"id": template.spec.data.dataset, "status": "ready", "created_at": 0}
-            tx.run(tables.datasets.insert(), row)
+            for table in (tables.jobs, tables.turns, tables.workers):
+                tx.run(table.delete())
 
     def teardown(self):
         self.db.close()
-        self.folder.cleanup()
 
     def write(self, work, *arguments):
         with self.db.writing() as tx:
@@ -168,18 +162,21 @@ class Queue(RuleBasedStateMachine):
 
 
 @pytest.fixture
-def template(api, spec, worker):
+def new_queue(api, spec, worker):
+    """Each takes over the database of a service that has stopped."""
     api.submit(spec)
-    return Claim.model_validate(worker.claim())
+    template = Claim.model_validate(worker.claim())
+    api.stop()
+    return lambda: Queue(template, api.service.settings)
 
 
-def test_the_queue_behaves_as_its_model(template):
-    run(lambda: Queue(template), settings=settings(max_examples=40, stateful_step_count=40))
+def test_the_queue_behaves_as_its_model(new_queue):
+    run(new_queue, settings=settings(max_examples=40, stateful_step_count=40))
 
 
-def test_owners_take_turns(template):
+def test_owners_take_turns(new_queue):
     with contextlib.ExitStack() as stack:
-        machine = Queue(template)
+        machine = new_queue()
         stack.callback(machine.teardown)
         for owner in "aaaa":
             machine.submit(owner, 0, "any")

@@ -1,0 +1,123 @@
+"""Many workers drain a long queue: how many claims a second, and whether any job went twice.
+
+    python -m benchmarks.claims [--workers 200] [--jobs 10000] [--processes 2] [DATABASE ...]
+
+A worker only speaks the protocol: it claims a job, and reports that it has succeeded. Both
+databases sync each commit to the disk. --processes is for PostgreSQL.
+"""
+
+import argparse
+import asyncio
+import collections
+import contextlib
+import json
+import re
+import secrets
+import time
+from typing import Any
+
+import sqlalchemy as sa
+
+from benchmarks.cluster import free_port, temporary
+from benchmarks.figures import row
+from benchmarks.servers import Postgres
+from benchmarks.serving import DEVICE, SPEC
+from fitd import protocol
+from service.settings import Settings
+from service.storage import tables
+from service.storage.database import Database, Transaction
+from service.storage.pages import new_id
+
+RESULT = protocol.Result(epoch=1, stop_reason="epochs", timing={}, rows={}, scores={})
+ENDING = protocol.Report(number=1, messages=[protocol.Succeeded(result=RESULT, epochs=1)])
+
+
+def multiply(tx: Transaction, count: int) -> None:
+    """Copies the one job that was submitted, since submitting them all would take longest."""
+    job = tx.first(sa.select(tables.jobs))._asdict()
+    del job["number"]
+    ids = [new_id("job") for _ in range(count - 1)]
+    tx.run(tables.jobs.insert(), [{**job, "id": id, "turn": n} for n, id in enumerate(ids, 1)])
+    for table in (tables.plans, tables.job_datasets, tables.events):
+        for each in tx.all(sa.select(table)):
+            tx.run(table.insert(), [{**each._asdict(), "job_id": id} for id in ids])
+    if tx.connection.dialect.name == "postgresql":
+        tx.run(sa.text("ANALYZE"))  # As the server does by itself while a real queue fills.
+
+
+async def drain(ports: list[int], workers: int, jobs: int) -> tuple[list[str], float]:
+    """Every job that a claim gave, and how long that took. Bare sockets cost the least."""
+    claimed, tickets = [], iter(range(jobs))
+
+    async def work(number: int) -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", ports[number % len(ports)])
+
+        async def post(path: str, lease: str, body: str) -> bytes:
+            writer.write(
+                f"POST /internal{path} HTTP/1.1\r\nHost: localhost\r\n"
+                f"{protocol.VERSION_HEADER}: {protocol.VERSION}\r\n"
+                f"{protocol.LEASE_HEADER}: {lease}\r\nContent-Type: application/json\r\n"
+                f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
+            )
+            head = await reader.readuntil(b"\r\n\r\n")
+            length = re.search(rb"content-length: (\d+)", head)
+            return await reader.readexactly(int(length[1])) if length else b""
+
+        for _ in tickets:
+            request = protocol.ClaimRequest(lease=secrets.token_hex(16), device=DEVICE)
+            if claim := await post(f"/workers/wrk_{number}/claim", "", request.model_dump_json()):
+                claimed.append(job := json.loads(claim)["job"])
+                await post(f"/jobs/{job}/reports", request.lease, ENDING.model_dump_json())
+        writer.close()
+
+    started = time.perf_counter()
+    await asyncio.gather(*map(work, range(workers)))
+    return claimed, time.perf_counter() - started
+
+
+def run(database: str, workers: int, jobs: int, processes: int) -> dict[str, Any]:
+    with contextlib.ExitStack() as stack:
+        url = ""
+        if database == "postgres":
+            url = stack.enter_context(contextlib.closing(Postgres())).url
+        cluster = stack.enter_context(temporary(FITD_DATABASE_URL=url))
+        ports = [cluster.port, *(free_port() for _ in range(processes - 1 if url else 0))]
+        for port in ports:
+            cluster.serve(port=port)
+        cluster.api.submit(SPEC)
+        db = stack.enter_context(
+            contextlib.closing(Database(Settings(cluster.data_dir, url).database))
+        )
+        with db.writing() as tx:
+            multiply(tx, jobs)
+
+        claimed, seconds = asyncio.run(drain(ports, workers, jobs))
+        with db.reading() as tx:
+            # Queued, running, succeeded: any other history has more events.
+            once = tx.count(
+                tables.jobs, tables.jobs.c.status == "succeeded", tables.jobs.c.events == 3
+            )
+    return {
+        "database": database,
+        "processes": len(ports),
+        "jobs": jobs,
+        "ran exactly once": once,
+        "claimed twice": sum(count > 1 for count in collections.Counter(claimed).values()),
+        "seconds": round(seconds, 1),
+        "claims a second": round(len(claimed) / seconds),
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("databases", nargs="*", metavar="sqlite|postgres")
+    for name, default in {"workers": 200, "jobs": 10_000, "processes": 2}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    sizes = vars(parser.parse_args())
+    databases = sizes.pop("databases") or ["sqlite", "postgres"]
+    if unknown := set(databases) - {"sqlite", "postgres"}:
+        parser.error(f"Choose sqlite or postgres, not {unknown.pop()}.")
+    found = [run(database, **sizes) for database in databases]
+    for cells in (found[0], *(each.values() for each in found)):
+        row(*cells)
+    raise SystemExit(any(f["claimed twice"] or f["ran exactly once"] < f["jobs"] for f in found))

@@ -1,0 +1,70 @@
+"""SQLite: one file, one service process, and one writer at a time."""
+
+import sqlite3
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+from filelock import FileLock, Timeout
+
+from fitd.errors import ConflictError
+from service.storage.faults import disk_full
+from service.storage.signals import Signals
+
+
+class Sqlite:
+    def __init__(self, url: sa.URL) -> None:
+        self.name = url.database or ""
+        self.file: Path | None = Path(self.name)
+        self.engine = sa.create_engine(url, pool_size=16, max_overflow=-1, hide_parameters=True)
+        sa.event.listen(self.engine, "do_connect", self._make_folder)
+        sa.event.listen(self.engine, "connect", _configure)
+
+    @contextmanager
+    def connect(self) -> Iterator[sa.Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except sa.exc.OperationalError as error:
+            if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                raise disk_full() from error
+            raise
+
+    def begin_read(self, connection: sa.Connection) -> float:
+        connection.exec_driver_sql("BEGIN")
+        return time.time()
+
+    def begin_write(self, connection: sa.Connection, subject: str | None) -> float:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        return time.time()
+
+    def publish(self, connection: sa.Connection, topics: Collection[str]) -> None:
+        """There is no other process to tell."""
+
+    async def listen(self, signals: Signals) -> None:
+        """Nor any to hear from."""
+
+    def _make_folder(self, *_: object) -> None:
+        Path(self.name).parent.mkdir(parents=True, exist_ok=True)
+
+
+@contextmanager
+def sole_use(file: Path, remedy: str) -> Iterator[None]:
+    lock = FileLock(f"{file}.lock", blocking=False, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise ConflictError(f"Another fitd is serving {file}. {remedy}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _configure(connection: sqlite3.Connection, _record: object) -> None:
+    # pysqlite would begin transactions late and never as IMMEDIATE, so we begin them ourselves.
+    connection.isolation_level = None
+    for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        connection.execute(f"PRAGMA {pragma}")

@@ -1,0 +1,104 @@
+"""What differs when files are in a bucket. The rest is tests/service with --store=s3."""
+
+import contextlib
+import random
+from urllib.parse import urlsplit
+
+import pytest
+
+from benchmarks.cluster import until
+from benchmarks.network import Relay
+from service.datasets import intake
+from service.storage.faults import OutageError
+from service.storage.stores import PIECE_BYTES
+from tests.samples import blobs, refusal, upload_arrays
+from tests.stand_in import StandIn
+
+
+@pytest.fixture
+def urls(bucket):
+    return {"storage_url": bucket.url}
+
+
+def on_disk(api):
+    files = (path for path in api.service.settings.data_dir.glob("*/**/*") if path.is_file())
+    return sum(path.stat().st_size for path in files)
+
+
+def test_a_large_file_comes_and_goes_in_pieces(api, spec, worker):
+    weights = random.Random(0).randbytes(2 * PIECE_BYTES + 5)
+    job = api.submit(spec)
+    worker.claim()
+    file = worker.put(weights).json()
+    assert [len(piece) for piece in api.service.files.store.read(file["key"])] == [
+        PIECE_BYTES,
+        PIECE_BYTES,
+        5,
+    ]
+    worker.succeed(weights)
+    assert api.artifact(job, "model.weights.h5") == weights
+    part = api.get(f"/v1/jobs/{job}/weights", headers={"Range": f"bytes=3-{PIECE_BYTES + 9}"})
+    assert part.content == weights[3 : PIECE_BYTES + 10]
+    assert on_disk(api) < PIECE_BYTES
+
+    api.service.files.remove(file["key"])
+    assert "backup" in refusal(api.get(f"/v1/jobs/{job}/weights"), 404)[2]
+
+
+def test_local_copies_stay_within_their_limit_and_come_back_when_needed(serve):
+    api = serve({"cache_bytes": 50_000})
+    sizes = 1000, 1000, 1000, 5000  # Of 24 bytes a row, so that the last is past the limit alone.
+    uploads = [upload_arrays(api, **dict(zip("xy", blobs(n), strict=True))) for n in sizes]
+    assert on_disk(api) <= 50_000
+    for dataset, other in zip(uploads, reversed(uploads), strict=True):
+        assert api.submit({"data": {"dataset": dataset, "test_dataset": other}})
+        assert on_disk(api) <= 50_000
+
+
+def test_a_damaged_dataset_is_not_read(serve, tmp_path):
+    api = serve({"cache_bytes": 1})
+    dataset, store = upload_arrays(api), api.service.files.store
+    folder = f"datasets/{dataset}/{store.names(f'datasets/{dataset}')[0]}"
+    (tmp_path / "rot").write_bytes(b"rot")
+    store.put(f"{folder}/{store.names(folder)[0]}", tmp_path / "rot")
+    answer = api.post("/v1/jobs", json={"data": {"dataset": dataset}})
+    assert refusal(answer, 409)[0] == "data_damaged"
+
+
+def test_an_outage_is_a_503_and_fails_no_upload_or_trial(serve, bucket, monkeypatch):
+    port = urlsplit(bucket.environment["AWS_ENDPOINT_URL"]).port
+    with contextlib.closing(Relay(port)) as relay:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", relay.url)
+        monkeypatch.setattr(intake, "PATIENCE_SECONDS", 0)
+        api, met = serve(), []
+        monkeypatch.setattr(OutageError, "report", lambda outage: met.append(outage))
+        read = api.service.readers.run
+
+        async def read_and_cut(*arguments):
+            relay.cut, api.service.readers.run = True, read
+            return await read(*arguments)
+
+        api.service.readers.run = read_and_cut
+        spec = {"data": {"dataset": upload_arrays(api)}}
+        until(lambda: met)
+        assert refusal(api.post("/v1/datasets", content=b"a,b\n1,2\n"), 503)
+        relay.cut = False
+        assert api.json("GET", f"/v1/datasets/{spec['data']['dataset']}?wait=60")["rows"] == 60
+
+        body = {"job": spec, "parameters": {"epochs": {"low": 1, "high": 9}}, "trials": 2}
+        sweep, worker = api.json("POST", "/v1/sweeps", json=body)["id"], StandIn(api)
+        until(lambda: api.json("GET", f"/v1/sweeps/{sweep}")["trials"])
+        relay.cut = True
+        met.clear()
+        worker.claim()
+        until(lambda: met)
+        assert refusal(worker.put(b"state"), 503)[0] == "storage_unavailable"
+        relay.cut = False
+        assert StandIn(api).claim()
+        api.stop()
+
+
+def test_a_bucket_that_does_not_exist_is_named_at_start(serve):
+    with pytest.raises(OutageError) as refused:
+        serve(storage_url="s3://no-such-bucket/fitd")
+    assert "no-such-bucket" in refused.value.cause

@@ -1,0 +1,253 @@
+"""Several service processes on one PostgreSQL."""
+
+import collections
+import hashlib
+import secrets
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from benchmarks import servers
+from benchmarks.cluster import Api, free_port, temporary, until
+from fitd.errors import InvalidInputError
+from service.storage import postgres as backend
+from service.storage import tables
+from service.storage.faults import OutageError
+from service.webhooks.hosts import Hosts
+from tests.receiver import Receiver
+from tests.samples import events, refusal, upload_arrays
+from tests.stand_in import StandIn, epoch, success
+
+SWEEP = {"parameters": {"optimizer.learning_rate": {"low": 0.1, "high": 1.0}}, "objective": "loss"}
+
+
+@pytest.fixture
+def urls(postgres):
+    return {"database_url": postgres}
+
+
+@pytest.fixture
+def other(api, serve):
+    return serve()
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(16) as pool:
+        yield pool
+
+
+def await_waiter(api, topic):
+    until(lambda: topic in api.service.signals._watchers)
+
+
+def test_a_write_wakes_those_who_wait_in_another_process(api, other, spec, pool, serve):
+    """The waits are longer than the test's, so only a notice can end them in time."""
+    far = serve(lease_seconds=600)
+    worker = StandIn(far)
+    claim = pool.submit(worker.claim)
+    await_waiter(far, "queue")
+    job = api.submit(spec)
+    assert claim.result(10)["job"] == job
+
+    heartbeat = pool.submit(worker.heartbeat, "continue")
+    ending = pool.submit(other.job, job, 50)
+    with other.stream("GET", f"/v1/jobs/{job}/events") as stream:
+        for waiting in (far, other):
+            await_waiter(waiting, f"{job}/state")
+        api.act(job, "cancel")
+        assert (heartbeat.result(10).status_code, ending.result(10)["done"]) == (409, True)
+        assert [data["status"] for *_, data in events(stream.iter_lines())][-1] == "cancelled"
+
+
+def test_a_poll_never_shows_less_than_another_process_has_told(api, other, spec, monkeypatch):
+    monkeypatch.setattr(backend.Postgres, "publish", lambda *_: None)  # As late as a notice can be.
+    job = api.submit(spec)
+    for action in ("pause", "resume", "cancel"):
+        other.job(job)
+        assert api.act(job, action)["status"] == other.job(job)["status"]
+
+
+def test_no_job_is_claimed_twice_and_no_repeated_claim_takes_two(api, other, spec, pool):
+    jobs = [api.submit(spec) for _ in range(24)]
+    twins = []
+    for _ in jobs:
+        pair, lease = (StandIn(api), StandIn(other)), secrets.token_hex(16)
+        pair[1].id = pair[0].id
+        twins += [pool.submit(twin.claim, lease) for twin in pair]
+    claimed = [claim.result()["job"] for claim in twins]
+    assert claimed[::2] == claimed[1::2]
+    assert sorted(claimed[::2]) == sorted(jobs)
+
+
+def test_a_job_that_is_cancelled_as_it_finishes_ends_once(api, other, spec, worker, pool):
+    for _ in range(10):
+        job = api.submit(spec)
+        worker.claim()
+        finish = pool.submit(worker.report, epoch(1), success())
+        cancel = other.post(f"/v1/jobs/{job}/cancel")
+        assert (finish.result().status_code, cancel.status_code) in [(204, 409), (409, 200)]
+        assert api.get(f"/v1/jobs/{job}/events").text.count('"done": true') == 1
+
+
+def test_keys_and_limits_hold_across_processes(serve, pool):
+    both = [serve({"queued_jobs": 4}) for _ in range(2)] * 4
+
+    def submit(api, key):
+        spec = {"data": {"dataset": "digits"}}  # Which both must first build.
+        return api.post("/v1/jobs", json=spec, headers={"Idempotency-Key": key})
+
+    assert len({answer.json()["id"] for answer in pool.map(submit, both, "k" * 8)}) == 1
+    statuses = collections.Counter(each.status_code for each in pool.map(submit, both, "abcdefgh"))
+    assert statuses == {201: 3, 429: 5}
+    for file in (worker := StandIn(both[0])).claim()["data"]["parts"]["train"]["files"].values():
+        content = worker.call("GET", f"/jobs/{worker.job}/files/{file['sha256']}").content
+        assert hashlib.sha256(content).hexdigest() == file["sha256"]
+
+
+def test_a_dataset_is_deleted_or_used_and_never_both(api, other, pool):
+    for _ in range(5):
+        spec = {"data": {"dataset": upload_arrays(api)}}
+        api.act(api.submit(spec), "cancel")  # So that the next is prepared already, and quick.
+        submitted = pool.submit(api.post, "/v1/jobs", json=spec)
+        deleted = other.delete(f"/v1/datasets/{spec['data']['dataset']}")
+        assert submitted.result().is_success != deleted.is_success
+
+
+def test_a_process_that_starts_disturbs_no_prediction_or_upload(api, spec, worker, serve, pool):
+    job = api.submit(spec)
+    worker.claim()
+    worker.succeed()
+    asked = pool.submit(api.post, f"/v1/jobs/{job}/predict", json={"rows": [[1, 2, 3, 4]]})
+    until(lambda: api.service.files.names("inferences"))
+    with api.service.files.scratch() as in_use:
+        worker.api = serve()
+        assert in_use.exists()
+    inference = worker.call("POST", "/inferences/claim", json={"lease": worker.lease}).json()
+    sha256 = hashlib.sha256(answer := b'{"predictions": []}').hexdigest()
+    worker.call("PUT", f"/inferences/{inference['id']}/files/{sha256}", content=answer)
+    assert asked.result().content == answer
+
+
+def test_one_process_leads_and_each_duty_is_done_once(serve):
+    with Receiver() as receiver:
+        first, second = (serve(webhook_hosts=Hosts.parse(receiver.host)) for _ in range(2))
+        job = {"data": {"dataset": upload_arrays(first)}, "webhook": receiver.webhook}
+        sweep = second.json("POST", "/v1/sweeps", json={**SWEEP, "job": job, "trials": 4})["id"]
+        worker = StandIn(second)
+        for number in range(4):
+            worker.claim()
+            worker.report(epoch(1), success())
+            if number == 0:
+                assert [each.service.is_busy_with(sweep) for each in (first, second)] == [1, 0]
+                until(lambda: "delivered" in second.get(f"/v1/jobs/{worker.job}/logs").text)
+                first.stop()
+        trials = second.json("GET", f"/v1/sweeps/{sweep}?wait=60")["trials"]
+        told = [message["data"]["id"] for message in receiver.messages(4)]
+        assert sorted(told) == sorted(trial["job"] for trial in trials)
+        assert len(second.json("GET", "/v1/jobs")["data"]) == 4
+
+
+def test_the_work_of_a_killed_process_is_taken_over(postgres, pool):
+    with temporary(FITD_DATABASE_URL=postgres, FITD_LEASE_SECONDS="2") as cluster:
+        leader, port = cluster.serve(), free_port()
+        cluster.serve(port=port)
+        api = Api(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
+        job = {"data": {"dataset": upload_arrays(api)}}
+        sweep = api.json("POST", "/v1/sweeps", json={**SWEEP, "job": job, "trials": 3})["id"]
+        until(StandIn(api).claim)  # And is never heard from again.
+        pool.submit(cluster.api.post, "/v1/datasets?name=late", content=b"a,b\n1,2\n3,4\n")
+        until(lambda: api.get("/v1/datasets/late").is_success)
+        leader.kill()
+        assert api.json("GET", "/v1/datasets/late")["status"] == "processing"
+
+        assert api.json("GET", "/v1/datasets/late?wait=60")["rows"] == 2
+        worker, attempts = StandIn(api), []
+        for _ in range(3):
+            attempts.append(until(worker.claim)["attempt"])
+            worker.report(epoch(1), success())
+        assert sorted(attempts) == [1, 1, 2]
+        assert api.json("GET", f"/v1/sweeps/{sweep}?wait=60")["status"] == "succeeded"
+
+
+def test_a_process_that_freezes_in_a_write_does_not_stop_the_others(api, other, spec, monkeypatch):
+    monkeypatch.setattr(backend, "_FROZEN_AFTER", "1s")
+
+    def freeze():
+        with api.service.db.writing() as tx:
+            tx.run(tables.datasets.delete())
+            other.submit(spec)
+
+    with pytest.raises(OutageError):
+        freeze()
+    assert len(api.json("GET", "/v1/jobs")["data"]) == 1
+
+
+def test_a_crash_of_the_database_costs_no_lease_and_no_wake_up(
+    serve, own_postgres, pool, monkeypatch
+):
+    api, other = (serve(database_url=own_postgres.url, lease_seconds=2) for _ in range(2))
+    spec = {"data": {"dataset": upload_arrays(api)}}
+    job, queued, worker = api.submit(spec), api.submit(spec), StandIn(other)
+    waiting = pool.submit(other.job, queued, 50)
+    await_waiter(other, f"{queued}/state")
+    worker.claim()
+
+    # `other` comes back to listen only after the write that its caller waits for.
+    connect, written = backend.psycopg.AsyncConnection.connect, threading.Event()
+
+    async def connect_late(**arguments):
+        if not written.is_set():
+            raise backend.psycopg.OperationalError("Not yet")
+        return await connect(**arguments)
+
+    monkeypatch.setattr(backend.psycopg.AsyncConnection, "connect", connect_late)
+    own_postgres.crash()
+    for answer in (api.get("/readyz"), api.post("/v1/jobs", json=spec), worker.heartbeat()):
+        assert refusal(answer, 503)[0] == "database_unavailable"
+        assert answer.headers["Retry-After"] == "1"
+    written.wait(2.5)  # The outage must outlast the lease.
+    assert api.get("/healthz").status_code == 200
+    own_postgres.start()
+
+    def both_have_looked():
+        with api.service.db.reading() as tx:
+            return tx.count(tables.members, tables.members.c.alive_until > tx.now) == 2
+
+    until(both_have_looked)
+    assert worker.heartbeat().json() == "continue"
+    api.act(queued, "cancel")
+    written.set()
+    assert waiting.result(10)["status"] == "cancelled"
+    until(lambda: api.job(job)["status"] == "queued")  # Leases are judged again afterwards.
+
+
+def test_processes_that_start_together_migrate_once(serve, pool):
+    started = list(pool.map(lambda _: serve(), range(3)))
+    until(lambda: [each.service.leads for each in started].count(True) == 1)
+    assert all(len(each.json("GET", "/v1/datasets")["data"]) == 5 for each in started)
+
+
+def test_a_database_that_cannot_hold_all_text_is_refused(serve):
+    options = "ENCODING LATIN1 TEMPLATE template0"
+    with servers.new_database(options) as url, pytest.raises(InvalidInputError, match="LATIN1"):
+        serve(database_url=url)
+
+
+def test_tokens_work_and_no_refusal_shows_the_password(postgres):
+    url = postgres.replace("@", ":hunter2@")
+    with temporary(FITD_DATABASE_URL=url) as cluster:
+        no_token = cluster.run("serve", "--host=0.0.0.0")
+        no_database = cluster.run("token", "list", FITD_DATABASE_URL=f"{url}x")
+        assert "fitd token create" in no_token.stderr
+        assert "does not exist" in no_database.stderr
+        for refused in (no_token, no_database):
+            assert refused.returncode == 1
+            assert [word for word in ("hunter2", "Traceback") if word in refused.stderr] == []
+
+        token = cluster.run("token", "create", "ann").stdout.strip()
+        cluster.serve()
+        for given, status in ((token, 200), ("wrong", 401)):
+            answer = cluster.api.get("/v1/jobs", headers={"Authorization": f"Bearer {given}"})
+            assert answer.status_code == status
