@@ -18,6 +18,9 @@ _FORGET_AFTER_SECONDS = 3600
 
 _ITS_JOB = sa.select(jobs.c.id).where(jobs.c.status == "running", jobs.c.worker_id == workers.c.id)
 _WITH_JOBS = sa.select(workers, _ITS_JOB.limit(1).scalar_subquery().label("job"))
+_THIS = workers.c.id == sa.bindparam("worker")
+_STANDING = sa.select(workers.c.owner, workers.c.alive_until).where(_THIS)
+_UPDATE = workers.update().where(_THIS)
 
 
 class WorkerView(BaseModel):
@@ -41,19 +44,20 @@ def check_in(
         "last_seen_at": tx.now,
         "alive_until": tx.now + seconds,
     }
-    if not tx.run(workers.update().where(workers.c.id == worker_id).values(values)).rowcount:
+    if not tx.run(_UPDATE, {"worker": worker_id, **values}).rowcount:
         tx.run(workers.insert().values(id=worker_id, owner=owner, **values))
 
 
 def check_owner(tx: Transaction, worker_id: str, owner: str | None) -> None:
-    known = tx.first(sa.select(workers.c.owner).where(workers.c.id == worker_id))
+    known = tx.first(_STANDING, {"worker": worker_id})
     if known and known.owner not in (None, owner):
         raise ForbiddenError(f"Worker {worker_id} belongs to another token.")
 
 
 def seen(tx: Transaction, worker_id: str, alive_for: float) -> None:
-    values = {"last_seen_at": tx.now, "alive_until": tx.now + alive_for}
-    tx.run(workers.update().where(workers.c.id == worker_id).values(values))
+    tx.run(
+        _UPDATE, {"worker": worker_id, "last_seen_at": tx.now, "alive_until": tx.now + alive_for}
+    )
 
 
 def remove(tx: Transaction, worker_id: str) -> None:
@@ -65,7 +69,8 @@ def forget_the_lost(tx: Transaction) -> None:
 
 
 def is_alive(tx: Transaction, worker_id: str) -> bool:
-    return bool(tx.count(workers, workers.c.id == worker_id, workers.c.alive_until > tx.now))
+    known = tx.first(_STANDING, {"worker": worker_id})
+    return bool(known and known.alive_until > tx.now)
 
 
 def alive(tx: Transaction) -> list[Row]:

@@ -75,7 +75,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for module in (jobs, results, events, predictions, datasets, sweeps, system, internal):
+    for module in (internal, jobs, results, events, predictions, datasets, sweeps, system):
         app.include_router(module.router)
     app.include_router(system.probes)
     app.include_router(metrics.router)

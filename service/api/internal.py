@@ -10,7 +10,15 @@ from pydantic import BaseModel
 
 from fitd import protocol
 from fitd.errors import InvalidInputError, NotFoundError
-from fitd.protocol import ClaimRequest, Directive, Failure, InferenceRequest, Report, StoredFile
+from fitd.protocol import (
+    Claim,
+    ClaimRequest,
+    Directive,
+    Failure,
+    InferenceRequest,
+    Report,
+    StoredFile,
+)
 from service import fleet
 from service.api.bodies import chunks
 from service.api.downloads import download
@@ -18,6 +26,7 @@ from service.api.parameters import Anyone, TheService
 from service.api.uploads import receive_raw
 from service.context import Service
 from service.jobs import inferences, leases, queue, states
+from service.storage.database import Transaction
 
 router = APIRouter(prefix="/internal", include_in_schema=False)
 
@@ -32,12 +41,18 @@ async def claim_job(
     worker_id: WorkerId, body: ClaimRequest, request: Request, service: TheService, caller: Anyone
 ) -> Response:
     db, settings = service.db, service.settings
-    await db.write_for(fleet.check_in, worker_id, caller.owner, body.device, settings.lease_seconds)
+    checked_in = False
+
+    def take(tx: Transaction, worker_id: str) -> Claim | None:
+        """The first look checks in too, which saves a commit."""
+        nonlocal checked_in
+        if not checked_in:
+            fleet.check_in(tx, worker_id, caller.owner, body.device, settings.lease_seconds)
+            checked_in = True
+        return queue.claim(tx, worker_id, body, settings)
+
     claim = await _offer(
-        request,
-        service,
-        states.QUEUE_TOPIC,
-        lambda: db.write_for(queue.claim, worker_id, body, settings),
+        request, service, states.QUEUE_TOPIC, lambda: db.write_for(take, worker_id)
     )
     if await request.is_disconnected():
         await db.write_for(fleet.seen, worker_id, 0)

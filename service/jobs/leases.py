@@ -18,6 +18,10 @@ _HELD = sa.select(jobs).where(
     jobs.c.id == sa.bindparam("id"), jobs.c.lease == sa.bindparam("lease")
 )
 _LOCKED = _HELD.with_for_update()
+_RENEW = jobs.update().where(jobs.c.id == sa.bindparam("job"), jobs.c.lease == sa.bindparam("held"))
+_FORGET_EPOCHS = epochs.delete().where(
+    epochs.c.job_id == sa.bindparam("job"), epochs.c.epoch > sa.bindparam("after")
+)
 
 
 def lease_lost() -> ConflictError:
@@ -31,10 +35,10 @@ def held(tx: Transaction, job_id: str, lease: str, *, lock: bool = False) -> Row
 
 
 def renew(tx: Transaction, job_id: str, lease: str, settings: Settings) -> None:
-    job = held(tx, job_id, lease, lock=True)
-    expiry = tx.now + settings.lease_seconds
-    tx.run(jobs.update().where(jobs.c.id == job_id).values(lease_expires_at=expiry))
-    fleet.seen(tx, job.worker_id, settings.lease_seconds)
+    fleet.seen(tx, held(tx, job_id, lease).worker_id, settings.lease_seconds)
+    tx.run(
+        _RENEW, {"job": job_id, "held": lease, "lease_expires_at": tx.now + settings.lease_seconds}
+    )
 
 
 def directive(tx: Transaction, job_id: str, lease: str) -> Directive:
@@ -130,8 +134,7 @@ def _end(tx: Transaction, job: Row, ending: protocol.Ending, settings: Settings)
             for file in ending.artifacts.values():
                 _check_own(job, file)
             # An earlier attempt may have gone further than the one that finished.
-            beyond = (epochs.c.job_id == job.id) & (epochs.c.epoch > ending.epochs)
-            tx.run(epochs.delete().where(beyond))
+            tx.run(_FORGET_EPOCHS, {"job": job.id, "after": ending.epochs})
             result.timing = {"queue": round(job.started_at - job.created_at, 4), **result.timing}
             outcome = ending.model_dump(include={"result", "artifacts"})
             return states.move(tx, job, "succeeded", checkpoint=None, **outcome)

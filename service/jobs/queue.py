@@ -4,6 +4,8 @@ A job's turn is fixed when it is submitted: one after its owner's last waiting j
 earlier than the turn now being served. So owners alternate, and the order is one index.
 """
 
+import functools
+
 import sqlalchemy as sa
 from pydantic import BaseModel
 
@@ -18,6 +20,15 @@ from service.storage.tables import jobs, plans, turns
 _QUEUED, _RUNNING = jobs.c.status == "queued", jobs.c.status == "running"
 _WAITING = (
     sa.select(jobs).where(_QUEUED).order_by(jobs.c.priority.desc(), jobs.c.turn, jobs.c.number)
+)
+
+# A claim's statements are built once, since building one costs more than running it.
+_BY_LEASE = sa.select(jobs).where(jobs.c.lease == sa.bindparam("lease")).with_for_update()
+_PLAN = sa.select(plans.c.plan).where(plans.c.job_id == sa.bindparam("job"))
+_SERVE = (
+    turns.update()
+    .where(turns.c.priority == sa.bindparam("level"), turns.c.turn < sa.bindparam("now_serving"))
+    .values(turn=sa.bindparam("now_serving"))
 )
 
 
@@ -42,16 +53,12 @@ def claim(
     tx: Transaction, worker_id: str, request: ClaimRequest, settings: Settings
 ) -> Claim | None:
     """Repeating a request gives the job that it got before."""
-    job = tx.first(sa.select(jobs).where(jobs.c.lease == request.lease).with_for_update())
+    job = tx.first(_BY_LEASE, {"lease": request.lease})
     expiry = tx.now + settings.lease_seconds
     if job is not None:
         states.update(tx, job, lease_expires_at=expiry)
-    elif fleet.is_alive(tx, worker_id):
-        fits = jobs.c.accelerator.in_(["any", request.device.accelerator])
-        has_plugin = jobs.c.plugin.is_(None) | jobs.c.plugin.in_(request.device.plugins)
-        first = _WAITING.where(fits, has_plugin).limit(1).with_for_update(skip_locked=True)
-        if job := tx.first(first):
-            job = _start(tx, job, worker_id, request, expiry)
+    elif fleet.is_alive(tx, worker_id) and (job := tx.first(_next_for(request.device))):
+        job = _start(tx, job, worker_id, request, expiry)
     if job is None:
         return None
     return Claim(
@@ -69,8 +76,15 @@ def claim(
 
 
 def plan_of(tx: Transaction, job_id: str) -> DataPlan:
-    stored = tx.scalar(sa.select(plans.c.plan).where(plans.c.job_id == job_id))
-    return DataPlan.model_validate_json(stored)
+    return DataPlan.model_validate_json(tx.scalar(_PLAN, {"job": job_id}))
+
+
+@functools.lru_cache(64)
+def _next_for(device: Device) -> sa.Executable:
+    fits = [jobs.c.accelerator == kind for kind in ("any", device.accelerator)]
+    has_plugin = [jobs.c.plugin == plugin for plugin in (None, *device.plugins)]
+    first = _WAITING.where(sa.or_(*fits), sa.or_(*has_plugin)).limit(1)
+    return first.with_for_update(skip_locked=True)
 
 
 def _start(tx: Transaction, job: Row, worker_id: str, request: ClaimRequest, expiry: float) -> Row:
@@ -89,8 +103,7 @@ def _start(tx: Transaction, job: Row, worker_id: str, request: ClaimRequest, exp
         started_at=job.started_at or tx.now,
     )
     # Last, since other claims wait for this row from here to the commit.
-    behind = (turns.c.priority == job.priority) & (turns.c.turn < job.turn)
-    tx.run(turns.update().where(behind).values(turn=job.turn))
+    tx.run(_SERVE, {"level": job.priority, "now_serving": job.turn})
     return job
 
 

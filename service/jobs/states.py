@@ -12,6 +12,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import sqlalchemy as sa
+
 from fitd.errors import ConflictError
 from service.jobs import journal
 from service.storage.database import Row, Transaction
@@ -28,6 +30,9 @@ MOVES: dict[Status, set[Status]] = {
 UNENDED = list(MOVES)
 
 QUEUE_TOPIC = "queue"
+
+_UPDATE = jobs.update().where(jobs.c.id == sa.bindparam("job")).returning(jobs)
+_APPEND = events.insert()
 
 
 def state_topic(job_id: str) -> str:
@@ -46,31 +51,41 @@ def move(tx: Transaction, job: Row, status: Status, **values: Any) -> Row:
         values |= {"lease": None, "lease_expires_at": None, "request": None}
     if status not in UNENDED:
         values["finished_at"] = tx.now
-    moved = update(tx, job, status=status, **values)
+    moved = update(tx, job, status=status, events=job.events + 1, **values)
     if status not in UNENDED:
         webhooks.announce_end(tx, moved)
-    return announce_status(tx, moved, before=job)
+    return _announce(tx, job, moved)
 
 
-def announce_status(tx: Transaction, job: Row, before: Row | None = None) -> Row:
+def announce_status(tx: Transaction, job: Row) -> Row:
+    """For a job that has just been made."""
+    return _announce(tx, None, update(tx, job, events=job.events + 1))
+
+
+def _announce(tx: Transaction, before: Row | None, job: Row) -> Row:
     tx.afterwards.append(lambda: journal.record(before, job))
     tx.topics |= {state_topic(job.id), *([QUEUE_TOPIC] if job.status == "queued" else [])}
     data = {"status": job.status, "done": job.status not in UNENDED, "attempt": job.attempt}
-    return emit(tx, job, [("status", {**data, "error": job.error})])
+    _append(tx, job.id, job.events, [("status", {**data, "error": job.error})])
+    return job
 
 
 def emit(tx: Transaction, job: Row, news: Sequence[tuple[str, Any]], **values: Any) -> Row:
     """Appends events, and changes `values` on the job's row with them."""
-    rows = [
-        {"job_id": job.id, "number": number, "type": kind, "data": json.dumps(data)}
-        for number, (kind, data) in enumerate(news, start=job.events + 1)
-    ]
-    if rows:
-        tx.run(events.insert(), rows)
-    return update(tx, job, events=job.events + len(rows), **values)
+    _append(tx, job.id, job.events + 1, news)
+    return update(tx, job, events=job.events + len(news), **values)
 
 
 def update(tx: Transaction, job: Row, **values: Any) -> Row:
     """Only `move` may pass a status."""
     tx.topics |= {job.id, job.sweep} - {None}
-    return tx.run(jobs.update().where(jobs.c.id == job.id).returning(jobs), values).one()
+    return tx.run(_UPDATE, {"job": job.id, **values}).one()
+
+
+def _append(tx: Transaction, job_id: str, first: int, news: Sequence[tuple[str, Any]]) -> None:
+    rows = [
+        {"job_id": job_id, "number": number, "type": kind, "data": json.dumps(data)}
+        for number, (kind, data) in enumerate(news, start=first)
+    ]
+    if rows:
+        tx.run(_APPEND, rows)

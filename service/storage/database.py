@@ -42,8 +42,8 @@ class Transaction:
     def all(self, statement: sa.Executable) -> Sequence[Row]:
         return self.run(statement).all()
 
-    def scalar(self, statement: sa.Executable) -> Any:
-        return self.run(statement).scalar()
+    def scalar(self, statement: sa.Executable, values: Any = None) -> Any:
+        return self.run(statement, values).scalar()
 
     def count(self, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> int:
         return int(self.scalar(sa.select(sa.func.count()).select_from(table).where(*conditions)))
@@ -130,7 +130,7 @@ class Database:
     ) -> Returned:
         """For workers' calls, which are most writes. It may overlap those for other subjects.
 
-        So `work` must lock a job's row as it reads it, and lock it before any other row.
+        So `work` must lock each row that it acts on, in one order: a worker's, a job's, a turn's.
         """
         return await _in_thread(
             lambda: self.writing(subject),

@@ -15,6 +15,7 @@ from service.storage.tables import deliveries, jobs, logs, webhooks
 TOPIC = "webhooks"
 
 _TOLD = ("id", "name", "owner", "status", "attempt", "retry_of", "sweep", "result", "error")
+_OF_JOB = sa.select(webhooks).where(webhooks.c.job_id == sa.bindparam("job"))
 
 
 def attach(tx: Transaction, job_id: str, webhook: Webhook | None) -> None:
@@ -23,7 +24,7 @@ def attach(tx: Transaction, job_id: str, webhook: Webhook | None) -> None:
 
 
 def of_job(tx: Transaction, job_id: str) -> Webhook | None:
-    row = tx.first(sa.select(webhooks).where(webhooks.c.job_id == job_id))
+    row = tx.first(_OF_JOB, {"job": job_id})
     return Webhook(url=row.url, secret=row.secret) if row else None
 
 
