@@ -36,9 +36,8 @@ def held(tx: Transaction, job_id: str, lease: str, *, lock: bool = False) -> Row
 
 def renew(tx: Transaction, job_id: str, lease: str, settings: Settings) -> None:
     fleet.seen(tx, held(tx, job_id, lease).worker_id, settings.lease_seconds)
-    tx.run(
-        _RENEW, {"job": job_id, "held": lease, "lease_expires_at": tx.now + settings.lease_seconds}
-    )
+    expiry = tx.now + settings.lease_seconds
+    tx.run(_RENEW, {"job": job_id, "held": lease, "lease_expires_at": expiry})
 
 
 def directive(tx: Transaction, job_id: str, lease: str) -> Directive:

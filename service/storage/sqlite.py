@@ -52,7 +52,7 @@ class Sqlite:
 
 @contextmanager
 def sole_use(file: Path, remedy: str) -> Iterator[None]:
-    lock = FileLock(f"{file}.lock", blocking=False, thread_local=False)
+    lock = FileLock(f"{file.resolve()}.lock", blocking=False, thread_local=False)
     try:
         lock.acquire()
     except Timeout:

@@ -60,8 +60,9 @@ def start(service: Service, sweep_id: str) -> None:
 
 async def resume(service: Service) -> None:
     running = sa.select(sweeps.c.id).where(sweeps.c.status == "running")
-    for sweep in await service.db.read(lambda tx: tx.all(running)) if service.leads else []:
-        start(service, sweep.id)
+    if service.leads:
+        for sweep in await service.db.read(lambda tx: tx.all(running)):
+            start(service, sweep.id)
 
 
 async def _conduct(service: Service, sweep_id: str) -> None:
