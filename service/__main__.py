@@ -1,5 +1,6 @@
-"""The commands that need the database: `up`, `serve`, `token`, `backup` and `restore`."""
+"""The commands that need the database: `up`, `serve`, `token`, `backup`, `restore`, `move`."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,6 +10,7 @@ from typing import Any, get_args
 
 import click
 from pydantic import ValidationError
+from sqlalchemy.exc import DBAPIError
 
 from fitd import flags
 from fitd.errors import FitdError
@@ -17,16 +19,23 @@ from fitd.processes import log_to_stderr
 from service import access
 from service.settings import Settings
 from service.storage.database import Database, Transaction
+from service.storage.faults import OutageError
 from service.storage.upgrade import upgrade
+from service.webhooks.hosts import Hosts
 
 data_dir_flag = flag(
     "--data-dir",
-    "Where all is stored.",
+    "For all that the two URLs do not send elsewhere, and for scratch files.",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     default="fitd-data",
 )
+_DATABASES = "postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///PATH."
+_STORES = "s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or file:///PATH."
+database_flags = flags.together(
+    data_dir_flag, flag("--database-url", f"{_DATABASES}  [default: fitd.db in the data folder]")
+)
 storage_flags = flags.together(
-    data_dir_flag, flag("--database-url", "sqlite:///PATH.  [default: fitd.db in the data folder]")
+    database_flags, flag("--storage-url", f"{_STORES}  [default: files in the data folder]")
 )
 service_flags = flags.together(
     flag("--host", "Beyond loopback, a token must exist.", default="127.0.0.1"),
@@ -50,6 +59,17 @@ service_flags = flags.together(
         type=click.FloatRange(min=0),
         default=Settings.preempt_after_seconds,
     ),
+    flag(
+        "--webhook-hosts",
+        "Where jobs' webhooks may go: HOST, HOST:PORT or *.DOMAIN, between commas.  "
+        "[default: nowhere]",
+        type=Hosts.parse,
+        metavar="HOSTS",
+        callback=lambda _context, _parameter, hosts: hosts or Hosts(),
+    ),
+    flag(
+        "--log-format", "For standard error.", type=click.Choice(["text", "json"]), default="text"
+    ),
 )
 
 
@@ -60,26 +80,29 @@ def commands() -> None:
 
 @commands.command()
 @service_flags
-def serve(host: str, port: int, **settings: Any) -> None:
+def serve(host: str, port: int, log_format: str, **settings: Any) -> None:
     """Run the service. Workers come to it with `fitd worker`."""
-    _serve(Settings(**settings), host, port, None)
+    _serve(Settings(**settings), host, port, log_format, None)
 
 
 @commands.command()
 @service_flags
 @flags.worker_flags
-def up(host: str, port: int, **given: Any) -> None:
+def up(host: str, port: int, log_format: str, **given: Any) -> None:
     """Run the service and one local worker."""
     settings = Settings(**{k: given.pop(k) for k in list(given) if k in Settings.__annotations__})
     given["cache_dir"] = given["cache_dir"] or settings.data_dir / "cache"
     arguments = [f"--{k.replace('_', '-')}={v}" for k, v in given.items() if v is not None]
-    _serve(settings, host, port, arguments)
+    _serve(settings, host, port, log_format, arguments)
 
 
-def _serve(settings: Settings, host: str, port: int, worker_arguments: list[str] | None) -> None:
+def _serve(
+    settings: Settings, host: str, port: int, log_format: str, worker_arguments: list[str] | None
+) -> None:
     from service import server
     from service.context import Service
 
+    os.environ["FITD_LOG_FORMAT"] = log_format  # The worker of `fitd up` reads it too.
     log_to_stderr()
     with closing(Service(settings)) as service:
         sys.exit(server.serve(service, host, port, worker_arguments))
@@ -93,7 +116,7 @@ def token() -> None:
 @token.command("create")
 @click.argument("name")
 @flag("--role", "What it may do.", type=click.Choice(get_args(access.Role)), default="user")
-@storage_flags
+@database_flags
 def create_token(name: str, role: access.Role, **storage: Any) -> None:
     """Print a new token. NAME is the owner of all that is made with it."""
     if not name.strip() or not name.isprintable():
@@ -104,7 +127,7 @@ def create_token(name: str, role: access.Role, **storage: Any) -> None:
 
 
 @token.command("list")
-@storage_flags
+@database_flags
 def list_tokens(**storage: Any) -> None:
     """List tokens. The secrets themselves are not stored."""
     with _transaction(storage) as tx:
@@ -117,7 +140,7 @@ def list_tokens(**storage: Any) -> None:
 
 @token.command("revoke")
 @click.argument("name_or_id")
-@storage_flags
+@database_flags
 def revoke_token(name_or_id: str, **storage: Any) -> None:
     """Revoke one token by its id, or all that have a name."""
     with _transaction(storage) as tx:
@@ -153,9 +176,29 @@ def restore_backup(folder: Path, data_dir: Path) -> None:
     click.echo(f"Restored and verified {restore(folder, data_dir)} files in {data_dir}.")
 
 
+@commands.command("move")
+@data_dir_flag
+@flag("--database-url", f"The new database: {_DATABASES}", required=True)
+@flag("--storage-url", f"The new store: {_STORES}", required=True)
+@flag("--from-database-url", "The old one.  [default: fitd.db in the data folder]")
+def move_installation(data_dir: Path, from_database_url: str | None, **urls: Any) -> None:
+    """Copy a stopped service's data folder to a new database and store, and verify the copy."""
+    from service.move import move
+
+    rows, files = move(Settings(data_dir, from_database_url), Settings(data_dir, **urls))
+    click.echo(
+        f"Moved and verified {rows:,} rows and {files:,} files. Start `fitd serve` with the same "
+        f"two URLs. The old data is still in {data_dir}."
+    )
+
+
 if __name__ == "__main__":
     try:
         commands(prog_name="fitd")
+    except OutageError as outage:
+        sys.exit(f"Error: Cannot use the {outage.part}. Check --{outage.part}-url. {outage.cause}")
+    except DBAPIError as refusal:
+        sys.exit(f"Error: The database refused. Check --database-url. {refusal.orig}")
     except (FitdError, OSError) as error:
         sys.exit(f"Error: {error}")
     except ValidationError as invalid:

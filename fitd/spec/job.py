@@ -11,6 +11,7 @@ from fitd.spec.metrics import AnyMetric
 from fitd.spec.model import AnyModel, Stack
 from fitd.spec.optimizers import Adam, AnyOptimizer
 from fitd.spec.schedule import AnySchedule, Constant, Watch
+from fitd.spec.webhook import Webhook
 
 MOST_METADATA = 64
 
@@ -50,6 +51,7 @@ class JobSpec(Section):
     init_from: str | None = Field(None, description="A job whose weights to start from.")
     exports: Annotated[list[Export], Field(max_length=2)] = []
     profile: bool = False
+    webhook: Webhook | None = Field(None, exclude=True, description="Write-only.")
 
     @model_validator(mode="after")
     def _one_batch_size(self) -> Self:

@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
+from starlette.types import ASGIApp
 
 from fitd import __version__
 from fitd.spec.job import JobSpec
@@ -16,6 +17,7 @@ from service.api import (
     events,
     internal,
     jobs,
+    metrics,
     predictions,
     problems,
     results,
@@ -23,11 +25,17 @@ from service.api import (
     system,
 )
 from service.api.guard import Guard
+from service.api.liveness import Liveness
+from service.api.observer import Observer
 from service.api.polls import Polls
 from service.context import Service
 
 
 class Api(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """Outside even the handler of unexpected errors, whose answers need an id most."""
+        return Observer(Liveness(super().build_middleware_stack()))
+
     def openapi(self) -> dict[str, Any]:
         """Adds the bodies that routes read by hand, and the token."""
         if self.openapi_schema:
@@ -53,10 +61,8 @@ class Api(FastAPI):
 def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        running = await duties.start(service)
-        yield
-        for duty in running:
-            duty.cancel()
+        async with duties.running(service):
+            yield
 
     app = Api(
         title="fitd",
@@ -69,9 +75,10 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for module in (jobs, results, events, predictions, datasets, sweeps, system, internal):
+    for module in (internal, jobs, results, events, predictions, datasets, sweeps, system):
         app.include_router(module.router)
     app.include_router(system.probes)
+    app.include_router(metrics.router)
     dashboard.install(app)
     app.add_middleware(Polls, memo=service.db.memo)
     app.add_middleware(Guard, gate=service.gate)
