@@ -210,3 +210,4 @@ class Inference(BaseModel, frozen=True):
 
 class InferenceRequest(BaseModel):
     lease: Lease
+    plugins: tuple[str, ...] = ()

@@ -42,7 +42,7 @@ def read_spec(path: str | PathLike[str]) -> dict[str, Any]:
         text = _decode(_read(path))
         suffix = Path(path).suffix.lower()
         looks_like_json = suffix not in (".yaml", ".yml") and text.lstrip().startswith(("{", "["))
-        parse = _from_json if suffix == ".json" or looks_like_json else _from_yaml
+        parse = _from_json if suffix == ".json" or looks_like_json else from_yaml
         document = parse(text) if text.strip() else None
     except OSError as error:
         raise InvalidInputError(f"{name} cannot be read: {error.strerror}.") from None
@@ -59,7 +59,7 @@ def read_spec(path: str | PathLike[str]) -> dict[str, Any]:
 
 def read_value(text: str) -> Any:
     """A value as typed in a shell: `3`, `null`, `[64, 32]`, or else the text itself."""
-    return _from_yaml(text) if text.startswith(("[", "{", '"', "'")) else _bare(text)
+    return from_yaml(text) if text.startswith(("[", "{", '"', "'")) else _bare(text)
 
 
 def set_field(spec: dict[str, Any], path: str, value: Any) -> None:
@@ -114,7 +114,8 @@ def _from_json(text: str) -> Any:
         raise ValueError("It nests deeper than any spec does.") from None
 
 
-def _from_yaml(text: str) -> Any:
+def from_yaml(text: str) -> Any:
+    """Raises ValueError. The service reads YAML through this too."""
     try:
         root = yaml.compose(text, yaml.BaseLoader)
         return root and _value(root, set())

@@ -31,7 +31,7 @@ def spatial(rank):
     ]
 
 
-MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum")
+MERGES = ("Maximum", "Subtract", "Minimum", "Add", "Multiply", "Average")
 VECTORS = [
     layer("Rescaling", scale=0.5),
     dense(4, name="merged"),

@@ -67,8 +67,8 @@ class Connection:
         answer = self.post(f"/workers/{self.worker}/claim", request)
         return Claim.model_validate_json(answer.content) if answer.content else None
 
-    def claim_inference(self) -> "tuple[Inference, Lease] | None":
-        request = InferenceRequest(lease=secrets.token_hex(16))
+    def claim_inference(self, plugins: tuple[str, ...]) -> "tuple[Inference, Lease] | None":
+        request = InferenceRequest(lease=secrets.token_hex(16), plugins=plugins)
         answer = self.post("/inferences/claim", request)
         if not answer.content:
             return None

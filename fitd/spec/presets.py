@@ -214,7 +214,8 @@ class Transformer(Preset):
 
     def _as_sequence(self, samples: Samples) -> tuple[list[Layer], int]:
         if samples.is_sequence:
-            return _embed(samples, self.units), samples.shape[0]
+            one_by_one = reshaping.Reshape(target_shape=[samples.shape[0], -1])
+            return _embed(samples, self.units) or [one_by_one], samples.shape[0]
         height, width = samples.shape[:2]
         side = self.patch_size or max(min(height, width) // 7, 1)
         patches = convolution.Conv2D(filters=self.units, kernel_size=side, strides=side)

@@ -33,6 +33,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("inference", sa.Text(), nullable=False),
         sa.Column("asker", sa.Text(), nullable=False),
+        sa.Column("plugin", sa.Text(), nullable=True),
         sa.Column("lease", sa.Text(), nullable=True),
         sa.Column("lease_expires_at", sa.Double(), nullable=True),
         sa.Column("answer", sa.Text(), nullable=True),

@@ -24,6 +24,7 @@ from service.api import (
     sweeps,
     system,
 )
+from service.api.examples import EXAMPLES
 from service.api.guard import Guard
 from service.api.liveness import Liveness
 from service.api.observer import Observer
@@ -54,6 +55,8 @@ class Api(FastAPI):
         )
         document["components"]["schemas"] |= schemas["$defs"]
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        for name, example in EXAMPLES.items():
+            document["components"]["schemas"][name]["examples"] = [example]
         document["security"] = [{"token": []}, {}]
         return document
 

@@ -9,6 +9,7 @@ import yaml
 from fastapi import Request
 
 from fitd.errors import InvalidInputError, TooLargeError
+from fitd.specfile import from_yaml
 from service.limits import Limits
 
 
@@ -38,7 +39,8 @@ async def read_document(request: Request, limits: Limits) -> Any:
     try:
         text = body.decode(json.detect_encoding(body))
         if is_yaml:
-            text = json.dumps(_load_yaml(text, limits), default=str)
+            _check_nesting(text, limits)
+            text = json.dumps(from_yaml(text))
         document = pydantic_core.from_json(text, allow_inf_nan=False)
     except InvalidInputError:
         raise
@@ -60,17 +62,14 @@ def described(schema: str, example: Any) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": content}}}
 
 
-def _load_yaml(text: str, limits: Limits) -> Any:
+def _check_nesting(text: str, limits: Limits) -> None:
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     depth = 0
     for event in yaml.parse(text, loader):
-        if isinstance(event, yaml.AliasEvent):  # A few lines of them can expand to gigabytes.
-            raise InvalidInputError("YAML aliases are not read. Write the repeated part out.")
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > limits.nesting:
             raise _too_deep(limits)
-    return yaml.load(text, loader)
 
 
 def _depth(node: Any) -> int:

@@ -106,7 +106,7 @@ async def claim_inference(
         request,
         service,
         inferences.TOPIC,
-        lambda: service.db.write(inferences.claim, body.lease, service.settings),
+        lambda: service.db.write(inferences.claim, body, service.settings),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fitd.errors import InvalidInputError
 from fitd.protocol import Scores
@@ -24,8 +24,20 @@ class Rows(BaseModel):
     rows: list[Any]
 
 
+class Prediction(BaseModel, extra="allow"):
+    """Which of these it has follows from the model. The columns of `keep` come beside them."""
+
+    label: str | None = None
+    labels: list[str] | None = Field(None, description="Where a row may have several.")
+    probabilities: dict[str, float] | None = None
+    value: float | list[Any] | None = None
+    values: dict[str, float] | None = Field(None, description="By target column.")
+    step: int | None = Field(None, description="Of a forecast.")
+    time: str | float | None = None
+
+
 class Predictions(BaseModel):
-    predictions: list[dict[str, Any]]
+    predictions: list[Prediction]
 
 
 class OtherData(Section):

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from fitd.errors import FitdError, InvalidInputError, UnavailableError
 from fitd.preprocessing.document import Preprocessing
-from fitd.protocol import Evaluation, Failure, Inference, Prediction, StoredFile
+from fitd.protocol import Evaluation, Failure, Inference, InferenceRequest, Prediction, StoredFile
 from service import fleet, roster
 from service.context import Service
 from service.datasets import intake
@@ -35,11 +35,12 @@ class Asking:
         service: Service,
         bundle: StoredFile,
         preprocessing: Preprocessing,
+        plugin: str | None,
         gone: Callable[[], Awaitable[bool]],
     ) -> None:
         self.id = new_id("inf")
         self._service, self._bundle, self._preprocessing = service, bundle, preprocessing
-        self._gone = gone
+        self._plugin, self._gone = plugin, gone
 
     async def predict(
         self,
@@ -85,7 +86,7 @@ class Asking:
     async def _ask(self, question: Prediction | Evaluation) -> StoredFile:
         service = self._service
         inference = Inference(id=self.id, bundle=self._bundle, question=question)
-        await service.db.write(_add, inference, service.id)
+        await service.db.write(_add, inference, service.id, self._plugin)
         while not (await self._gone() or service.signals.closing):
             answer = await service.signals.until(
                 self.id, lambda: service.db.read(_answer, self.id), 1
@@ -101,8 +102,8 @@ async def asking(
 ) -> AsyncIterator[Asking]:
     def look_up(tx: Transaction) -> Asking:
         bundle = records.artifact(tx, job_id, "bundle.zip")
-        _require_a_worker(tx)
-        return Asking(service, bundle, queue.plan_of(tx, job_id).preprocessing, gone)
+        _require_a_worker(tx, plugin := records.find(tx, job_id).plugin)
+        return Asking(service, bundle, queue.plan_of(tx, job_id).preprocessing, plugin, gone)
 
     question = await service.db.read(look_up)
     try:
@@ -113,21 +114,22 @@ async def asking(
             await anyio.to_thread.run_sync(service.files.remove, f"inferences/{question.id}")
 
 
-def waiting(tx: Transaction, lease: str) -> Row | None:
+def _waiting(tx: Transaction, request: InferenceRequest) -> Row | None:
     """The next inference for a worker: one that it claimed before, or whose worker fell silent."""
     free = inferences.c.lease.is_(None) | (inferences.c.lease_expires_at < tx.now)
     open_ = inferences.c.answer.is_(None) & inferences.c.failure.is_(None)
-    query = sa.select(inferences).where(open_, free | (inferences.c.lease == lease))
+    able = inferences.c.plugin.is_(None) | inferences.c.plugin.in_(request.plugins)
+    query = sa.select(inferences).where(open_, able, free | (inferences.c.lease == request.lease))
     return tx.first(query.order_by(inferences.c.created_at).limit(1))
 
 
-def claim(tx: Transaction, lease: str, settings: Settings) -> Inference | None:
-    if (row := waiting(tx, lease)) is None:
+def claim(tx: Transaction, request: InferenceRequest, settings: Settings) -> Inference | None:
+    if (row := _waiting(tx, request)) is None:
         return None
     expiry = tx.now + settings.lease_seconds
     tx.run(
         inferences.update().where(inferences.c.id == row.id),
-        {"lease": lease, "lease_expires_at": expiry},
+        {"lease": request.lease, "lease_expires_at": expiry},
     )
     return Inference.model_validate_json(row.inference)
 
@@ -163,9 +165,9 @@ def _update(tx: Transaction, inference_id: str, lease: str, **values: object) ->
         raise lease_lost()
 
 
-def _add(tx: Transaction, inference: Inference, asker: str) -> None:
+def _add(tx: Transaction, inference: Inference, asker: str, plugin: str | None) -> None:
     values = {"id": inference.id, "inference": inference.model_dump_json(), "created_at": tx.now}
-    tx.run(inferences.insert(), {**values, "asker": asker})
+    tx.run(inferences.insert(), {**values, "asker": asker, "plugin": plugin})
     tx.topics.add(TOPIC)
 
 
@@ -182,7 +184,7 @@ def _answer(tx: Transaction, inference_id: str) -> StoredFile | None:
         return StoredFile.model_validate(row.answer)
     if row.failure:
         raise _error(Failure.model_validate(row.failure))
-    _require_a_worker(tx)
+    _require_a_worker(tx, row.plugin)
     return None
 
 
@@ -192,10 +194,10 @@ def _error(failure: Failure) -> FitdError:
     return UnavailableError(f"The worker could not answer. {failure.message}", code=failure.code)
 
 
-def _require_a_worker(tx: Transaction) -> None:
-    if not fleet.alive(tx):
+def _require_a_worker(tx: Transaction, plugin: str | None) -> None:
+    if not any(plugin in (None, *worker.device["plugins"]) for worker in fleet.alive(tx)):
         raise UnavailableError(
-            "No worker is alive to run the model. Start one with `fitd worker`, or download "
-            "bundle.zip and use `fitd.load`.",
+            f"No worker{f' with the plugin {plugin}' if plugin else ''} is alive to run the model. "
+            "Start one with `fitd worker`, or download bundle.zip and use `fitd.load`.",
             code="no_worker",
         )

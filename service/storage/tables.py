@@ -206,6 +206,7 @@ inferences = Table(
     Column("id", Text, primary_key=True),
     Column("inference", Text, nullable=False),
     Column("asker", Text, nullable=False),  # The member whose request waits for it
+    Column("plugin", Text),
     Column("lease", Text),
     Column("lease_expires_at", Double),
     Column("answer", Document),

@@ -45,6 +45,7 @@ def exported(api, keras, tmp_path):
 
 def column_of(rows):
     def column(name, numeric):
+        name = {"Seats_paid": "Seats (paid)"}.get(name, name)
         return [
             (np.nan if numeric else "") if row[name] in ("", None) else row[name] for row in rows
         ]
@@ -87,6 +88,7 @@ def test_text_in_any_script(api, exported, side, tmp_path):
         "ΟΔΟΣ και οδός",
         "这部电影很好 ｶﾞ ﬁne",
         "?",
+        "cafe\u0301 or CAF\u00c9",
         "İyi  film\n5$",
     ]
     rows = [{"text": f"{text} take {n} of it", "label": n % 3} for n, text in enumerate(texts * 12)]

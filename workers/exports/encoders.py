@@ -4,7 +4,10 @@ A column that was stored as numbers comes as float64, with NaN where it is missi
 comes as strings, empty where it is missing.
 """
 
+import keyword
 import math
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -42,7 +45,8 @@ class Encoders:
         shape = [None, samples.window] if isinstance(samples, Series) else [None]
         if isinstance(samples, Series) and samples.clock and samples.cycles:
             types[_time_column(samples)] = tf.string
-        return {name: tf.TensorSpec(shape, dtype, name) for name, dtype in types.items()}
+        names = tensor_names(types)
+        return {column: tf.TensorSpec(shape, types[column], names[column]) for column in types}
 
     def encode(self, raw: dict[str, Tensor]) -> Tensor:
         samples = self._samples
@@ -115,6 +119,16 @@ class Encoders:
         places = tf.range(tf.size(values))
         starts = present | (places % self._samples.window == 0)
         return tf.gather(values[starts], tf.cumsum(tf.cast(starts, tf.int32)) - 1)
+
+
+def tensor_names(columns: Iterable[str]) -> dict[str, str]:
+    """TensorFlow takes only ASCII identifiers."""
+    names: dict[str, str] = {}
+    for number, column in enumerate(columns, start=1):
+        name = re.sub(r"[^A-Za-z0-9_]+", "_", column).strip("_")
+        taken = name.lower() in map(str.lower, names.values()) or keyword.iskeyword(name)
+        names[column] = name if name.isidentifier() and not taken else f"x{number}_{name}"
+    return names
 
 
 def _is_numeric(source: Source) -> bool:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.outputs import Classes, Numbers
-from workers.exports.encoders import Encoders
+from workers.exports.encoders import Encoders, tensor_names
 from workers.training.step import Tensor
 
 
@@ -65,5 +65,6 @@ def _numbers(output: Numbers, outputs: Tensor, x: Tensor) -> dict[str, Tensor]:
         in_turn = tf.reshape(values, [-1, len(unscaling.scale)])
         values = tf.reshape(in_turn * unscaling.scale + unscaling.offset, tf.shape(values))
     if horizon or len(output.sources) > 1:
-        return {source.column: values[..., index] for index, source in enumerate(output.sources)}
+        names = tensor_names(source.column for source in output.sources).values()
+        return {name: values[..., index] for index, name in enumerate(names)}
     return {"value": values[:, 0] if output.shape == [1] else values}

@@ -1,7 +1,6 @@
 """Strings inside a TensorFlow graph, with the core operations that any server has."""
 
 import functools
-import sys
 import unicodedata
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +10,7 @@ from fitd.preprocessing import cells
 from fitd.preprocessing.text import UNKNOWN, Tokenizer
 from workers.training.step import Tensor
 
+_CHARACTERS = [*map(chr, range(0x20000))]
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _TIME = (
     r"^(\d{4})-(\d\d)(?:-(\d\d))?(?:[T ](\d\d):(\d\d)(?::(\d\d(?:\.\d+)?))?)?"
@@ -27,12 +27,11 @@ class Text:
         return self._table(list(table), list(table.values()), default).lookup(keys)
 
     def lowered(self, strings: Tensor) -> Tensor:
-        """NFKC and lower case, a character at a time, so combining marks are not composed."""
-        characters = tf.strings.unicode_split(strings, "UTF-8")
-        changed = self._plain_forms.lookup(characters.flat_values)
-        plain = tf.where(changed == "", characters.flat_values, changed)
-        joined = tf.strings.reduce_join(characters.with_flat_values(plain), axis=-1)
-        return tf.strings.regex_replace(joined, r"(\pL)\x{3c3}($|[^\pL])", "\\1\u03c2\\2")
+        """NFKC and lower case: each character by itself, then with its accents, then final sigma."""
+        plain = _mapped(tf.strings.unicode_split(strings, "UTF-8"), self._plain_forms)
+        clusters = tf.strings.split(tf.strings.regex_replace(plain, r"\PM\pM*", "\\0\0"), "\0")
+        composed = _mapped(clusters, self._composed_forms)
+        return tf.strings.regex_replace(composed, r"(\pL)\x{3c3}($|\PL)", "\\1\u03c2\\2")
 
     def folded(self, strings: Tensor) -> Tensor:
         """As `cells.fold` has it, but for other spellings of numbers and clock times."""
@@ -51,11 +50,17 @@ class Text:
 
     @functools.cached_property
     def _plain_forms(self) -> tf.lookup.StaticHashTable:
-        forms = (
-            (c, unicodedata.normalize("NFKC", c).lower()) for c in map(chr, range(sys.maxunicode))
-        )
+        forms = ((c, unicodedata.normalize("NFKC", c).lower()) for c in _CHARACTERS)
         changed = {character: form for character, form in forms if form != character}
         return self._table(list(changed), list(changed.values()), "")
+
+    @functools.cached_property
+    def _composed_forms(self) -> tf.lookup.StaticHashTable:
+        apart = {
+            unicodedata.normalize("NFD", c) for c in _CHARACTERS if unicodedata.decomposition(c)
+        }
+        keys = sorted(each for each in apart if len(each) > 1)
+        return self._table(keys, [unicodedata.normalize("NFC", each) for each in keys], "")
 
     def _table(
         self, keys: Sequence[str], values: Sequence[object], default: object
@@ -64,6 +69,13 @@ class Text:
             pairs = tf.lookup.KeyValueTensorInitializer(keys, values)
             self.tables.append(tf.lookup.StaticHashTable(pairs, default))
         return self.tables[-1]
+
+
+def _mapped(pieces: tf.RaggedTensor, table: tf.lookup.StaticHashTable) -> Tensor:
+    """Joined again, with those that the table has replaced."""
+    found = table.lookup(pieces.flat_values)
+    replaced = pieces.with_flat_values(tf.where(found == "", pieces.flat_values, found))
+    return tf.strings.reduce_join(replaced, axis=-1)
 
 
 def numbers(strings: Tensor) -> Tensor:

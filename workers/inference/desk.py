@@ -6,6 +6,7 @@ import time
 from concurrent.futures import Future
 from pathlib import Path
 
+from fitd import plugins
 from fitd.errors import DiskFullError
 from fitd.protocol import Failure, Inference
 from workers import failures
@@ -25,9 +26,9 @@ class Desk:
         self._child: Child | None = None
 
     def serve(self) -> None:
-        used = time.monotonic()
+        used, installed = time.monotonic(), plugins.installed()
         while True:
-            if claimed := self._connection.claim_inference():
+            if claimed := self._connection.claim_inference(installed):
                 with contextlib.suppress(LeaseLostError):
                     self._answer(*claimed)
                 used = time.monotonic()

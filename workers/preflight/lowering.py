@@ -8,6 +8,9 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 from jax.extend.backend import get_compile_options
+from jax.extend.mlir.ir import Module
+from jax.interpreters.mlir import make_ir_context
+from jaxlib.xla_client import DeviceList
 
 from fitd.errors import InvalidInputError
 from workers.engines.blueprint import Blueprint
@@ -27,8 +30,11 @@ _NEEDED = re.compile(
 class Target:
     def __init__(self, tpu: Tpu, backend: BackendName) -> None:
         jax.config.update("jax_default_matmul_precision", "float32")
-        single = {"chips_per_host_bounds": (1, 1, 1)} if tpu.cores == 1 else {}
-        self._devices = topologies.get_topology_desc(tpu.topology, "tpu", **single).devices
+        layout: dict[str, Any] = {"chips_per_host_bounds": (1, 1, 1)} if tpu.cores == 1 else {}
+        if tpu.name.startswith("v4"):
+            layout["chip_config_name"] = "megacore"
+        self._devices = topologies.get_topology_desc(tpu.topology, "tpu", **layout).devices
+        assert len(self._devices) == tpu.cores
         self._steps = self._from_jax if backend == "jax" else self._from_tensorflow
 
     def compile(self, blueprint: Blueprint) -> Compiled:
@@ -96,7 +102,8 @@ class Target:
         module = re.sub(r"\bmhlo\.copy\b", "stablehlo.convert", module)
         core = self._devices[0]
         options = get_compile_options(num_replicas=1, num_partitions=1)
-        return core.client.compile(module, [core], options)
+        with make_ir_context():
+            return core.client.compile(Module.parse(module), DeviceList((core,)), options)
 
 
 def _batch(blueprint: Blueprint, *leading: int) -> list[Shaped]:

@@ -1,3 +1,4 @@
+import jsonschema_rs
 import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -31,3 +32,12 @@ def test_no_request_that_the_document_allows_or_forbids_is_a_server_error(api, s
 
         probe()
     assert len(tried) == schema.statistic.operations.total
+
+
+def test_the_examples_fit_their_schemas(api):
+    components = api.json("GET", "/openapi.json")["components"]
+    shown = {name: s["examples"] for name, s in components["schemas"].items() if "examples" in s}
+    assert {"JobView", "DatasetView", "SweepView", "Problem"} <= shown.keys()
+    for name, (example,) in shown.items():
+        schema = {"$ref": f"#/components/schemas/{name}", "components": components}
+        jsonschema_rs.validate(schema, example)

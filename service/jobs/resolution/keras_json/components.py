@@ -15,7 +15,7 @@ _SETTLED_ELSEWHERE = {
     "query_shape", "key_shape", "value_shape", "implementation", "unroll", "use_cudnn", "fused",
     "flash_attention", "synchronized", "jit_compile", "is_legacy_optimizer", "value_range",
     # These matter only with another argument, which is refused.
-    "renorm_momentum", "ema_momentum", "fill_mode",
+    "renorm_momentum", "ema_momentum", "fill_mode", "rng_type",
 }  # fmt: skip
 _DEFAULTS: dict[str, list[Any]] = {
     "axis": [-1, [-1]],
