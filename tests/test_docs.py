@@ -15,6 +15,11 @@ def test_the_specs_examples_are_accepted(api):
     assert api.post("/v1/sweeps", json=json.loads(sweep)).status_code == 201
 
 
+def test_the_models_examples_are_accepted(api):
+    examples = re.findall(r"```json\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL)
+    assert [api.post("/v1/jobs", content=each).status_code for each in examples] == [201] * 2
+
+
 def test_every_limit_is_documented():
     operations = (ROOT / "docs/operations.md").read_text()
     assert [name for name in Limits.model_fields if f"`{name}`" not in operations] == []

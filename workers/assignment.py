@@ -5,7 +5,7 @@ import logging
 import shutil
 import signal
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from workers.trainer_process import TrainerProcess, kills_for_memory
 
 log = logging.getLogger(__name__)
 
-_GLANCE_SECONDS = 0.05
+_GLANCE_SECONDS, _QUICK_DELIVERY_SECONDS = 0.05, 1
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,11 @@ class Assignment:
             )
             log.info("%s: %s", self._claim.job, how)
 
-        return in_background(deliver)
+        delivery = in_background(deliver)
+        if finished.ending.kind != "succeeded":
+            # If it goes back to the queue, it should be there before the next claim.
+            wait([delivery], _QUICK_DELIVERY_SECONDS)
+        return delivery
 
     def _abandon(self) -> None:
         self._stop = Stop(checkpoint=False)

@@ -14,7 +14,7 @@ from workers.connection import Lease, LeaseLostError, RefusedError
 from workers.messages import Finished, Saved
 
 _MESSAGES_A_REPORT = 200
-_SECONDS_BETWEEN_REPORTS = 0.05
+_SECONDS_BETWEEN_REPORTS = 0.1
 
 
 class Outbox:

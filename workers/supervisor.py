@@ -14,7 +14,6 @@ from workers.trainer_process import TrainerProcess
 
 log = logging.getLogger(__name__)
 
-_QUICK_DELIVERY_SECONDS = 1
 _DELIVERY_SECONDS = 7
 """How long a worker that was told to stop waits for a service that does not answer."""
 
@@ -66,8 +65,7 @@ class Supervisor:
             self._await_deliveries()
 
     def _await_deliveries(self) -> None:
-        """A quick one ends before the next claim; one slow upload may overlap the next job."""
-        wait(self._deliveries, _QUICK_DELIVERY_SECONDS)
+        """One job's upload may overlap the next job."""
         while self._deliveries and (len(self._deliveries) > 1 or self._deliveries[0].done()):
             self._deliveries[0].result()
             del self._deliveries[0]

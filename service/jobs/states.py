@@ -40,6 +40,11 @@ def state_topic(job_id: str) -> str:
     return f"{job_id}/state"
 
 
+def ending_topic(sweep_id: str) -> str:
+    """Woken by the end of one of its trials. The sweep's id alone is woken by any of their news."""
+    return f"{sweep_id}/ending"
+
+
 def move(tx: Transaction, job: Row, status: Status, **values: Any) -> Row:
     """Writes the state and its event together. Leaving `running` ends the lease."""
     if status not in MOVES.get(job.status, ()):
@@ -51,6 +56,7 @@ def move(tx: Transaction, job: Row, status: Status, **values: Any) -> Row:
         values |= {"lease": None, "lease_expires_at": None, "request": None}
     if status not in UNENDED:
         values["finished_at"] = tx.now
+        tx.topics |= {ending_topic(job.sweep)} if job.sweep else set()
     moved = update(tx, job, status=status, events=job.events + 1, **values)
     if status not in UNENDED:
         webhooks.announce_end(tx, moved)

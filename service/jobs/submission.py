@@ -9,12 +9,11 @@ from fitd.errors import BusyError, ConflictError, ForbiddenError
 from fitd.notice import Notice
 from fitd.protocol import StoredFile
 from fitd.spec.job import JobSpec, ResolvedSpec
-from fitd.spec.parsing import parse
 from service.access import Caller
 from service.context import Service
 from service.jobs import control, leases, queue, records, states
 from service.jobs.records import JobView
-from service.jobs.resolution import Resolved, inheritance, resolve
+from service.jobs.resolution import Resolved, read, resolve
 from service.limits import Limits
 from service.storage.database import Row, Transaction
 from service.storage.pages import new_id
@@ -26,11 +25,7 @@ from service.webhooks import records as webhooks
 async def validate(
     service: Service, caller: Caller, document: Any, *, keep: bool = True
 ) -> Resolved:
-    earlier = None
-    if isinstance(document, dict) and isinstance(job_id := document.get("init_from"), str):
-        earlier = await service.db.read(inheritance.find, job_id)
-        document = inheritance.with_data(document, earlier)
-    spec = parse(JobSpec, document)
+    spec, earlier = await read(service, document)
     _check_priority(spec, caller)
     service.settings.webhook_hosts.check(spec.webhook)
     return await resolve(service, spec, earlier, keep=keep)

@@ -11,14 +11,12 @@ import sqlalchemy as sa
 
 from fitd.errors import BusyError, FitdError
 from fitd.processes import request_id
-from fitd.spec.job import JobSpec
-from fitd.spec.parsing import parse
 from fitd.spec.sweep import SweepSpec
 from service import fleet
 from service.context import Service
 from service.jobs import records as job_records
 from service.jobs import states, submission
-from service.jobs.resolution import Resolved, resolve
+from service.jobs.resolution import Resolved, read, resolve
 from service.storage.database import Row, Transaction
 from service.storage.faults import OutageError
 from service.storage.pages import new_id
@@ -67,7 +65,9 @@ async def resume(service: Service) -> None:
 
 async def _conduct(service: Service, sweep_id: str) -> None:
     request_id.set(None)  # It outlives the request that started it.
-    with service.signals.watch(sweep_id) as changed:
+    # Only pruning needs every epoch. Otherwise there is nothing to do until a trial ends.
+    prunes = (await service.db.read(records.find, sweep_id)).spec["prune"]
+    with service.signals.watch(sweep_id if prunes else states.ending_topic(sweep_id)) as changed:
         while service.leads and not service.signals.closing:
             try:
                 standing = await service.db.write(_take_stock, sweep_id)
@@ -131,7 +131,7 @@ async def _launch(service: Service, standing: _Standing) -> None:
     resolved: Resolved | None = None
     try:
         job = vary({**spec.job, "webhook": sweep.webhook}, records.parameters_at(spec, point))
-        resolved = await resolve(service, parse(JobSpec, job))
+        resolved = await resolve(service, *await read(service, job))
     except OutageError:
         raise
     except FitdError as error:  # Values that are each fine may not go together.

@@ -14,13 +14,14 @@ def test_a_model_is_trained_from_its_json_and_takes_its_weights_back(api, keras,
     model = guide(keras)
     arrays = arrays_for(guide, model.input_shape[1:])
     data = {"dataset": upload_arrays(api, **arrays), "validation_split": 0.25}
-    job = api.train({"data": data, "model": {"keras": model.to_json()}, "epochs": 4, "seed": 0})
+    brisk = {"optimizer": {"type": "Adam", "learning_rate": 0.02}, "epochs": 8, "seed": 0}
+    job = api.train({"data": data, "model": {"keras": model.to_json()}, **brisk})
     first, *_, last = (row["metrics"]["loss"] for row in api.epochs(job["id"]))
     assert last < first
 
     model.load_weights(download(job, "model.weights.h5"))
     rows = arrays["x"][:3]
-    outputs = np.asarray(model(rows))
+    outputs = np.asarray(model(rows, training=False))
     served = api.act(job["id"], "predict", json={"rows": rows.tolist()})["predictions"]
     if guide is u_net:
         assert [each["value"] for each in served] == outputs.argmax(axis=-1).tolist()
@@ -128,5 +129,12 @@ def test_more_epochs_go_on_from_the_weights(api):
     still = {"type": "SGD", "learning_rate": 1e-30}
     job = api.train({"init_from": earlier["id"], "epochs": 1, "optimizer": still})
     assert job["result"]["scores"] == earlier["result"]["scores"]
+    trials = {
+        "job": {"init_from": earlier["id"], "epochs": 1, "optimizer": still},
+        "method": "grid",
+    }
+    sweep = api.json("POST", "/v1/sweeps", json={**trials, "parameters": {"seed": {"values": [1]}}})
+    best = api.json("GET", f"/v1/sweeps/{sweep['id']}?wait=120")["best"]
+    assert best["objective"] == pytest.approx(earlier["result"]["scores"]["validation"]["loss"])
     refused = api.post("/v1/jobs", json={"init_from": earlier["id"], "data": {"scale": "none"}})
     assert refusal(refused)[1] == "/data/scale"

@@ -53,6 +53,7 @@ def test_stock_keras_gets_the_reported_score_from_the_download(
     assert report["baseline"]["accuracy"] == 0.1135
 
 
+@pytest.mark.engine
 def test_early_stopping_keeps_the_best_epoch(api):
     fast = {"optimizer": {"type": "Adam", "learning_rate": 0.05}}
     job = api.train({**SMALL, **fast, "early_stopping": {"patience": 3}, "epochs": 50})
@@ -64,6 +65,7 @@ def test_early_stopping_keeps_the_best_epoch(api):
     assert list(result["timing"]) == ["queue", "data", "compile", "train", "evaluate", "save"]
 
 
+@pytest.mark.engine
 def test_a_reused_step_gives_what_it_gave_when_it_was_new(api):
     from benchmarks.drill import outcome
 
@@ -75,6 +77,7 @@ def test_a_reused_step_gives_what_it_gave_when_it_was_new(api):
     assert outcome(api, between)["weights"] != outcome(api, new)["weights"]
 
 
+@pytest.mark.engine
 def test_a_loss_that_is_not_finite_fails_the_job_once_with_a_hint(api):
     x, _ = blobs()
     data = {"dataset": upload_arrays(api, x=x * 1e3, y=x[:, 0] * 1e3), "scale": "none"}
@@ -106,6 +109,7 @@ def test_a_model_that_learns_nothing_is_told_so(api):
     assert "baseline_not_beaten" in codes(api.train({"data": {"dataset": dataset}, "epochs": 5}))
 
 
+@pytest.mark.engine
 def test_bfloat16_training_is_scored_and_saved_in_float32(api, keras, download):
     from sklearn.datasets import load_digits
 
@@ -116,6 +120,8 @@ def test_bfloat16_training_is_scored_and_saved_in_float32(api, keras, download):
     assert {layer.dtype_policy.name for layer in model.layers} == {"float32"}
     scores = model.evaluate(digits.images, digits.target, 512, verbose=0, return_dict=True)
     assert scores == pytest.approx(job["result"]["scores"]["train"], abs=1e-5)
+    evaluated = api.act(job["id"], "evaluate", json={"dataset": "digits"})
+    assert evaluated["scores"] == pytest.approx(scores, abs=1e-5)
 
 
 def test_a_profile_is_a_trace_of_the_training(api, keras):

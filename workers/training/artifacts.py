@@ -8,28 +8,15 @@ import polars as pl
 import pydantic_core
 
 from fitd import bundle, spreadsheet
-from fitd.preprocessing.outputs import Classes, Numbers
 from fitd.protocol import Claim
+from workers.training import stock
 from workers.training.examples import Array
-from workers.training.network import instantiate
-from workers.training.recipe import Recipe
 
 
-def write_model(
-    folder: Path, claim: Claim, recipe: Recipe, model: keras.Model, weights: list[Array]
-) -> None:
-    preprocessing = claim.data.preprocessing
+def write_model(folder: Path, claim: Claim, model: keras.Model, weights: list[Array]) -> None:
     model.set_weights(weights)
-    model.save_weights(folder / "model.weights.h5")
-    # Compiled, so that `evaluate` works on the download as it is. Keras cannot load that without
-    # an optimizer, and plain SGD has no state to add to the file.
-    output = preprocessing.output
-    metric = "mae" if isinstance(output, Numbers) else "accuracy"
-    if isinstance(output, Classes) and output.multi_label:
-        metric = "binary_accuracy"
-    model.compile(keras.optimizers.SGD(), instantiate(recipe.stock_loss), metrics=[metric])
-    model.optimizer.build(model.trainable_variables)
-    model.save(folder / "model.keras")
+    stock.save(model, folder / "model.keras", folder / "model.weights.h5")
+    preprocessing = claim.data.preprocessing
     (folder / "preprocessing.json").write_bytes(pydantic_core.to_json(preprocessing, indent=1))
     bundle.write(
         folder / "bundle.zip",

@@ -13,7 +13,7 @@ from workers.engines.engine import Engine
 from workers.engines.trainer import Trainer, signed_seed
 from workers.exports import export
 from workers.messages import Finished, Train
-from workers.training import report
+from workers.training import report, stock
 from workers.training.artifacts import write_findings, write_model
 from workers.training.augmentation import augmenter
 from workers.training.beginning import first_weights
@@ -22,7 +22,6 @@ from workers.training.checkpoint import Checkpoint, Position
 from workers.training.encoding import Encoder
 from workers.training.examples import Examples
 from workers.training.loop import Loop, diverged
-from workers.training.network import stock_model
 from workers.training.predictions import tabulate
 from workers.training.profiling import Profiler
 from workers.training.recipe import Recipe
@@ -49,7 +48,7 @@ class Job:
             parts = self._encoder.parts()
         training = self._augmented(parts["train"])
         with channel.timed("compile"):
-            model = stock_model(self._recipe, claim.spec.seed)
+            model = stock.fresh(self._recipe, claim.spec.seed)
             steps = claim.spec.epochs * (
                 claim.spec.steps_per_epoch or -(-len(training) // claim.batch_size)
             )
@@ -139,11 +138,12 @@ class Job:
         claim, channel = self._claim, self._channel
         epoch, weights = loop.kept()
         (folder := self._order.folder / "artifacts").mkdir()
-        saving = channel.aside(lambda: write_model(folder, claim, self._recipe, model, weights))
+        saving = channel.aside(lambda: write_model(folder, claim, model, weights))
         with channel.timed("evaluate"):
             if (recipe := self._recipe.for_scoring()) is not self._recipe:
                 trainer = self._engine.trainer(recipe, parts["train"], claim.batch_size, 0)
-            trainer.restore(weights, [])
+            if recipe is not self._recipe or epoch != loop.position.epoch:
+                trainer.restore(weights, [])
             scores, findings, predictions = self._score(trainer, parts)
         assert loop.position.stop_reason
         result = Result(

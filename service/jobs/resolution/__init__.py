@@ -1,7 +1,7 @@
 """Resolving a spec against its data. A job that gets through here can run."""
 
 import hashlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import anyio
 from pydantic import BaseModel
@@ -11,6 +11,7 @@ from fitd.notice import Notice
 from fitd.preprocessing.outputs import same_targets
 from fitd.protocol import DataPlan, Part, StoredFile
 from fitd.spec.job import JobSpec, ResolvedSpec
+from fitd.spec.parsing import parse
 from service.context import Service
 from service.datasets import intake
 from service.jobs import preparation
@@ -38,8 +39,17 @@ class _Prepared(BaseModel):
     split: StoredFile
 
 
+async def read(service: Service, document: Any) -> tuple[JobSpec, Earlier | None]:
+    """A request's spec, and the job that it starts from."""
+    earlier = None
+    if isinstance(document, dict) and isinstance(job_id := document.get("init_from"), str):
+        earlier = await service.db.read(inheritance.find, job_id)
+        document = inheritance.with_data(document, earlier)
+    return parse(JobSpec, document), earlier
+
+
 async def resolve(
-    service: Service, spec: JobSpec, earlier: Earlier | None = None, *, keep: bool = True
+    service: Service, spec: JobSpec, earlier: Earlier | None, *, keep: bool = True
 ) -> Resolved:
     """Without `keep` nothing is stored, so the plan may name a split that is not there."""
     if earlier:

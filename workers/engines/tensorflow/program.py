@@ -68,7 +68,8 @@ class TensorFlowProgram:
             return np.asarray(self._run_steps(source, numbers, rates, weighing, tally))
 
     def evaluate(self, x: Array, y: Array, real: Array) -> tuple[Array, Tally]:
-        outputs, tally = self._run_evaluation(x, y, real)
+        with tf.experimental.function_executor_type(self._executor):
+            outputs, tally = self._run_evaluation(x, y, real)
         return outputs.numpy(), tally.numpy()
 
     def train_step(
