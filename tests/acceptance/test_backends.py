@@ -1,11 +1,12 @@
 """Workers on JAX, on several hosts, and with plugins."""
 
+import io
 import json
 
+import h5py
 import numpy as np
 import pytest
 
-import fitd
 from benchmarks.cluster import free_port, trainer_of, until
 from tests.recipes import assert_close, dense
 from tests.samples import codes, refusal
@@ -29,9 +30,9 @@ SMOOTH = {
 """18 steps, with a batch that no replica count divides."""
 
 
-def weights(api, job, folder):
-    (folder / "bundle.zip").write_bytes(api.artifact(job["id"], "bundle.zip"))
-    return fitd.load(folder / "bundle.zip").model.get_weights()
+def weights(api, job):
+    with h5py.File(io.BytesIO(api.artifact(job["id"], "model.weights.h5"))) as file:
+        return [each[...] for layer in file["layers"].values() for each in layer["vars"].values()]
 
 
 def await_steps(api, job, beyond):
@@ -39,9 +40,7 @@ def await_steps(api, job, beyond):
     return api.job(job)["progress"]["step"]
 
 
-def test_jax_agrees_with_tensorflow_resumes_its_checkpoint_and_runs_a_plugin(
-    cluster, keras, plugin, tmp_path
-):
+def test_jax_agrees_with_tensorflow_resumes_its_checkpoint_and_runs_a_plugin(cluster, plugin):
     api = cluster.api
     cluster.serve()
     first = cluster.worker("--backend=tensorflow")
@@ -63,7 +62,7 @@ def test_jax_agrees_with_tensorflow_resumes_its_checkpoint_and_runs_a_plugin(
 
     ours = api.train(onwards)
     assert (ours["device"]["backend"], ours["device"]["replicas"]) == ("jax", 8)
-    assert_close(weights(api, ours, tmp_path), weights(api, theirs, tmp_path), 1e-4)
+    assert_close(weights(api, ours), weights(api, theirs), 1e-4)
 
     scores = api.finish(waiting)["result"]["scores"]["validation"]
     assert scores["accuracy"] > 0.9
@@ -75,11 +74,11 @@ def test_jax_agrees_with_tensorflow_resumes_its_checkpoint_and_runs_a_plugin(
 
 @pytest.mark.long
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, keras, backend, tmp_path):
+def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, backend):
     api, flags = cluster.api, [f"--backend={backend}", "--checkpoint-seconds=0.1"]
     cluster.serve("--lease-seconds=3", "--max-attempts=5")
     alone = cluster.worker(*flags)
-    expected = weights(api, api.train(SMOOTH), tmp_path)
+    expected = weights(api, api.train(SMOOTH))
     alone.terminate()
     alone.wait()
 
@@ -96,7 +95,7 @@ def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, keras, b
     hosts = [host(0), host(1)]
     together = api.train(SMOOTH)
     assert [worker["replicas"] for worker in api.workers("idle", "busy")] == [2]
-    assert_close(weights(api, together, tmp_path), expected, 1e-4)
+    assert_close(weights(api, together), expected, 1e-4)
 
     longer = {**SMOOTH, "epochs": 1, "steps_per_epoch": 1500}
     undisturbed, job, step = api.train(longer), api.submit(longer), 0
@@ -106,7 +105,7 @@ def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, keras, b
             process.kill()
         hosts[member] = host(member)
         until(lambda n=attempt: api.job(job)["attempt"] >= n, 240)
-    assert_close(weights(api, api.finish(job), tmp_path), weights(api, undisturbed, tmp_path), 0)
+    assert_close(weights(api, api.finish(job)), weights(api, undisturbed), 0)
     assert "Resuming at step" in api.get(f"/v1/jobs/{job}/logs").text
 
 

@@ -87,10 +87,10 @@ def assert_fits(compiler, recipe, batch_size):
 @pytest.mark.long
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
-    ("tpu", "backend"), [("v5e-8", "jax"), ("v3-8", "jax"), ("v5e-8", "tensorflow")]
+    ("tpu", "engine"), [("v5e-8", "jax"), ("v3-8", "jax"), ("v5e-8", "tensorflow")]
 )
-def test_the_reference_jobs_and_presets_compile(api, jobs, compiler, subtests, tpu, backend):
-    target = compiler(tpu, backend)
+def test_the_reference_jobs_and_presets_compile(api, jobs, compiler, subtests, tpu, engine):
+    target = compiler(tpu, engine)
     assert len(jobs) == 5 + len(PRESETS.members)
     for name, spec in jobs.items():
         with subtests.test(name):
@@ -114,9 +114,9 @@ def test_no_layer_is_left_uncompiled():
 
 @pytest.mark.long
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("backend", ["jax", "tensorflow"])
-def test_every_layer_compiles(compiler, subtests, backend):
-    target = compiler("v5e-8", backend)
+@pytest.mark.parametrize("engine", ["jax", "tensorflow"])
+def test_every_layer_compiles(compiler, subtests, engine):
+    target = compiler("v5e-8", engine)
     for name in every_layer.MODELS:
         with subtests.test(name):
             assert_fits(target, every_layer.recipe_of(name, precision="mixed_bfloat16"), 64)

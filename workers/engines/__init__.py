@@ -2,6 +2,9 @@
 
 import importlib
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +13,9 @@ from workers.engines.choice import Finder, choose
 from workers.engines.engine import Engine
 from workers.engines.hardware import TpuTarget, find_tpu, has_gpu
 from workers.engines.interface import BackendName, EngineOptions
+
+_UNUSED_BY_US = {"jax", "matplotlib", "pandas", "sklearn"}
+"""Keras and TensorFlow import these if they can, which is a quarter of the time that they take."""
 
 
 def settle_options(backend: BackendName | None, **given: Any) -> EngineOptions:
@@ -29,5 +35,17 @@ def start_engine(options: EngineOptions) -> Engine:
     installs.require(options.backend)
     os.environ["KERAS_BACKEND"] = options.backend
     tpu = tpu_for(options)
-    finder: Finder = importlib.import_module(f"{__name__}.{options.backend}").load(options, tpu)
+    with _hidden(_UNUSED_BY_US - {options.backend}):
+        finder: Finder = importlib.import_module(f"{__name__}.{options.backend}").load(options, tpu)
     return Engine(*choose(options, tpu, finder), options.group)
+
+
+@contextmanager
+def _hidden(packages: set[str]) -> Iterator[None]:
+    absent = packages - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]

@@ -27,7 +27,7 @@ class Text:
         return self._table(list(table), list(table.values()), default).lookup(keys)
 
     def lowered(self, strings: Tensor) -> Tensor:
-        """NFKC and lower case: each character by itself, then with its accents, then final sigma."""
+        """NFKC and lower case: each character alone, then with its accents, then final sigma."""
         plain = _mapped(tf.strings.unicode_split(strings, "UTF-8"), self._plain_forms)
         clusters = tf.strings.split(tf.strings.regex_replace(plain, r"\PM\pM*", "\\0\0"), "\0")
         composed = _mapped(clusters, self._composed_forms)
