@@ -78,7 +78,8 @@ class Drill:
         ]
 
     def run(self, jobs: int, faults: int) -> dict[str, Any]:
-        undisturbed = [self.api.submit(stateful_job(seed)) for seed in range(VARIANTS)]
+        seeds = range(min(VARIANTS, math.ceil(jobs / VARIANTS)))
+        undisturbed = [self.api.submit(stateful_job(seed)) for seed in seeds]
         expected = [outcome(self.api, self.api.finish(job)) for job in undisturbed]
         kinds = [self.faults[number % len(self.faults)] for number in range(faults)]
         self.random.shuffle(kinds)
@@ -100,12 +101,13 @@ class Drill:
             job = self.api.job(job_id, wait=600)
             broken.update(self._audit(job, expected[number % len(expected)]))
             attempts += job["attempt"] - 1
-        logs = (self.api.get(f"/v1/jobs/{job}/logs").text for job in accepted)
+        logs = "".join(self.api.get(f"/v1/jobs/{job}/logs").text for job in accepted)
         return {
             "jobs": len(accepted),
             "faults": dict(collections.Counter(fault.__name__ for fault in kinds)),
             "attempts lost": attempts,
-            "resumes from a checkpoint": sum(log.count("Resuming at step") for log in logs),
+            "leases expired": logs.count("was silent for"),
+            "resumes from a checkpoint": logs.count("Resuming at step"),
             "replies lost": sum(relay.replies_lost for relay in self.relays),
             "promises broken": dict(broken),
         }

@@ -4,4 +4,4 @@ from benchmarks import drill
 def test_real_training_survives_a_killed_leader_and_a_crashed_database(bucket):
     report = drill.run(jobs=4, faults=2, seed=0, shared=True)
     assert report["faults"] == {"kill_service": 1, "crash_database": 1}
-    assert (report["attempts lost"], report["promises broken"]) == (0, {})
+    assert (report["leases expired"], report["promises broken"]) == (0, {})

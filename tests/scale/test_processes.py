@@ -23,8 +23,8 @@ SWEEP = {"parameters": {"optimizer.learning_rate": {"low": 0.1, "high": 1.0}}, "
 
 
 @pytest.fixture
-def urls(postgres):
-    return {"database_url": postgres}
+def urls(urls, postgres):
+    return {**urls, "database_url": postgres}
 
 
 @pytest.fixture
