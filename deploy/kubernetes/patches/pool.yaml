@@ -1,0 +1,16 @@
+# Kubernetes cannot tell a busy worker from an idle one, so a pool never shrinks by single pods.
+# It goes to zero as a whole, once its formula has been 0 for the cooldown.
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: every-pool
+spec:
+  pollingInterval: 10
+  cooldownPeriod: 300
+  advanced:
+    scalingModifiers:
+      target: "1"
+      metricType: AverageValue
+    horizontalPodAutoscalerConfig:
+      behavior:
+        scaleDown: {selectPolicy: Disabled}
