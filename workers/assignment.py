@@ -63,7 +63,8 @@ class Assignment:
             how = (
                 ending.failure.message if ending.kind == "failed" else ending.kind.replace("_", " ")
             )
-            log.info("%s: %s", self._claim.job, how)
+            facts = {"action": "attempt.ended", "job": self._claim.job}
+            log.info("%s: %s", self._claim.job, how, extra=facts)
 
         delivery = in_background(deliver)
         if finished.ending.kind != "succeeded":

@@ -58,7 +58,8 @@ class Supervisor:
                     continue
                 assignment = Assignment(claim, self._connection, self._cache, self._intervals)
                 self._assignment = assignment
-            log.info("%s: attempt %d", claim.job, claim.attempt)
+            facts = {"action": "attempt.started", "job": claim.job}
+            log.info("%s: attempt %d", claim.job, claim.attempt, extra=facts)
             self._deliveries.append(assignment.run(self._process))
             self._assignment = None
             self._process.discard_if_grown()

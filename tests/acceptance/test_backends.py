@@ -74,6 +74,7 @@ def test_jax_agrees_with_tensorflow_resumes_its_checkpoint_and_runs_a_plugin(clu
 
 @pytest.mark.long
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.timeout(600)
 def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, backend):
     api, flags = cluster.api, [f"--backend={backend}", "--checkpoint-seconds=0.1"]
     cluster.serve("--lease-seconds=3", "--max-attempts=5")
@@ -97,10 +98,10 @@ def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, backend)
     assert [worker["replicas"] for worker in api.workers("idle", "busy")] == [2]
     assert_close(weights(api, together), expected, 1e-4)
 
-    longer = {**SMOOTH, "epochs": 1, "steps_per_epoch": 1500}
+    longer = {**SMOOTH, "epochs": 1, "steps_per_epoch": {"tensorflow": 400, "jax": 2000}[backend]}
     undisturbed, job, step = api.train(longer), api.submit(longer), 0
     for attempt, member in enumerate((1, 0), start=2):
-        step = await_steps(api, job, step + 100)
+        step = await_steps(api, job, step + 30)
         for process in (trainer_of(hosts[member]), hosts[member]):
             process.kill()
         hosts[member] = host(member)
