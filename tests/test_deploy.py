@@ -49,13 +49,11 @@ def test_every_command_line_parses():
         assert COMMANDS[name].make_context(name, arguments).args == []
 
 
-def test_the_probes_are_routes(api):
+def test_an_idle_service_has_what_probes_and_pools_ask_for(api):
     (pod,) = [container_of(w) for w in of_kind("Deployment") if w["metadata"]["name"] == "fitd"]
     for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
         assert api.get(pod[probe]["httpGet"]["path"]).json()["status"] == "ok"
 
-
-def test_pools_scale_on_series_that_an_idle_service_has(api):
     series = api.get("/metrics").text.splitlines()
     for pool in of_kind("ScaledObject"):
         triggers = {each["name"]: each["metadata"] for each in pool["spec"]["triggers"]}

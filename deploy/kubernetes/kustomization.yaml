@@ -6,7 +6,7 @@ resources:
   - namespace.yaml
   - service.yaml
   - workers/standing.yaml
-  # The rest needs KEDA. Keep the pools that your cluster has nodes for, and one of the two for TPUs.
+  # The rest needs KEDA. Keep the pools that you have nodes for, and at most one for TPUs.
   - workers/metrics-token.yaml
   - workers/cpu.yaml
   - workers/gpu.yaml
