@@ -173,6 +173,6 @@ def _backend_for(url: str) -> Backend:
         from service.storage.postgres import Postgres
     except ImportError as error:
         raise UnavailableError(
-            f"PostgreSQL needs psycopg ({error}). Run: pip install 'fitd[postgres]'"
+            f"PostgreSQL needs psycopg ({error}). In fitd's folder, run: pip install '.[postgres]'"
         ) from None
     return Postgres(parsed)
