@@ -52,7 +52,8 @@ def open_store(url: str) -> Store:
         from service.storage.bucket import Bucket
     except ImportError:
         raise UnavailableError(
-            f"{parts.scheme}:// needs obstore. In fitd's folder, run: pip install '.[{_EXTRAS[parts.scheme]}]'"
+            f"{parts.scheme}:// needs obstore. In fitd's folder, run: "
+            f"pip install '.[{_EXTRAS[parts.scheme]}]'"
         ) from None
     return Bucket(url)
 
