@@ -10,7 +10,8 @@ def layer(kind, **arguments):
 def spatial(rank):
     """Every layer that comes in 1-D, 2-D and 3-D."""
     window = {"kernel_size": 2, "padding": "same"}
-    channelwise = [
+    below_three = [
+        layer(f"Conv{rank}DTranspose", filters=2, strides=2, **window),
         layer(f"DepthwiseConv{rank}D", **window),
         layer(f"SeparableConv{rank}D", filters=2, **window),
     ]
@@ -18,10 +19,9 @@ def spatial(rank):
         layer(f"ZeroPadding{rank}D"),
         layer(f"Conv{rank}D", filters=2, **window),
         layer(f"MaxPooling{rank}D"),
-        layer(f"Conv{rank}DTranspose", filters=2, strides=2, **window),
-        *(channelwise if rank < 3 else []),
+        *(below_three if rank < 3 else []),
         layer(f"AveragePooling{rank}D"),
-        layer(f"UpSampling{rank}D"),
+        layer(f"UpSampling{rank}D", size=2 if rank < 3 else 4),
         *([layer("Resizing", height=7, width=5)] if rank == 2 else []),
         layer(f"Cropping{rank}D", cropping=1),
         layer(f"SpatialDropout{rank}D", rate=0.1, name="map"),

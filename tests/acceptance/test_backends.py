@@ -40,6 +40,7 @@ def await_steps(api, job, beyond):
     return api.job(job)["progress"]["step"]
 
 
+@pytest.mark.long
 def test_jax_agrees_with_tensorflow_resumes_its_checkpoint_and_runs_a_plugin(cluster, plugin):
     api = cluster.api
     cluster.serve()
@@ -72,7 +73,7 @@ def test_jax_agrees_with_tensorflow_resumes_its_checkpoint_and_runs_a_plugin(clu
     assert api.job(api.submit(unfit), wait=120)["error"]["code"] == "plugin_failed"
 
 
-@pytest.mark.long
+@pytest.mark.by_hand
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.timeout(600)
 def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, backend):
@@ -110,7 +111,7 @@ def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, backend)
     assert "Resuming at step" in api.get(f"/v1/jobs/{job}/logs").text
 
 
-@pytest.mark.long
+@pytest.mark.by_hand
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_doctor_times_and_verifies_a_device(cluster, backend):
     replicas = {"tensorflow": 2, "jax": 8}[backend]
@@ -126,7 +127,7 @@ def test_the_doctor_names_what_is_wrong(cluster):
     assert "Problem   A TPU was asked for" in report.stdout
 
 
-@pytest.mark.long
+@pytest.mark.by_hand
 def test_an_application_trains_its_head_on_a_frozen_base(api, keras, download):
     model = {"application": "MobileNetV3Small", "trainable": False}
     spec = {"data": {"dataset": "digits"}, "model": model, "epochs": 1, "steps_per_epoch": 3}

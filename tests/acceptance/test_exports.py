@@ -27,6 +27,7 @@ print(json.dumps([labels, saved["probabilities"].numpy().tolist(), lite["output"
 """
 
 
+@pytest.mark.long
 def test_both_exports_of_a_table_agree_with_predict(api, download, tmp_path):
     import polars as pl
 

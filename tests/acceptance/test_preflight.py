@@ -27,6 +27,8 @@ from workers.preflight.findings import most
 from workers.training.recipe import Recipe
 
 LIBTPU = os.environ.get("FITD_TEST_LIBTPU", "")
+SHALLOW = {"resnet": {"filters": [16, 32], "blocks": 1}, "transformer": {"blocks": 1}}
+"""More blocks would be the same layers again, and take a minute more to compile."""
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +59,8 @@ def jobs(warm, public_data):
         spec["data"] |= {"dataset": datasets.get(path.stem, pictures)}
         spec["data"].pop("test_dataset", None)
     return specs | {
-        name: {"data": {"dataset": pictures}, "model": name} for name in PRESETS.members
+        name: {"data": {"dataset": pictures}, "model": {"preset": name, **SHALLOW.get(name, {})}}
+        for name in PRESETS.members
     }
 
 
@@ -84,10 +87,14 @@ def assert_fits(compiler, recipe, batch_size):
     assert 4 * recipe.parameters < compiled.bytes < compiler.tpu.limit_bytes
 
 
-@pytest.mark.long
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
-    ("tpu", "engine"), [("v5e-8", "jax"), ("v3-8", "jax"), ("v5e-8", "tensorflow")]
+    ("tpu", "engine"),
+    [
+        pytest.param("v5e-8", "jax", marks=pytest.mark.long),
+        pytest.param("v3-8", "jax", marks=pytest.mark.long),
+        pytest.param("v5e-8", "tensorflow", marks=pytest.mark.by_hand),
+    ],
 )
 def test_the_reference_jobs_and_presets_compile(api, jobs, compiler, subtests, tpu, engine):
     target = compiler(tpu, engine)
@@ -112,9 +119,14 @@ def test_no_layer_is_left_uncompiled():
     assert kinds == set(LAYERS.members)
 
 
-@pytest.mark.long
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("engine", ["jax", "tensorflow"])
+@pytest.mark.parametrize(
+    "engine",
+    [
+        pytest.param("tensorflow", marks=pytest.mark.long),
+        pytest.param("jax", marks=pytest.mark.by_hand),
+    ],
+)
 def test_every_layer_compiles(compiler, subtests, engine):
     target = compiler("v5e-8", engine)
     for name in every_layer.MODELS:

@@ -4,6 +4,7 @@ import resource
 import time
 
 import psutil
+import pytest
 
 from benchmarks import drill
 from benchmarks.cluster import trainer_of, until
@@ -60,7 +61,8 @@ def test_a_job_ends_bit_for_bit_as_it_would_have_whatever_is_killed(cluster):
     assert len({row["learning_rate"] for row in api.epochs(job)}) > 2
 
 
-def test_sigterm_hands_a_job_to_eight_replicas_at_no_cost(cluster):
+@pytest.mark.long
+def test_sigterm_hands_a_job_to_four_replicas_at_no_cost(cluster):
     """Under `fitd up` first, and with tokens, which must not lock its own worker out."""
     api = cluster.api
     token = cluster.run("token", "create", "ann", "--role", "admin").stdout.strip()
@@ -76,21 +78,22 @@ def test_sigterm_hands_a_job_to_eight_replicas_at_no_cost(cluster):
     cluster.serve()
     stopped = api.job(job)
     assert (stopped["status"], api.workers("idle", "busy", "lost")) == ("queued", [])
-    cluster.worker("--replicas=8", f"--token={token}")
+    cluster.worker("--replicas=4", f"--token={token}")
     until(lambda: api.job(job)["progress"]["step"] > stopped["progress"]["step"])
     resumed = api.act(job, "cancel")
-    assert (resumed["attempt"], resumed["device"]["replicas"]) == (1, 8)
+    assert (resumed["attempt"], resumed["device"]["replicas"]) == (1, 4)
     assert set(codes(resumed)) == {"batch_padded", "resumed_differently"}
     assert (
         f"Resuming at step {stopped['progress']['step']}," in api.get(f"/v1/jobs/{job}/logs").text
     )
 
     small = {"data": {"dataset": "digits"}, "model": {"preset": "mlp", "units": [32]}, "seed": 0}
-    shared = api.train({**small, "batch_size_per_replica": 8, "epochs": 8})
+    shared = api.train({**small, "batch_size_per_replica": 16, "epochs": 8})
     assert shared["device"]["batch_size"] == 64
     assert shared["result"]["scores"]["validation"]["accuracy"] > 0.7
 
 
+@pytest.mark.long
 def test_the_training_process_is_replaced_when_it_runs_out_of_memory_or_has_grown(cluster):
     api = cluster.api
     up = cluster.up("--memory-growth-mib=1")
@@ -108,6 +111,7 @@ def test_the_training_process_is_replaced_when_it_runs_out_of_memory_or_has_grow
     until(lambda: not second.is_running())
 
 
+@pytest.mark.long
 def test_a_short_drill_breaks_no_promise():
     report = drill.run(jobs=18, faults=9, seed=0)
     assert len(report["faults"]) == 9

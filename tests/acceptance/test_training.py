@@ -132,7 +132,8 @@ def test_a_profile_is_a_trace_of_the_training(api, keras):
         (name,) = (name for name in archive.namelist() if name.endswith(".xplane.pb"))
         space = XSpace.FromString(archive.read(name))
     assert name.startswith("plugins/profile/")
-    assert any("MatMul" in e.name for plane in space.planes for e in plane.event_metadata.values())
+    names = [event.name for plane in space.planes for event in plane.event_metadata.values()]
+    assert any("gradient_tape" in name and "MatMul" in name for name in names)
 
 
 def test_a_sweep_finds_the_rate_that_works(api):

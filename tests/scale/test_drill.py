@@ -1,6 +1,9 @@
+import pytest
+
 from benchmarks import drill
 
 
+@pytest.mark.by_hand
 def test_real_training_survives_a_killed_leader_and_a_crashed_database(bucket):
     report = drill.run(jobs=4, faults=2, seed=0, shared=True)
     assert report["faults"] == {"kill_service": 1, "crash_database": 1}

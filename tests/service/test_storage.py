@@ -173,12 +173,12 @@ def test_a_store_may_be_on_another_disk(serve, tmp_path, monkeypatch):
     [
         ("database_url", "mysql://127.0.0.1/fitd", "must be sqlite"),
         ("database_url", "postgresql://127.0.0.1:port/fitd", "must be sqlite"),
-        ("database_url", "postgresql://127.0.0.1/fitd", r"fitd\[postgres]"),
+        ("database_url", "postgresql://127.0.0.1/fitd", r"\.\[postgres]"),
         ("storage_url", "/a/path", "must be s3"),
         ("storage_url", "file://relative/path", "must be s3"),
         ("storage_url", "s3://key:secret@bucket", "in the environment"),
-        ("storage_url", "s3://bucket", r"fitd\[s3]"),
-        ("storage_url", "gs://bucket", r"fitd\[gcs]"),
+        ("storage_url", "s3://bucket", r"\.\[s3]"),
+        ("storage_url", "gs://bucket", r"\.\[gcs]"),
     ],
 )
 def test_a_wrong_url_or_a_missing_extra_says_what_to_do(tmp_path, monkeypatch, setting, url, words):

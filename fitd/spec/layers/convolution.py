@@ -77,6 +77,8 @@ class Conv3D(Convolution):
 
 
 class Transposed(Filtering, Affine):
+    """There is none in 3-D: TensorFlow with oneDNN trains one, and then fails to run it."""
+
     filters: Count
     output_padding: Natural | list[Natural] | None = None
 
@@ -108,10 +110,6 @@ class Conv1DTranspose(Transposed):
 
 class Conv2DTranspose(Transposed):
     input_rank: ClassVar = 3
-
-
-class Conv3DTranspose(Transposed):
-    input_rank: ClassVar = 4
 
 
 class Channelwise(Filtering):

@@ -128,7 +128,7 @@ def _input_shape(wanted: list[int] | None, samples: Input) -> Shape:
         encoded = " once its columns are encoded" * isinstance(samples, Table | Series)
         raise InvalidInputError(
             f"A sample has shape {samples.shape}{encoded}, and its {math.prod(samples.shape)} "
-            f"numbers do not fill the model's input of {wanted}.",
+            f"numbers do not fill the model's input of {wanted}. Give it that shape, or none.",
             pointer="/model/input_shape",
         )
     return tuple(wanted or samples.shape)

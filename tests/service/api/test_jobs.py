@@ -46,8 +46,20 @@ def test_validation_gives_the_summary_and_makes_no_job(api, spec):
     assert summary == {
         "parameters": 43,
         "layers": [
-            {"name": "dense", "type": "Dense", "output_shape": [5], "parameters": 25},
-            {"name": "dense_1", "type": "Dense", "output_shape": [3], "parameters": 18},
+            {
+                "name": "dense",
+                "type": "Dense",
+                "inputs": ["input"],
+                "output_shape": [5],
+                "parameters": 25,
+            },
+            {
+                "name": "dense_1",
+                "type": "Dense",
+                "inputs": ["dense"],
+                "output_shape": [3],
+                "parameters": 18,
+            },
         ],
     }
     assert api.json("GET", "/v1/jobs") == {"data": [], "has_more": False}
@@ -178,7 +190,7 @@ def test_predicting_without_a_worker_is_refused_at_once(api, spec, worker):
 
 def test_the_catalog_lists_what_a_spec_may_name(api):
     catalog = api.json("GET", "/v1/catalog")
-    assert catalog["presets"] == ["mlp", "cnn", "lstm", "gru"]
+    assert catalog["presets"] == ["mlp", "cnn", "lstm", "gru", "resnet", "transformer"]
     assert "Bidirectional" in catalog["layers"]
     assert catalog["limits"]["layers"] == 1000
     assert catalog["schema"]["$defs"]["Dense"]["required"] == ["units"]

@@ -36,7 +36,7 @@ def assert_same_function(model, document, folder):
     ours.save_weights(folder / "model.weights.h5")
     model.load_weights(folder / "model.weights.h5")
     x = np.random.default_rng(0).integers(0, 4, (3, *shape)).astype(np.float32)
-    np.testing.assert_allclose(ours(x), model(x), atol=1e-6)
+    np.testing.assert_allclose(ours(x), model(x, training=False), atol=1e-6)
 
 
 @pytest.mark.parametrize("guide", guides.GUIDES)

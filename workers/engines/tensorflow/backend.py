@@ -1,8 +1,8 @@
 """TensorFlow on one `tf.distribute` strategy."""
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from fitd.spec.layers.recurrent import GRU, LSTM
 from workers.engines.blueprint import Blueprint
 from workers.engines.tensorflow import dropout, recurrent
 from workers.engines.tensorflow.modes import choose_mode
-from workers.engines.tensorflow.program import TensorFlowProgram, shared_out
+from workers.engines.tensorflow.program import TensorFlowProgram, shared_out, tracing
 from workers.training.examples import Array
 from workers.training.network import Substitutes
 from workers.training.recipe import Recipe
@@ -74,9 +74,14 @@ class TensorFlowBackend:
             )
         return np.asarray(summed)
 
-    def trace(self, folder: Path) -> AbstractContextManager[None]:
-        profile: AbstractContextManager[None] = tf.profiler.experimental.Profile(str(folder))
-        return profile
+    @contextmanager
+    def trace(self, folder: Path) -> Iterator[None]:
+        with tf.profiler.experimental.Profile(str(folder)):
+            tracing.set()
+            try:
+                yield
+            finally:
+                tracing.clear()
 
     def ran_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, tf.errors.ResourceExhaustedError) or (

@@ -1,5 +1,6 @@
 """Many steps in one `tf.function`. The same code runs on one device, on GPUs and on a TPU."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,10 @@ from workers.training.objective import Objective, Tally
 from workers.training.step import Step, Tensor
 
 
+tracing = threading.Event()
+"""Set while the profiler runs, which is for the whole process."""
+
+
 class TensorFlowProgram:
     def __init__(
         self, strategy: tf.distribute.Strategy, blueprint: Blueprint, substitutes: Substitutes
@@ -24,7 +29,6 @@ class TensorFlowProgram:
             self.learner = Learner(blueprint.recipe, substitutes)
         self.objective = Objective(blueprint.recipe, self.learner.model)
 
-        self._executor = "SINGLE_THREADED_EXECUTOR" if blueprint.mode == "one_thread" else ""
         # XLA can take the whole loop only if there is no `tf.data` in it.
         whole = blueprint.mode == "xla" and blueprint.resident
         self._step: Any = self.train_step
@@ -99,6 +103,12 @@ class TensorFlowProgram:
         x = tf.cast(x, self._blueprint.recipe.sample_dtype)
         outputs, loss = self.learner.forward(self.objective, x, y, Step(0, 0, real=real))
         return outputs, self.objective.tally(x, y, outputs, real, loss)
+
+    @property
+    def _executor(self) -> str:
+        """The single-threaded one leaves no operations in a trace."""
+        alone = self._blueprint.mode == "one_thread" and not tracing.is_set()
+        return "SINGLE_THREADED_EXECUTOR" if alone else ""
 
     def _steps(
         self, source: Any, numbers: Tensor, rates: Tensor, weighing: Tensor, tally: Tensor
