@@ -31,7 +31,7 @@ def spatial(rank):
     ]
 
 
-MERGES = ("Maximum", "Subtract", "Minimum", "Add", "Multiply", "Average")
+MERGES = ("Add", "Maximum", "Multiply", "Minimum", "Subtract", "Average")
 VECTORS = [
     layer("Rescaling", scale=0.5),
     dense(4, name="merged"),

@@ -139,7 +139,9 @@ def test_every_layer_compiles(compiler, subtests, engine):
 def test_the_weather_gru_fits_at_its_size_and_not_at_a_huge_batch(warm, jobs, libtpu, tmp_path):
     def preflight(**change):
         (path := tmp_path / "job.json").write_text(json.dumps(jobs["weather-gru"] | change))
-        done = warm.run("preflight", str(path), "--tpu", "v5e-8", "--json", PYTHONPATH=libtpu)
+        done = warm.run(
+            "preflight", str(path), "--tpu=v5e-8", "--backend=jax", "--json", PYTHONPATH=libtpu
+        )
         return done.returncode, json.loads(done.stdout)
 
     jobs["weather-gru"]["data"]["forecast"]["window"] = 1344

@@ -177,7 +177,7 @@ def test_layers_with_masks_and_noise_train_on_eight_replicas(eight, stock):
 def test_every_layer_trains_and_then_computes_what_the_download_does(one, stock, name):
     whole = every_layer.recipe_of(name)
     x, y = blobs(6, whole.sample_shape)
-    data = examples(np.abs(x).astype(whole.sample_dtype), y)
+    data = examples(x if whole.sample_dtype == "float32" else np.abs(x).astype(np.int32), y)
     model = stock(whole)
     trainer, _ = train(one, whole, data, model.get_weights(), 4)
     moved = [(a != b).any() for a, b in zip(model.get_weights(), trainer.weights(), strict=True)]

@@ -15,7 +15,6 @@ from workers.training.network import Substitutes
 from workers.training.objective import Objective, Tally
 from workers.training.step import Step, Tensor
 
-
 tracing = threading.Event()
 """Set while the profiler runs, which is for the whole process."""
 
