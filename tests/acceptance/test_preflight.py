@@ -136,6 +136,7 @@ def test_every_layer_compiles(compiler, subtests, engine):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(600)
 def test_the_weather_gru_fits_at_its_size_and_not_at_a_huge_batch(warm, jobs, libtpu, tmp_path):
     def preflight(**change):
         (path := tmp_path / "job.json").write_text(json.dumps(jobs["weather-gru"] | change))
