@@ -55,9 +55,10 @@ def matrix_rates(engine: Engine, dtype: str) -> tuple[float, float]:
     side = 1024 if engine.device.accelerator == "cpu" else 8192
 
     def multiply(row: Array) -> Array:
-        matrix = ops.cast(ops.sin(row[:, None] * row) / side**0.5, dtype)
+        # Its largest eigenvalue is near 1, so its powers neither overflow nor vanish.
+        matrix = first = ops.cast(ops.sin(row[:, None] * row) / (2 * side) ** 0.5, dtype)
         for _ in range(_PRODUCTS):
-            matrix = ops.matmul(matrix, matrix)
+            matrix = ops.matmul(matrix, first)
         return ops.sum(ops.cast(matrix, "float32"))  # type: ignore[no-any-return]
 
     work = engine.backend.on_every_replica(multiply)
