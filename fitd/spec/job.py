@@ -31,7 +31,7 @@ class JobSpec(Section):
     model: AnyModel | None = None
     loss: AnyLoss | None = None
     metrics: Annotated[list[AnyMetric], Field(max_length=32)] | None = None
-    optimizer: AnyOptimizer = Adam()
+    optimizer: AnyOptimizer = Field(default_factory=Adam)
     schedule: AnySchedule | None = None
 
     epochs: Count | None = None

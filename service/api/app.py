@@ -53,6 +53,10 @@ class Api(FastAPI):
             [(model, "validation") for model in by_hand],
             ref_template="#/components/schemas/{model}",
         )
+        for name, schema in schemas["$defs"].items():
+            # A loss and a metric may share a title, from which generators name their classes.
+            if "__" in name:
+                schema["title"] = name.split("__")[-2].title() + schema["title"]
         document["components"]["schemas"] |= schemas["$defs"]
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         for name, example in EXAMPLES.items():

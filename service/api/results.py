@@ -16,9 +16,10 @@ from service.storage.pages import Page
 
 router = public_router("results")
 
+_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}, "*/*": {}}
 _A_FILE: dict[int | str, dict[str, Any]] = {
-    200: {"description": "The file.", "content": {"*/*": {}}},
-    206: {"description": "The range asked for.", "content": {"*/*": {}}},
+    200: {"description": "The file.", "content": _BYTES},
+    206: {"description": "The range asked for.", "content": _BYTES},
     304: {"description": "The ETag still matches."},
 }
 

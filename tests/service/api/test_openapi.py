@@ -41,3 +41,8 @@ def test_the_examples_fit_their_schemas(api):
     for name, (example,) in shown.items():
         schema = {"$ref": f"#/components/schemas/{name}", "components": components}
         jsonschema_rs.validate(schema, example)
+
+
+def test_a_generator_finds_no_two_schemas_with_one_title(api):
+    schemas = api.json("GET", "/openapi.json")["components"]["schemas"].values()
+    assert len({schema["title"] for schema in schemas}) == len(schemas)
