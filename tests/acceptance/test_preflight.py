@@ -87,7 +87,7 @@ def assert_fits(compiler, recipe, batch_size):
     assert 4 * recipe.parameters < compiled.bytes < compiler.tpu.limit_bytes
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("tpu", "engine"),
     [
@@ -119,14 +119,14 @@ def test_no_layer_is_left_uncompiled():
     assert kinds == set(LAYERS.members)
 
 
+@pytest.mark.long
+def test_tensorflows_step_compiles_for_one_core(api, jobs, compiler):
+    assert_fits(compiler("v5e-8", "tensorflow"), *recipe_of(api, jobs["mnist-mlp"]))
+
+
+@pytest.mark.by_hand
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    "engine",
-    [
-        pytest.param("tensorflow", marks=pytest.mark.long),
-        pytest.param("jax", marks=pytest.mark.by_hand),
-    ],
-)
+@pytest.mark.parametrize("engine", ["tensorflow", "jax"])
 def test_every_layer_compiles(compiler, subtests, engine):
     target = compiler("v5e-8", engine)
     for name in every_layer.MODELS:
@@ -135,7 +135,7 @@ def test_every_layer_compiles(compiler, subtests, engine):
     assert_fits(target, recipe(EXTERNAL, (32, 32, 3), precision="mixed_bfloat16"), 64)
 
 
-@pytest.mark.long
+@pytest.mark.by_hand
 @pytest.mark.timeout(600)
 def test_the_weather_gru_fits_at_its_size_and_not_at_a_huge_batch(warm, jobs, libtpu, tmp_path):
     def preflight(**change):

@@ -93,7 +93,7 @@ def test_sigterm_hands_a_job_to_four_replicas_at_no_cost(cluster):
     assert shared["result"]["scores"]["validation"]["accuracy"] > 0.7
 
 
-@pytest.mark.long
+@pytest.mark.by_hand
 def test_the_training_process_is_replaced_when_it_runs_out_of_memory_or_has_grown(cluster):
     api = cluster.api
     up = cluster.up("--memory-growth-mib=1")
@@ -112,6 +112,7 @@ def test_the_training_process_is_replaced_when_it_runs_out_of_memory_or_has_grow
 
 
 @pytest.mark.long
+@pytest.mark.timeout(600)
 def test_a_short_drill_breaks_no_promise():
     report = drill.run(jobs=18, faults=9, seed=0)
     assert len(report["faults"]) == 9

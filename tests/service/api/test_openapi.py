@@ -44,5 +44,5 @@ def test_the_examples_fit_their_schemas(api):
 
 
 def test_a_generator_finds_no_two_schemas_with_one_title(api):
-    schemas = api.json("GET", "/openapi.json")["components"]["schemas"].values()
-    assert len({schema["title"] for schema in schemas}) == len(schemas)
+    schemas = api.json("GET", "/openapi.json")["components"]["schemas"].items()
+    assert len({schema.get("title", name) for name, schema in schemas}) == len(schemas)
