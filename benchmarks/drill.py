@@ -20,6 +20,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import h5py
+import numpy as np
 import psutil
 
 from benchmarks.cluster import Api, Cluster, free_port, temporary, trainer_of, until
@@ -52,15 +53,28 @@ def stateful_job(seed: int, epochs: int = 40) -> dict[str, Any]:
     }
 
 
+class HollowError(Exception):
+    """An outcome that is empty or not finite, which would equal any other that is so too."""
+
+
 def outcome(api: Api, job: dict[str, Any]) -> dict[str, Any]:
     """All that must not depend on what happened on the way."""
-    weights = hashlib.sha256()
+    arrays = []
     with h5py.File(io.BytesIO(api.artifact(job["id"], "model.weights.h5"))) as stored:
         stored.visititems(
-            lambda _, node: weights.update(node[()].tobytes()) if hasattr(node, "dtype") else None
+            lambda _, node: arrays.append(node[()]) if hasattr(node, "dtype") else None
         )
     curve = [(row["epoch"], row["metrics"], row["learning_rate"]) for row in api.epochs(job["id"])]
     result = {key: value for key, value in job["result"].items() if key != "timing"}
+    for name, groups in {
+        "weights": arrays,
+        "curve": [list(metrics.values()) for _, metrics, _ in curve],
+        "scores": [list(scores.values()) for scores in result["scores"].values()],
+    }.items():
+        numbers = [np.asarray(group, float) for group in groups]  # None becomes NaN.
+        if not numbers or not all(each.size and np.isfinite(each).all() for each in numbers):
+            raise HollowError(f"empty or not finite: {name}")
+    weights = hashlib.sha256(b"".join(array.tobytes() for array in arrays))
     return {"weights": weights.hexdigest(), "curve": curve, "result": result}
 
 
@@ -161,10 +175,14 @@ class Drill:
     def _audit(self, job: dict[str, Any], expected: dict[str, Any]) -> list[str]:
         if job["status"] != "succeeded":
             return [f"a job is {job['status']}: {job['error']}"]
-        path, found = f"/v1/jobs/{job['id']}", outcome(self.api, job)
-        hashes_match = all(
+        try:
+            path, found = f"/v1/jobs/{job['id']}", outcome(self.api, job)
+        except HollowError as hollow:
+            return [str(hollow)]
+        artifacts = self.api.json("GET", f"{path}/artifacts")["data"]
+        hashes_match = bool(artifacts) and all(
             hashlib.sha256(self.api.artifact(job["id"], each["name"])).hexdigest() == each["sha256"]
-            for each in self.api.json("GET", f"{path}/artifacts")["data"]
+            for each in artifacts
         )
         epochs = [epoch for epoch, *_ in found["curve"]]
         promises = {

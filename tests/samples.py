@@ -95,5 +95,16 @@ def refusal(answer, status=422):
     return problem["code"], pointer, problem["detail"]
 
 
+def assert_finite(document):
+    """Of scores or predictions. What is not finite arrives as None, which equals another None."""
+    if isinstance(document, dict | list):
+        assert document, "It is empty."
+        for each in document.values() if isinstance(document, dict) else document:
+            assert_finite(each)
+    elif not isinstance(document, str):
+        assert document is not None, "A number is None."
+        assert np.isfinite(document), f"A number is {document}."
+
+
 def codes(thing):
     return [warning["code"] for warning in thing["warnings"]]

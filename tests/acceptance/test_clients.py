@@ -15,7 +15,8 @@ from PIL import Image
 import fitd
 from benchmarks.cluster import FITD
 from fitd.cli import main
-from tests.samples import blobs, customers
+from tests.numeric import assert_allclose
+from tests.samples import assert_finite, blobs, customers
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -63,7 +64,7 @@ def test_the_python_pages_keras_model_is_trained_and_comes_back(client, keras):
     sent, trained = names["model"], names["trained"]
     assert trained.count_params() == sent.count_params()
     served = [list(each["probabilities"].values()) for each in names["job"].predict(names["x"])]
-    np.testing.assert_allclose(trained.predict(names["x"], verbose=0), served, atol=1e-5)
+    assert_allclose(trained.predict(names["x"], verbose=0), served, atol=1e-5, rtol=1e-7)
 
 
 def test_the_pages_name_every_command_and_method():
@@ -80,6 +81,7 @@ def test_a_frame_is_predicted_alike_in_every_form(client, keras, tmp_path):
     job = client.submit(data={"dataset": dataset, "target": "spend"}, epochs=2).wait()
     frame.to_csv(tmp_path / "rows.csv", index=False)
     expected = [each["value"] for each in job.bundle().predict(frame)]
+    assert_finite(expected)
     for rows in (frame, frame.to_dict("records"), tmp_path / "rows.csv"):
         predictions = job.predict(rows, keep="customer_id")
         assert [each["value"] for each in predictions] == pytest.approx(expected, rel=1e-5)
@@ -95,7 +97,7 @@ def test_a_sweeps_best_model_comes_back_as_keras(client, keras):
     best = client.submit_sweep(job=job, parameters=rates, method="grid").wait().best_job()
     assert best.spec["optimizer"]["learning_rate"] == 0.01
     served = [list(each["probabilities"].values()) for each in best.predict(x)]
-    np.testing.assert_allclose(best.model().predict(x, verbose=0), served, atol=1e-5)
+    assert_allclose(best.model().predict(x, verbose=0), served, atol=1e-5, rtol=1e-7)
 
 
 def test_a_folder_of_images_is_trained_on_and_predicted_by_name(client, tmp_path, monkeypatch):

@@ -64,6 +64,7 @@ def test_the_curve_is_a_tensorboard_event_file(api, download):
     job = api.train({"data": {"dataset": "digits"}, "epochs": 3})
     folder = download(job, "events.out.tfevents.fitd").parent
     events, rows = EventAccumulator(str(folder)).Reload(), api.epochs(job["id"])
+    assert [row["epoch"] for row in rows] == [1, 2, 3]
     for tag, key in {"loss/train": "loss", "accuracy/validation": "val_accuracy"}.items():
         read = {each.step: each.value for each in events.Scalars(tag)}
         assert read == pytest.approx({row["epoch"]: row["metrics"][key] for row in rows})

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from tests.guides import GUIDES, arrays_for, multi_label, u_net
-from tests.samples import blobs, codes, refusal, upload_arrays
+from tests.numeric import assert_allclose
+from tests.samples import assert_finite, blobs, codes, refusal, upload_arrays
 
 
 @pytest.mark.parametrize("guide", GUIDES)
@@ -24,14 +25,15 @@ def test_a_model_is_trained_from_its_json_and_takes_its_weights_back(api, keras,
     outputs = np.asarray(model(rows, training=False))
     served = api.act(job["id"], "predict", json={"rows": rows.tolist()})["predictions"]
     if guide is u_net:
+        assert np.isfinite(outputs).all()  # Or both would take the first class everywhere.
         assert [each["value"] for each in served] == outputs.argmax(axis=-1).tolist()
     elif "value" in served[0]:
-        np.testing.assert_allclose([each["value"] for each in served], outputs, atol=1e-5)
+        assert_allclose([each["value"] for each in served], outputs, atol=1e-5, rtol=1e-7)
     else:
         logits = job["spec"]["loss"]["from_logits"]
         chances = np.asarray(keras.ops.softmax(outputs)) if logits else outputs
         ours = [list(each["probabilities"].values()) for each in served]
-        np.testing.assert_allclose(ours, chances, atol=1e-5)
+        assert_allclose(ours, chances, atol=1e-5, rtol=1e-7)
     if guide is multi_label:
         assert served[0]["labels"] == [str(i) for i in np.flatnonzero(outputs[0] > 0.5)]
 
@@ -119,8 +121,8 @@ def test_other_classes_get_a_new_head_on_the_frozen_layers(api, keras, download)
     old, new = (keras.saving.load_model(download(each, "model.keras")) for each in (earlier, job))
     assert "new_head" in codes(job)
     assert new.output_shape == (None, 1)
-    np.testing.assert_array_equal(*(model.get_layer("dense").kernel for model in (old, new)))
-    assert new.get_layer("fitd_scaling").offset == old.get_layer("fitd_scaling").offset
+    assert_allclose(*(model.get_layer("dense").kernel for model in (old, new)))
+    assert_allclose(new.get_layer("fitd_scaling").offset, old.get_layer("fitd_scaling").offset)
     assert api.json("POST", "/v1/jobs/validate", json=job["spec"])["spec"] == job["spec"]
 
 
@@ -128,6 +130,7 @@ def test_more_epochs_go_on_from_the_weights(api):
     earlier = api.train({"data": {"dataset": "digits"}, "epochs": 2})
     still = {"type": "SGD", "learning_rate": 1e-30}
     job = api.train({"init_from": earlier["id"], "epochs": 1, "optimizer": still})
+    assert_finite(earlier["result"]["scores"])
     assert job["result"]["scores"] == earlier["result"]["scores"]
     trials = {
         "job": {"init_from": earlier["id"], "epochs": 1, "optimizer": still},

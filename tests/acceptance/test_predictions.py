@@ -12,7 +12,17 @@ import pytest
 from PIL import Image
 
 import fitd
-from tests.samples import as_csv, blobs, customers, refusal, tides, upload, upload_arrays
+from benchmarks.cluster import until
+from tests.samples import (
+    as_csv,
+    assert_finite,
+    blobs,
+    customers,
+    refusal,
+    tides,
+    upload,
+    upload_arrays,
+)
 
 
 @pytest.fixture
@@ -27,6 +37,7 @@ def predict(api, keras, download):
 
 
 def assert_same(served, offline):
+    assert_finite(served)
     for this, that in zip(served, offline, strict=True):
         assert this.keys() == that.keys()
         for key, value in this.items():
@@ -184,8 +195,9 @@ def test_images(api, keras, download):
     data = {"dataset": upload(api, archive(train | test)), "image": {"size": [12, 12]}}
     spec = {"data": {**data, "augment": augment}, "epochs": 8, "seed": 0}
     job = api.train(spec)
-    assert api.train(spec)["result"]["scores"] == job["result"]["scores"]
-    assert api.train({**spec, "data": data})["result"]["scores"] != job["result"]["scores"]
+    again, plain = (api.train(each)["result"]["scores"] for each in (spec, {**spec, "data": data}))
+    assert_finite([again, plain])
+    assert again == job["result"]["scores"] != plain
 
     served = api.act(job["id"], "predict", files={"file": archive(test)})["predictions"]
     chances = [p["probabilities"][label] for p, label in zip(served, labels, strict=False)]
@@ -205,8 +217,9 @@ def test_arrays_are_predicted_while_another_job_trains(api, predict):
     job = api.train({"data": {"dataset": dataset}, "epochs": 10, "seed": 0})
     endless = api.submit({**job["spec"], "epochs": 1, "steps_per_epoch": 10**9})
     try:
+        until(lambda: api.job(endless)["progress"]["step"])
         answers = predict(job, x[90:].tolist())
-        assert not api.job(endless)["done"]
+        assert api.job(endless)["status"] == "running"
     finally:
         api.act(endless, "cancel")
     assert accuracy(answers, y[90:]) == pytest.approx(job["result"]["scores"]["test"]["accuracy"])

@@ -116,4 +116,5 @@ def test_the_training_process_is_replaced_when_it_runs_out_of_memory_or_has_grow
 def test_a_short_drill_breaks_no_promise():
     report = drill.run(jobs=18, faults=9, seed=0)
     assert len(report["faults"]) == 9
+    assert report["attempts lost"] > 0, "No fault met a job."
     assert report["promises broken"] == {}

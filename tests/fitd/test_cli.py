@@ -64,6 +64,7 @@ def test_train_goes_from_a_file_to_a_model_and_a_mistake_loses_no_upload(fitd, w
 
     assert fitd("download", job, "bundle.zip", "-o", "new").stdout == "new/bundle.zip\n"
     assert "Not a directory" in fitd("download", job, "-o", "people.csv/x", exits=1).stderr
+    assert dataset in fitd("datasets").stdout
     fitd("delete", dataset)
     assert dataset not in fitd("datasets").stdout
 

@@ -32,7 +32,8 @@ def test_a_grid_tries_every_point_on_the_same_data_and_seed(api, spec, worker):
 
     ended = api.json("GET", f"/v1/sweeps/{sweep}?wait=60")
     assert [each["optimizer"]["type"] for each in tried] == ["SGD", "SGD", "Adam"]
-    assert len({each["seed"] for each in tried}) == 1
+    (seed,) = {each["seed"] for each in tried}
+    assert seed is not None
     assert [trial["objective"] for trial in ended["trials"]] == [-0.1, -0.2, -0.1, None]
     assert (ended["status"], ended["best"]["parameters"]) == (
         "succeeded",

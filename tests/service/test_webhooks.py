@@ -43,7 +43,7 @@ def pending(api):
 def test_each_ending_is_told_once_and_a_retry_keeps_the_webhook(api, hooked, worker, receiver):
     first = api.submit({**hooked, "name": "née", "metadata": {"team": "a"}})
     worker.claim()
-    worker.report(failure(retry=True))
+    worker.report(failure(retry=True)).raise_for_status()
     api.act(first, "cancel")
     receiver.messages(1)
     second = api.act(first, "retry")["id"]
@@ -58,6 +58,7 @@ def test_each_ending_is_told_once_and_a_retry_keeps_the_webhook(api, hooked, wor
     told = receiver.messages(3)
     assert [each["type"] for each in told] == ["job.cancelled", "job.failed", "job.succeeded"]
     for message, job in zip(told, map(api.job, (first, second, third)), strict=True):
+        assert message["data"]["id"] == job["id"]
         assert message["data"] == {name: job[name] for name in message["data"]}
     assert (told[2]["data"]["metadata"], told[1]["data"]["error"]["code"]) == (
         {"team": "a"},
@@ -79,7 +80,7 @@ def test_an_end_that_is_rolled_back_leaves_no_message(api, hooked):
             control.cancel(tx, job, ANYONE)
             raise RuntimeError(tx.count(deliveries))
 
-    with pytest.raises(RuntimeError, match="1"):
+    with pytest.raises(RuntimeError, match=r"^1$"):
         cancel_and_crash()
     assert (api.job(job)["status"], pending(api)) == ("queued", 0)
 

@@ -9,6 +9,7 @@ import pytest
 from fitd.bundle import Bundle
 from fitd.preprocessing.document import Preprocessing
 from fitd.spec.job import ResolvedSpec
+from tests.numeric import assert_allclose
 from tests.samples import as_csv, blobs, customers, tides, upload, upload_arrays
 from workers.training.recipe import Recipe
 
@@ -102,14 +103,14 @@ def test_text_in_any_script(api, exported, side, tmp_path):
     bundle, serve = exported(data=data, model={"preset": "lstm", "units": 4})
     rows = [{"text": text} for text in [*texts, "", "film"]]
     expected = np.array([list(each["probabilities"].values()) for each in bundle.predict(rows)])
-    np.testing.assert_allclose(serve(column_of(rows))["probabilities"], expected, atol=1e-6)
+    assert_allclose(serve(column_of(rows))["probabilities"], expected, atol=1e-6, rtol=1e-7)
 
     import polars as pl
 
     tflite.write(bundle.model, bundle._preprocessing, tmp_path / "model.tflite")
     lite = Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
     ids = bundle._preprocessing.input.encode(pl.DataFrame(rows[:1]))
-    np.testing.assert_allclose(lite(input=ids)["output"], expected[:1], atol=1e-6)
+    assert_allclose(lite(input=ids)["output"], expected[:1], atol=1e-6, rtol=1e-7)
 
 
 def test_a_forecast_with_a_gap_in_its_window(api, exported):
@@ -125,12 +126,13 @@ def test_a_forecast_with_a_gap_in_its_window(api, exported):
     answers = serve(lambda *wanted: [column_of(window)(*wanted) for window in windows])
     for name in ("level", "flow"):
         expected = [[step["values"][name] for step in bundle.predict(rows)] for rows in windows]
-        np.testing.assert_allclose(answers[name], expected, atol=1e-4)
+        assert_allclose(answers[name], expected, atol=1e-4, rtol=1e-7)
 
 
 def test_arrays_with_a_mask(api, exported):
     x, _ = blobs(30, (4, 4))
     bundle, serve = exported(data={"dataset": upload_arrays(api, x=x, y=np.where(x > 1, 255, 0))})
+    assert np.isfinite(bundle.model(x)).all()  # Or both would take the first class everywhere.
     assert serve(lambda *_: x)["value"].tolist() == [each["value"] for each in bundle.predict(x)]
 
 

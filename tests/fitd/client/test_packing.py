@@ -13,6 +13,7 @@ from PIL import Image
 from fitd.client.documents import as_request, job_spec
 from fitd.client.packing import dataset_files
 from fitd.errors import InvalidInputError
+from tests.numeric import assert_allclose
 from tests.samples import blobs
 from tests.service.datasets.packing import stored
 
@@ -42,7 +43,7 @@ def read(tmp_path):
 def test_arrays_in_each_usual_grouping(read, data, parts):
     dataset = read(*data)
     assert dataset.profile.parts == parts
-    np.testing.assert_array_equal(dataset.array("train_x"), X)
+    assert_allclose(dataset.array("train_x"), X)
 
 
 def test_labels_from_pandas_need_no_pickle(read):

@@ -29,4 +29,6 @@ from service.sweeps.records import SweepView, TrialView
     ],
 )
 def test_the_client_promises_only_fields_that_the_service_has(ours, theirs):
-    assert set(inspect.get_annotations(ours)) <= set(theirs.model_fields)
+    promised = set(inspect.get_annotations(ours))
+    assert promised
+    assert promised <= set(theirs.model_fields)

@@ -119,7 +119,8 @@ def test_only_sure_spellings_of_missing_are_missing_labels():
     ],
 )
 def test_spellings_of_one_label_fold_together(labels):
-    assert fold(pl.Series(labels)).n_unique() == 1
+    folded = fold(pl.Series(labels))
+    assert (folded.n_unique(), folded.null_count()) == (1, 0)
 
 
 def test_different_codes_stay_apart():
@@ -151,6 +152,7 @@ def test_a_written_float_reads_as_the_stored_one(numbers):
     written = pl.Series([repr(number) for number in numbers])
     assert as_numbers(written, POINT).to_list() == numbers
     assert as_numbers(written.str.replace(".", ",", literal=True), COMMA).to_list() == numbers
+    assert fold(written).null_count() == 0
     assert fold(written).equals(fold(as_labels(pl.Series(numbers))))
 
 

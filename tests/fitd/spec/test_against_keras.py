@@ -16,6 +16,7 @@ from fitd.spec.layers.graph import activations, trace
 from fitd.spec.losses import LOSSES
 from fitd.spec.model import Stack
 from fitd.spec.optimizers import OPTIMIZERS
+from tests.numeric import moved
 from tests.recipes import dense, recipe
 
 SMALL = st.integers(1, 4)
@@ -173,5 +174,5 @@ def test_an_optimizer_steps_as_kerass_does(keras, one, name):
     model.compile(optimizer, "sparse_categorical_crossentropy", run_eagerly=True)
     for _ in range(2):
         model.train_on_batch(x, y)
-    assert not np.array_equal(start[0], model.get_weights()[0])
+    assert moved(start, model.get_weights())[0]
     assert_close(trainer.weights(), model.get_weights(), 1e-5)

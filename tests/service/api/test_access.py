@@ -84,9 +84,11 @@ def test_users_change_only_what_is_theirs(api):
 
 def test_revoking_the_last_token_closes_its_streams_and_keeps_the_service_locked(api, spec):
     job, header = api.submit(spec), mint(api, "ann", "admin")
-    assert header["Authorization"][7:].encode() not in b"".join(
-        path.read_bytes() for path in api.service.settings.data_dir.glob("fitd.db*")
-    )
+    with api.service.db.reading() as tx:
+        (row,) = access.list_tokens(tx)
+    files = api.service.settings.data_dir.glob("fitd.db*")  # PostgreSQL leaves none here.
+    stored = str(tuple(row)).encode() + b"".join(path.read_bytes() for path in files)
+    assert header["Authorization"][7:].encode() not in stored
     with api.stream("GET", f"/v1/jobs/{job}/events", headers=header) as stream:
         with api.service.db.writing() as tx:
             access.revoke_tokens(tx, "ann")

@@ -31,7 +31,7 @@ def test_no_request_that_the_document_allows_or_forbids_is_a_server_error(api, s
             tried.add(case.operation.label)
 
         probe()
-    assert len(tried) == schema.statistic.operations.total
+    assert len(tried) == schema.statistic.operations.total > 0
 
 
 def test_the_examples_fit_their_schemas(api):

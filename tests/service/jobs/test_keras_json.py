@@ -15,6 +15,7 @@ from fitd.spec.job import JobSpec
 from service.jobs.resolution.keras_json import translated
 from service.limits import Limits
 from tests import guides
+from tests.numeric import assert_allclose
 from tests.recipes import recipe
 from tests.samples import refusal
 
@@ -36,7 +37,7 @@ def assert_same_function(model, document, folder):
     ours.save_weights(folder / "model.weights.h5")
     model.load_weights(folder / "model.weights.h5")
     x = np.random.default_rng(0).integers(0, 4, (3, *shape)).astype(np.float32)
-    np.testing.assert_allclose(ours(x), model(x, training=False), atol=1e-6)
+    assert_allclose(ours(x), model(x, training=False), atol=1e-6, rtol=1e-7)
 
 
 @pytest.mark.parametrize("guide", guides.GUIDES)

@@ -66,6 +66,8 @@ def test_groups_stay_together_and_stay_put_as_the_file_grows(prepare):
     def held_out(rows):
         split = prepare(rows, target="y", split_by="shop", validation_split=0.3)[2]
         shops = {part: {rows[row]["shop"] for row in split[part]} for part in split}
+        assert shops["train"]
+        assert shops["validation"]
         assert not shops["train"] & shops["validation"]
         return shops["validation"]
 
@@ -141,7 +143,7 @@ def test_disorder_duplicates_and_gaps_in_a_series_are_reported(prepare):
     counts = {warning["code"]: warning["count"] for warning in job["warnings"]}
     assert (counts["duplicate_times"], counts["time_gaps"], counts["missing_target"]) == (1, 3, 3)
     assert "rows_sorted" in counts
-    assert not {99, 100, 101} & set(split["train"])
+    assert set(range(98, 102)) & set(split["train"]) == {98}
 
 
 def encode(fitted, *rows):

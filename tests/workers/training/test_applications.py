@@ -8,6 +8,7 @@ import pytest
 from benchmarks.cluster import free_port
 from fitd.errors import UnavailableError
 from fitd.spec.layers.external import APPLICATIONS, Application
+from tests.numeric import assert_allclose
 from tests.recipes import dense, recipe
 
 
@@ -22,7 +23,7 @@ def test_each_scales_its_input_as_keras_does(keras):
     for name in APPLICATIONS:
         module = importlib.import_module(getattr(keras.applications, name).__module__)
         ours = scaled(Application(application=name), pixels)
-        np.testing.assert_allclose(ours, module.preprocess_input(pixels.copy()), atol=1e-4)
+        assert_allclose(ours, module.preprocess_input(pixels.copy()), atol=1e-4, rtol=1e-7)
 
 
 def test_weights_come_from_kerass_cache_or_the_error_says_where_from(keras, tmp_path, monkeypatch):
@@ -45,5 +46,5 @@ def test_weights_come_from_kerass_cache_or_the_error_says_where_from(keras, tmp_
     published = keras.applications.MobileNet((32, 32, 3), include_top=False, weights=None)
     published.save(tmp_path / "models/mobilenet_1_0_224_tf_no_top.h5")
     loaded = first_weights(model, whole, None, {})
-    for ours, theirs in zip(loaded, published.get_weights(), strict=False):
-        np.testing.assert_array_equal(ours, theirs)
+    for ours, theirs in zip(loaded[:-2], published.get_weights(), strict=True):  # Less the head's.
+        assert_allclose(ours, theirs)

@@ -3,6 +3,7 @@ import pytest
 
 from fitd.spec.job import ResolvedSpec
 from fitd.spec.schedule import Plateau, Watch
+from tests.numeric import assert_allclose
 from workers.training.examples import FILLER, Order
 from workers.training.rates import Decay, Rates, Record
 
@@ -37,14 +38,14 @@ def test_cosine_and_exponential_are_kerass(keras):
         ),
     ]:
         expected = [float(theirs(step)) for step in STEPS]
-        np.testing.assert_allclose(rates(ours).at(STEPS, Decay()), expected, rtol=1e-5)
+        assert_allclose(rates(ours).at(STEPS, Decay()), expected, rtol=1e-5)
 
 
 def test_the_rate_warms_up_to_one_that_scales_with_the_batch():
     schedule = {"type": "constant", "warmup_epochs": 2, "base_batch_size": 32}
     found = rates(schedule, batch_size=128).at(STEPS, Decay())
-    np.testing.assert_allclose(found[:20], np.linspace(0.02, 0.4, 20), rtol=1e-6)
-    np.testing.assert_allclose(found[20:], 0.4, rtol=1e-6)
+    assert_allclose(found[:20], np.linspace(0.02, 0.4, 20), rtol=1e-6)
+    assert_allclose(found[20:], 0.4, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("patience", "cooldown"), [(0, 0), (1, 0), (2, 0), (1, 2), (2, 1)])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fitd.protocol import Claim, Epoch, HandedBack, StoredFile, Succeeded
+from tests.samples import assert_finite
 from workers.messages import Saved, Stop, Train
 
 pytestmark = pytest.mark.engine
@@ -40,6 +41,7 @@ def test_stopping_at_every_chance_changes_nothing(request, api, spec, worker, tm
         return ending, curve, [each.checkpoint for each in sent if isinstance(each, Saved)]
 
     expected, expected_curve, _ = attempt("undisturbed", -1)
+    assert_finite([expected.result.scores, expected_curve])
     steps = []
     for chances in range(1, 100):
         ending, curve, saved = attempt(f"stopped {chances}", chances)

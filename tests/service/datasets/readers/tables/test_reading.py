@@ -93,4 +93,5 @@ def test_a_row_to_predict_is_not_skipped_for_its_length(read):
 def test_real_files(read, name, rows, types, last_of_first_row):
     table = read((DATA / name).read_bytes())
     assert (table.frame.height, Counter(table.types.values())) == (rows, types)
-    assert str(table.frame.row(0)[-1]).startswith(str(last_of_first_row))
+    last = table.frame.row(0)[-1]
+    assert (last.partition(" point,")[0] if "spam" in name else last) == last_of_first_row
