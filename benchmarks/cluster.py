@@ -141,7 +141,7 @@ class Cluster:
             env=self.environment | environment,
             capture_output=True,
             text=True,
-            timeout=300,
+            timeout=900,
         )
 
     def output(self) -> str:

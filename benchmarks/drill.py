@@ -65,7 +65,11 @@ def outcome(api: Api, job: dict[str, Any]) -> dict[str, Any]:
             lambda _, node: arrays.append(node[()]) if hasattr(node, "dtype") else None
         )
     curve = [(row["epoch"], row["metrics"], row["learning_rate"]) for row in api.epochs(job["id"])]
-    result = {key: value for key, value in job["result"].items() if key != "timing"}
+    result = {
+        key: value
+        for key, value in job["result"].items()
+        if key not in ("timing", "host_wait_share")
+    }
     for name, groups in {
         "weights": arrays,
         "curve": [list(metrics.values()) for _, metrics, _ in curve],

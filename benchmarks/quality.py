@@ -1,8 +1,8 @@
-"""How good the models are, on public data: the defaults, and the reference jobs.
+"""How good the models are, on public data, when a job names none.
 
     python -m benchmarks.quality [NAME ...]
 
-The files are found through FITD_TEST_DATA, and the reference jobs in `jobs/` beside that folder.
+The files are found through FITD_TEST_DATA.
 """
 
 import json
@@ -10,7 +10,7 @@ import statistics
 import sys
 from typing import Any
 
-from benchmarks.cluster import DATA, FASHION, Api, temporary
+from benchmarks.cluster import DATA, Api, temporary
 
 SPLIT_SEEDS = range(5)
 
@@ -46,51 +46,6 @@ def defaults(api: Api, name: str) -> None:
     )
 
 
-def reference(api: Api, name: str) -> None:
-    spec = {"seed": 0, **reference_spec(api, name)}
-    job = api.train(spec)
-    test = report(api, job)["test"]
-    if "accuracy" in test:
-        outcome = f"test accuracy {test['accuracy']:.4f}"
-    else:
-        temperature = test["targets"]["TEMP"]["steps"][-1]
-        outcome = "TEMP MAE at {step} h {mae:.3f}, baseline {baseline_mae:.3f}".format(
-            **temperature
-        )
-    seconds = sum(job["result"]["timing"].values())
-    print(f"{name}: {outcome}; {job['progress']['epoch']} epochs, {seconds:.0f} s")
-
-
-def reference_spec(api: Api, name: str) -> dict[str, Any]:
-    def job(stem: str) -> dict[str, Any]:
-        return json.loads((DATA.parent / "jobs" / f"{stem}.json").read_text())
-
-    def on(spec: dict[str, Any], dataset: dict[str, Any]) -> dict[str, Any]:
-        return {**spec, "data": {**spec.get("data", {}), "dataset": dataset["id"]}}
-
-    if name.startswith("mnist"):
-        return on(job(name), api.upload(DATA / "mnist.npz"))
-    if name.startswith("fashion"):
-        preset = {"model": {"preset": "cnn"}}
-        spec = {**job(name), "epochs": 2} if name == "fashion-cnn" else preset
-        return on(spec, api.upload(*FASHION.glob("*.gz")))
-    if name == "imdb-lstm":
-        for part in ("train", "test"):
-            api.upload(DATA / f"imdb_{part}.csv.gz", name=f"imdb-{part}")
-        return job(name)
-    weather = job("weather-gru")
-    if name == "weather-default":
-        forecast = {"time": weather["data"]["forecast"]["time"], "horizon": 24}
-        weather = {"data": {"target": "TEMP", "test_split": 0.1, "forecast": forecast}}
-    return on(weather, api.upload(DATA / "pollution.csv"))
-
-
-REFERENCES = [
-    "mnist-small", "mnist-mlp", "weather-default", "imdb-lstm", "weather-gru", "fashion-preset",
-    "fashion-cnn",
-]  # fmt: skip
-
-
 def report(api: Api, job: dict[str, Any]) -> dict[str, Any]:
     return json.loads(api.artifact(job["id"], "report.json"))
 
@@ -98,9 +53,9 @@ def report(api: Api, job: dict[str, Any]) -> dict[str, Any]:
 def main(wanted: list[str]) -> None:
     with temporary() as cluster:
         cluster.up()
-        for name in [*TABLES, *REFERENCES]:
+        for name in TABLES:
             if not wanted or any(part in name for part in wanted):
-                (defaults if name in TABLES else reference)(cluster.api, name)
+                defaults(cluster.api, name)
                 sys.stdout.flush()
 
 

@@ -129,16 +129,33 @@ def load(path: str | PathLike[str]) -> Bundle:
     """Opens a job's `bundle.zip`. Needs Keras, and no fitd service."""
     if importlib.util.find_spec("tensorflow") is None:
         os.environ.setdefault("KERAS_BACKEND", "jax")  # Keras would insist on TensorFlow.
-    import keras
-
     preprocessing, spec = read_description(path)
     for layer in spec["model"]["layers"]:
         if layer["type"] == "Plugin":
             plugins.load(layer["plugin"])
     with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
-        model_file = archive.extract("model.keras", folder)
-        model = keras.saving.load_model(model_file, compile=False, safe_mode=True)
-    return Bundle(model, preprocessing, spec)
+        return Bundle(_load_model(archive.extract("model.keras", folder)), preprocessing, spec)
+
+
+def _load_model(path: str) -> Any:
+    """Without the accelerators' own kernels, so that it computes what was trained on any device.
+
+    On a TPU, Keras's flash attention is causal and unscaled. cuDNN refuses rows that are padded on
+    the left, and on JAX it gives the steps of `go_backwards` in another order.
+    """
+    import keras
+
+    was_disabled = keras.config.is_flash_attention_enabled() is False
+    keras.config.disable_flash_attention()  # A layer reads this when it is made.
+    try:
+        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    finally:
+        if not was_disabled:
+            keras.config.enable_flash_attention()
+    for layer in model._flatten_layers():
+        if hasattr(layer, "use_cudnn"):
+            layer.use_cudnn = False
+    return model
 
 
 def read_description(path: str | PathLike[str]) -> tuple[Preprocessing, dict[str, Any]]:

@@ -49,6 +49,7 @@ device_flags = together(
         default="auto",
     ),
     flag("--tpu", "Which TPU: local, a Pod's name, or grpc://HOST:PORT."),
+    flag("--devices", "Which GPUs, by number or UUID, with commas between.  [default: all]"),
     flag(
         "--replicas",
         "How many GPUs to use; on a CPU, how many logical devices to make.",
@@ -76,5 +77,9 @@ worker_flags = together(
         "[default: a quarter of the memory, at most 4096]",
         type=click.IntRange(min=1),
     ),
-    flag("--cache-dir", "For datasets and scratch files.  [default: ~/.cache/fitd]", type=FOLDER),
+    flag(
+        "--cache-dir",
+        "For datasets, compiled steps and scratch files.  [default: ~/.cache/fitd]",
+        type=FOLDER,
+    ),
 )

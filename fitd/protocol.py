@@ -137,6 +137,9 @@ class Result(BaseModel):
     epoch: int = Field(description="The epoch whose weights were kept.")
     stop_reason: Literal["epochs", "early_stopping", "max_seconds"]
     timing: dict[str, float]
+    host_wait_share: float | None = Field(
+        None, description="The share of the epochs' time in which the device waited for the host."
+    )
     rows: dict[Part, int]
     scores: dict[Part, Scores]
 

@@ -95,6 +95,13 @@ def keras(finder):
     return keras
 
 
+@pytest.fixture
+def stock(keras):
+    from workers.training.network import stock_model
+
+    return lambda recipe: stock_model(recipe, seed=1)
+
+
 @contextlib.contextmanager
 def _or_skip():
     try:

@@ -1,6 +1,7 @@
 """A few models that together hold each of Keras's layers in the catalog."""
 
 from tests.recipes import dense, recipe
+from workers.doctor import models as doctor_models
 
 
 def layer(kind, **arguments):
@@ -76,3 +77,21 @@ def recipe_of(name, **fields):
     shape, layers = MODELS[name]
     dtype = "int32" if layers is SEQUENCES else "float32"
     return recipe([*layers, dense(3, "softmax")], shape, sample_dtype=dtype, **fields)
+
+
+RECURRENT_OPTIONS = [
+    layer("Bidirectional", layer=layer("LSTM", units=2, return_sequences=True)),
+    layer("LSTM", units=2, go_backwards=True, return_sequences=True, dropout=0.1),
+    layer("GRU", units=2, use_bias=False),
+]
+
+
+def device_matrix():
+    """Every layer, every preset and the doctor's other models, in each precision, by name."""
+    recipes = {name: recipe_of(name) for name in MODELS} | doctor_models.recipes()
+    recipes["recurrent options"] = recipe([*RECURRENT_OPTIONS, dense(3, "softmax")], (3, 2))
+    return {
+        f"{name}, {precision}": each.model_copy(update={"precision": precision})
+        for name, each in recipes.items()
+        for precision in ("float32", "mixed_bfloat16")
+    }

@@ -1,12 +1,14 @@
 """Driving an engine directly, without a service."""
 
+import dataclasses
 import uuid
 
 import numpy as np
 
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.outputs import Classes, Numbers
-from workers.engines.feeding import Steps
+from tests.numeric import assert_allclose
+from workers.engines.trainer import Steps, Trainer
 from workers.training.examples import Examples, Field, in_batches
 from workers.training.recipe import Recipe
 
@@ -41,24 +43,46 @@ def examples(x, y):
     return Examples(*fields, rows=np.arange(len(x), dtype=np.int32))
 
 
+@dataclasses.dataclass
+class Trained:
+    trainer: Trainer
+    feeds: dict
+    tally: np.ndarray
+    """Of the last epoch."""
+
+    def weights(self):
+        return self.trainer.weights()
+
+    def outputs(self, part="train"):
+        calls = self.trainer.evaluate(self.feeds[part], outputs=True)
+        return np.concatenate([call.outputs for call in calls])
+
+    def scores(self, part="train"):
+        calls = self.trainer.evaluate(self.feeds[part])
+        scores = self.trainer.objective.scores(sum(call.tally for call in calls))
+        assert None not in scores.values()
+        return scores
+
+
 def train(
     engine, recipe, data, weights, batch_size, epochs=1, rate=0.01, seed=0, weighing=None, steps=1
 ):
-    """Unshuffled, as `fit(shuffle=False)` is. `steps` is the length that the engine is told."""
-    trainer = engine.trainer(recipe, data, batch_size, steps)
+    """Unshuffled, as `fit(shuffle=False)` is. `steps` is the length that the engine is told.
+
+    `data` is the examples to train on, or a dict of parts.
+    """
+    feeds = engine.load(recipe, data if isinstance(data, dict) else {"train": data})
+    trainer = engine.trainer(recipe, feeds["train"].layout, batch_size, steps)
     trainer.restore(weights, [])
-    batches = in_batches(data.rows, batch_size)
+    batches = in_batches(feeds["train"].examples.rows, batch_size)
     for epoch in range(epochs):
         rates = np.full(len(batches), rate, np.float32)
         these = Steps(epoch * len(batches), batches, rates, seed, weighing)
-        *_, last = trainer.train(data, these, trainer.objective.empty_tally())
-    return trainer, last.tally
-
-
-def evaluate(trainer, data):
-    return trainer.objective.scores(sum(batch.tally for batch in trainer.evaluate(data)))
+        *_, last = trainer.train(feeds["train"], these, trainer.objective.empty_tally())
+    return Trained(trainer, feeds, last.tally)
 
 
 def assert_close(these, those, tolerance):
+    assert len(these) == len(those) > 0
     for this, that in zip(these, those, strict=True):
-        np.testing.assert_allclose(this, that, rtol=0, atol=tolerance)
+        assert_allclose(this, that, atol=tolerance)

@@ -7,13 +7,13 @@ from fitd import protocol
 
 
 class StandIn:
-    def __init__(self, api, accelerator="cpu", replicas=1, token=None):
+    def __init__(self, api, accelerator="cpu", replicas=1, token=None, backend="tensorflow"):
         self.api, self.id = api, f"wrk_{secrets.token_hex(4)}"
         self.device = {
             "accelerator": accelerator,
             "kind": "stand-in",
             "replicas": replicas,
-            "backend": "tensorflow",
+            "backend": backend,
             "bfloat16": accelerator != "cpu",
         }
         self._token = {"Authorization": f"Bearer {token}"} if token else {}
@@ -55,7 +55,7 @@ class StandIn:
 
     def succeed(self, weights=b"weights", epochs=1):
         files = {name: self.put(weights).json() for name in ("model.weights.h5", "bundle.zip")}
-        return self.report(success(files, epochs))
+        return self.report(success(files, epochs)).raise_for_status()
 
 
 def epoch(number, loss=0.5):

@@ -48,16 +48,16 @@ def worker(
     log_to_stderr()
     growth = (memory_growth_mib or min(hardware.memory_bytes() >> 22, 4096)) << 20
     cache_dir = cache_dir or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")) / "fitd"
+    cache_dir = cache_dir.expanduser().absolute()
     try:
-        options = settle_options(**device, group=find_group(group, member))
+        options = settle_options(**device, group=find_group(group, member), cache_dir=cache_dir)
         process = TrainerProcess(options, growth)
         role: Follower | Supervisor
         if options.group and not options.group.leads:
             role = Follower(process)
         else:
-            cache = Cache(cache_dir.expanduser().absolute())
             intervals = Intervals(checkpoint_seconds, stall_seconds)
-            role = Supervisor(Connection(url, token), cache, process, intervals)
+            role = Supervisor(Connection(url, token), Cache(cache_dir), process, intervals)
         for stop in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop, lambda *_: role.stop())
         if parent:

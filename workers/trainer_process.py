@@ -1,19 +1,25 @@
 """The supervisor's hold on its training process: starting it, and knowing when to replace it."""
 
+import itertools
 import logging
 import re
 import threading
+import time
+from dataclasses import replace
 from pathlib import Path
 
 from fitd.errors import UnavailableError
 from fitd.protocol import Device
 from workers.child import Child, ChildDiedError
+from workers.engines import installs, tpu_for
 from workers.engines.interface import EngineOptions
 from workers.messages import Ready, Unusable
 
 log = logging.getLogger(__name__)
 
 _START_SECONDS, _MOST_STARTS = 600, 5
+_FIRST_WAIT_SECONDS, _LATER_WAIT_SECONDS, _PAUSE_SECONDS = 60, 600, 2
+"""How long to wait for a busy accelerator at the first start and at later ones; between tries."""
 
 
 class TrainerProcess:
@@ -21,20 +27,21 @@ class TrainerProcess:
         self.options, self._growth_bytes = options, growth_bytes
         self._child: Child | None = None
         self._device: Device | None = None
+        self._started_before = False
         self._fresh_bytes = 0
         self._starting = threading.Lock()
 
     def ready(self) -> tuple[Child, Device]:
-        """A live process, started if need be. Raises UnavailableError if none can train."""
+        """A live process, started if need be. Raises UnavailableError if none can train.
+
+        Every process after the first gets the same kind of accelerator, or none starts.
+        """
         with self._starting:
-            starts = 0
-            while not (self._child and self._child.alive and self._device):
-                # A group starts only once all its hosts are back, however long that takes.
-                if (starts := starts + 1) > _MOST_STARTS and not self.options.group:
-                    raise UnavailableError(
-                        "The training process keeps dying or hanging as it starts; see its output."
-                    )
-                self._start()
+            if not (self._child and self._child.alive and self._device):
+                self._device = None
+                self._device = self._start_when_free() or self._start_or_give_up()
+                self._keep_accelerator(self._device)
+            assert self._child
             return self._child, self._device
 
     def discard(self) -> None:
@@ -48,21 +55,63 @@ class TrainerProcess:
             log.info("Replacing the training process, which has grown by %d MiB", grown >> 20)
             self.discard()
 
-    def _start(self) -> None:
-        self._device = None
+    def _start_when_free(self) -> Device | None:
+        """Tries for the expected accelerator alone, which may be busy for a while after a kill.
+
+        Each try is a new process, since libtpu and CUDA start only once in one.
+        """
+        if self._started_before and self.options.accelerator != "cpu":
+            options, seconds = self.options, _LATER_WAIT_SECONDS
+        elif self._can_drive_tpu():
+            options, seconds = replace(self.options, accelerator="tpu"), _FIRST_WAIT_SECONDS
+        else:
+            return None
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            try:
+                if device := self._start(options):
+                    return device
+            except UnavailableError as error:
+                log.warning("%s Trying again, in case it is only busy.", error.detail)
+            time.sleep(_PAUSE_SECONDS)
+        return None
+
+    def _can_drive_tpu(self) -> bool:
+        tpu = tpu_for(self.options)
+        return bool(tpu and installs.for_tpu(tpu, installs.packages()) == self.options.backend)
+
+    def _start_or_give_up(self) -> Device:
+        # A group starts only once all its hosts are back, however long that takes.
+        for _ in itertools.count() if self.options.group else range(_MOST_STARTS):
+            if device := self._start(self.options):
+                return device
+        raise UnavailableError(
+            "The training process keeps dying or hanging as it starts; see its output."
+        )
+
+    def _keep_accelerator(self, device: Device) -> None:
+        self._started_before = True
+        if self.options.accelerator == "auto":
+            reason = "it is what this worker started on"
+            self.options = replace(self.options, accelerator=device.accelerator, reason=reason)
+
+    def _start(self, options: EngineOptions) -> Device | None:
+        """None if the process died or hung before it could say what is wrong."""
         self._child = child = Child("workers.training")
-        child.send(self.options)
+        child.send(options)
         if not child.poll(_START_SECONDS):
             child.kill()
         try:
             greeting: Ready | Unusable = child.receive()
         except ChildDiedError as death:
             log.warning("While starting, %s", death)
-            return
+            return None
         if isinstance(greeting, Unusable):
+            child.kill()
             raise UnavailableError(greeting.reason)
         log.info("%s", greeting.choice)
-        self._device, self._fresh_bytes = greeting.device, child.memory_bytes()
+        self._fresh_bytes = child.memory_bytes()
+        return greeting.device
 
 
 def kills_for_memory() -> int:

@@ -1,6 +1,7 @@
 """The `fitd` command. It loads nothing heavy: servers and workers run as their own programs."""
 
 import os
+import platform
 import sys
 from typing import Any
 
@@ -28,6 +29,11 @@ def _hand_on(name: str, package: str, summary: str) -> click.Command:
     )
     @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
     def command(arguments: tuple[str, ...]) -> None:
+        if platform.system() == "Windows":
+            raise click.ClickException(
+                f"`fitd {name}` does not run on Windows. Run it under WSL, in a container or on "
+                "Linux; the commands that talk to a service work here, with --url."
+            )
         # -P: a folder named `service` in the user's own project must not be imported instead.
         os.execv(sys.executable, [sys.executable, "-P", "-m", package, name, *arguments])
 

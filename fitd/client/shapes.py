@@ -65,6 +65,7 @@ class Result(TypedDict):
     epoch: int
     stop_reason: str
     timing: dict[str, float]
+    host_wait_share: float | None
     rows: dict[str, int]
     scores: dict[str, Scores]
 

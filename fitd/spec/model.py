@@ -6,8 +6,9 @@ from pydantic import Discriminator, Field, Tag
 
 from fitd.errors import InvalidInputError, pointer_to
 from fitd.spec.base import Count, Fraction, Identifier, Section, Shape
-from fitd.spec.layers import AnyLayer, core, graph, reshaping
+from fitd.spec.layers import AnyLayer, containers, core, graph, reshaping
 from fitd.spec.layers.base import Layer, Node, ShapeError
+from fitd.spec.layers.convolution import Convolution
 from fitd.spec.layers.external import APPLICATIONS, Application, ApplicationName, Arguments, Plugin
 from fitd.spec.presets import PRESETS, InputShape, Preset, Samples
 
@@ -28,6 +29,15 @@ class Stack(Section):
     @property
     def plugin(self) -> str | None:
         return next((layer.plugin for layer in self.layers if isinstance(layer, Plugin)), None)
+
+    @property
+    def has_grouped_convolution(self) -> bool:
+        """TensorFlow cannot run one on a TPU. What a plugin holds is not known."""
+        return any(
+            (isinstance(layer, Convolution) and layer.groups > 1)
+            or (isinstance(layer, Application) and layer.application.startswith("ConvNeXt"))
+            for layer in containers.leaves(self.layers)
+        )
 
 
 class FromKeras(Section):

@@ -35,6 +35,7 @@ EXAMPLES: dict[str, Any] = {
             "epoch": 10,
             "stop_reason": "epochs",
             "timing": {"queue": 0.1, "compile": 4.2, "train": 0.5},
+            "host_wait_share": 0.02,
             "rows": {"train": 802, "validation": 89},
             "scores": {"train": _SCORES, "validation": {"loss": 0.47, "accuracy": 0.8}},
         },

@@ -25,6 +25,7 @@ from service.api.parameters import (
 )
 from service.jobs import control, records, submission
 from service.jobs.records import JobView
+from service.jobs.sample_types import sample_dtype
 from service.jobs.states import UNENDED, Status, state_topic
 from service.storage.pages import Page
 
@@ -38,6 +39,7 @@ class Validation(BaseModel):
     warnings: list[Notice]
     rows: dict[Part, int]
     preprocessing: dict[str, Any] = Field(description="As in `preprocessing.json`.")
+    sample_dtype: str = Field(description="The type that a worker reads the samples in.")
 
 
 @router.post("/jobs", status_code=201, openapi_extra=_SPEC)
@@ -65,6 +67,7 @@ async def validate_job(request: Request, service: TheService, caller: Anyone) ->
         warnings=resolved.warnings,
         rows={part: each.rows for part, each in resolved.plan.parts.items()},
         preprocessing=resolved.plan.preprocessing.model_dump(mode="json"),
+        sample_dtype=await anyio.to_thread.run_sync(sample_dtype, service.files, resolved.plan),
     )
 
 

@@ -84,6 +84,8 @@ def _next_for(device: Device) -> sa.Executable:
     fits = [jobs.c.accelerator == kind for kind in ("any", device.accelerator)]
     has_plugin = [jobs.c.plugin == plugin for plugin in (None, *device.plugins)]
     first = _WAITING.where(sa.or_(*fits), sa.or_(*has_plugin)).limit(1)
+    if not _runs_grouped_convolutions(device.accelerator, device.backend):
+        first = first.where(~jobs.c.grouped_convolution)
     return first.with_for_update(skip_locked=True)
 
 
@@ -127,7 +129,9 @@ def place_in_queue(tx: Transaction, job: Row) -> QueuePlace:
     ahead = tx.count(jobs, *rivals, jobs.c.priority > job.priority)
     ahead += tx.count(jobs, *rivals, jobs.c.priority == job.priority, earlier)
 
-    if not fitting and job.plugin:
+    if not fitting and any(_has_what_it_names(job, worker) for worker in alive):
+        reason = "it has grouped convolutions, which on a TPU need a worker with --backend jax"
+    elif not fitting and job.plugin:
         hardware = "" if job.accelerator == "any" else f"a {job.accelerator.upper()} and "
         reason = f"no worker has {hardware}the plugin {job.plugin}"
     elif not fitting and job.accelerator != "any":
@@ -176,5 +180,15 @@ def _may_yield(job: Row, waiting: Row, settings: Settings) -> bool:
 
 
 def _fits(job: Row, worker: Row) -> bool:
+    grouped = _runs_grouped_convolutions(worker.device["accelerator"], worker.device["backend"])
+    return _has_what_it_names(job, worker) and (grouped or not job.grouped_convolution)
+
+
+def _runs_grouped_convolutions(accelerator: str, backend: str) -> bool:
+    """They fail under TensorFlow's `TPUStrategy`, and nowhere else."""
+    return (accelerator, backend) != ("tpu", "tensorflow")
+
+
+def _has_what_it_names(job: Row, worker: Row) -> bool:
     has_plugin = job.plugin in (None, *worker.device["plugins"])
     return has_plugin and job.accelerator in ("any", worker.device["accelerator"])

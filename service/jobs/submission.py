@@ -106,6 +106,7 @@ def enqueue(
         "init_from": spec.init_from,
         "accelerator": spec.accelerator,
         "plugin": spec.model.plugin,
+        "grouped_convolution": spec.model.has_grouped_convolution,
         "priority": spec.priority,
         "turn": queue.next_turn(tx, owner, spec.priority),
         "warnings": notices,

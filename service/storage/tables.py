@@ -10,6 +10,7 @@ from sqlalchemy import (
     Integer,
     MetaData,
     Table,
+    false,
 )
 
 from service.storage.columns import Document, Serial, Text
@@ -84,6 +85,8 @@ jobs = Table(
     Column("created_at", Double, nullable=False),
     Column("started_at", Double),
     Column("finished_at", Double),
+    # Like `accelerator` and `plugin`, it limits which workers may claim the job.
+    Column("grouped_convolution", Boolean, nullable=False, server_default=false()),
     Index("jobs_by_status", "status", "number"),
     # Users' text may be longer than an entry of PostgreSQL's B-trees.
     Index("jobs_by_name", "name", postgresql_using="hash"),

@@ -43,3 +43,15 @@ def plugin(tmp_path_factory):
     flags = ["--no-build-isolation", "--python", sys.executable, "--target", site]
     subprocess.run([*install, *flags, source], check=True)
     return site
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Makes a folder for PYTHONPATH, with code that each Python process then runs at its start."""
+
+    def make(code):
+        (folder := tmp_path / "site").mkdir()
+        (folder / "sitecustomize.py").write_text(code)
+        return folder
+
+    return make

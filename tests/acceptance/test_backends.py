@@ -5,9 +5,11 @@ import json
 
 import h5py
 import numpy as np
+import polars as pl
 import pytest
 
 from benchmarks.cluster import free_port, trainer_of, until
+from tests.numeric import assert_allclose, moved
 from tests.recipes import assert_close, dense
 from tests.samples import codes, refusal
 
@@ -30,14 +32,49 @@ SMOOTH = {
 """18 steps, with a batch that no replica count divides."""
 
 
+AUGMENTED = {**SMOOTH, "data": {"dataset": "digits", "augment": ["RandomRotation"]}}
+
+SWAP_THE_PROCESS_ORDER = """
+import os, sys
+if "workers.training" in sys.orig_argv:
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    import jax
+    initialize, address = jax.distributed.initialize, os.environ["COORDINATOR"]
+
+    def swapped(process_id, **rest):
+        rest |= {"coordinator_address": address, "coordinator_bind_address": address}
+        initialize(process_id=1 - process_id, **rest)
+
+    jax.distributed.initialize = swapped
+"""
+STREAM_EVERYTHING = """
+from workers.engines import hardware
+hardware.data_room = lambda device_bytes: 1
+"""
+
+
 def weights(api, job):
+    found = []
     with h5py.File(io.BytesIO(api.artifact(job["id"], "model.weights.h5"))) as file:
-        return [each[...] for layer in file["layers"].values() for each in layer["vars"].values()]
+        file.visititems(lambda _, node: found.append(node[()]) if hasattr(node, "dtype") else None)
+    return found
+
+
+def log(api, job):
+    return api.get(f"/v1/jobs/{job['id']}/logs").text
 
 
 def await_steps(api, job, beyond):
     until(lambda: api.job(job)["progress"]["step"] > beyond, 240)
     return api.job(job)["progress"]["step"]
+
+
+def assert_same_result(api, job, expected):
+    assert_close(weights(api, job), weights(api, expected), 1e-4)
+    ours, theirs = (
+        pl.read_csv(api.artifact(each["id"], "predictions.csv")) for each in (job, expected)
+    )
+    assert_allclose(ours["probability"], theirs["probability"], atol=1e-4)
 
 
 @pytest.mark.long
@@ -68,19 +105,20 @@ def test_jax_agrees_with_tensorflow_resumes_its_checkpoint_and_runs_a_plugin(clu
     scores = api.finish(waiting)["result"]["scores"]["validation"]
     assert scores["accuracy"] > 0.9
     blank = api.act(waiting, "predict", json={"rows": np.zeros((1, 8, 8)).tolist()})
-    assert len(blank["predictions"][0]["probabilities"]) == 10
+    chances = blank["predictions"][0]["probabilities"].values()
+    assert (len(chances), sum(chances)) == (10, pytest.approx(1, abs=1e-5))
     unfit = {"data": {"dataset": "digits"}, "model": {"plugin": "gated", "args": {"unit": 1}}}
     assert api.job(api.submit(unfit), wait=120)["error"]["code"] == "plugin_failed"
 
 
-@pytest.mark.by_hand
+@pytest.mark.long
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.timeout(600)
 def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, backend):
     api, flags = cluster.api, [f"--backend={backend}", "--checkpoint-seconds=0.1"]
     cluster.serve("--lease-seconds=3", "--max-attempts=5")
     alone = cluster.worker(*flags)
-    expected = weights(api, api.train(SMOOTH))
+    expected = api.train(SMOOTH)
     alone.terminate()
     alone.wait()
 
@@ -97,7 +135,7 @@ def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, backend)
     hosts = [host(0), host(1)]
     together = api.train(SMOOTH)
     assert [worker["replicas"] for worker in api.workers("idle", "busy")] == [2]
-    assert_close(weights(api, together), expected, 1e-4)
+    assert_same_result(api, together, expected)
 
     longer = {**SMOOTH, "epochs": 1, "steps_per_epoch": {"tensorflow": 400, "jax": 2000}[backend]}
     undisturbed, job, step = api.train(longer), api.submit(longer), 0
@@ -111,13 +149,65 @@ def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, backend)
     assert "Resuming at step" in api.get(f"/v1/jobs/{job}/logs").text
 
 
-@pytest.mark.by_hand
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.long
+def test_a_group_trains_when_its_first_member_is_not_jaxs_first_process(cluster, site):
+    """As on a Pod. Here each host also has two devices, and streams its own rows to them."""
+    api, folder = cluster.api, site(STREAM_EVERYTHING + SWAP_THE_PROCESS_ORDER)
+    cluster.serve()
+    alone = cluster.worker("--backend=jax")
+    expected = api.train(SMOOTH)
+    alone.terminate()
+    alone.wait()
+
+    addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
+    for member in range(2):
+        flags = f"--group={','.join(addresses)}", f"--member={member}", "--replicas=2"
+        cluster.worker("--backend=jax", *flags, PYTHONPATH=str(folder), COORDINATOR=addresses[1])
+    together = api.finish(api.submit(SMOOTH), wait=120)
+    assert (together["device"]["replicas"], "streamed" in log(api, together)) == (4, True)
+    assert_same_result(api, together, expected)
+
+    first, again = (api.train(AUGMENTED) for _ in range(2))
+    assert_close(weights(api, again), weights(api, first), 0)
+    assert all(moved(weights(api, together), weights(api, first)))
+
+
+@pytest.mark.long
+def test_compiled_steps_outlive_the_worker_and_a_damaged_one_is_compiled_again(cluster):
+    api, folder = cluster.api, cluster.folder / "cache/compiled"
+    cluster.serve()
+
+    def train_on_a_new_worker():
+        """The weights, and which steps the worker found in its cache."""
+        before = len(cluster.output())
+        worker = cluster.worker("--backend=jax", JAX_LOG_COMPILES="1")
+        job = api.train(SMOOTH)
+        worker.terminate()
+        worker.wait()
+        return weights(api, job), cluster.output()[before:].count("cache hit for 'jit_loop'")
+
+    (first, at_first), (second, later) = train_on_a_new_worker(), train_on_a_new_worker()
+    for entry in folder.glob("jit_loop*"):
+        entry.write_bytes(entry.read_bytes()[:1000])
+    third, when_damaged = train_on_a_new_worker()
+    assert (at_first, later, when_damaged) == (0, 2, 0)  # Training and evaluation
+    assert_close(second, first, 0)
+    assert_close(third, first, 0)
+
+
+@pytest.mark.parametrize(
+    "backend",
+    [
+        pytest.param("tensorflow", marks=pytest.mark.by_hand),
+        pytest.param("jax", marks=pytest.mark.long),
+    ],
+)
+@pytest.mark.timeout(900)
 def test_the_doctor_times_and_verifies_a_device(cluster, backend):
     replicas = {"tensorflow": 2, "jax": 8}[backend]
     flags = ["--accelerator=cpu", f"--replicas={replicas}", f"--backend={backend}"]
     report = cluster.run("doctor", *flags, "--bench", "--verify")
-    assert (report.returncode, report.stdout.count("Passed ")) == (0, 6), report.stdout
+    assert (report.returncode, report.stdout.count("Passed ")) == (0, 18), report.stdout
     assert "TFLOP/s cold" in report.stdout
 
 

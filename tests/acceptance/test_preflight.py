@@ -13,18 +13,17 @@ import sys
 import numpy as np
 import pytest
 
-from fitd.preprocessing.document import Preprocessing
-from fitd.spec.job import ResolvedSpec
 from fitd.spec.layers import LAYERS
 from fitd.spec.layers.graph import walk
 from fitd.spec.presets import PRESETS
 from tests import every_layer
-from tests.recipes import recipe
+from tests.recipes import dense, recipe
 from tests.samples import as_csv, upload, upload_arrays
+from workers.engines.blueprint import DataLayout, Layout
 from workers.preflight.chips import TPUS
 from workers.preflight.compiler import Compiler
 from workers.preflight.findings import most
-from workers.training.recipe import Recipe
+from workers.preflight.job import read_validation
 
 LIBTPU = os.environ.get("FITD_TEST_LIBTPU", "")
 SHALLOW = {"resnet": {"filters": [16, 32], "blocks": 1}, "transformer": {"blocks": 1}}
@@ -58,18 +57,25 @@ def jobs(warm, public_data):
         spec = specs[path.stem] = json.loads(path.read_text())
         spec["data"] |= {"dataset": datasets.get(path.stem, pictures)}
         spec["data"].pop("test_dataset", None)
+    specs["transformer over 512 tokens"] = {
+        "data": specs["imdb-lstm"]["data"] | {"text": {"sequence_length": 512}},
+        "model": {"preset": "transformer", **SHALLOW["transformer"]},
+    }
     return specs | {
         name: {"data": {"dataset": pictures}, "model": {"preset": name, **SHALLOW.get(name, {})}}
         for name in PRESETS.members
     }
 
 
-def recipe_of(api, spec):
+def job_of(api, spec):
     found = api.json("POST", "/v1/jobs/validate", json={**spec, "accelerator": "tpu"})
-    resolved = ResolvedSpec.model_validate(found["spec"])
-    preprocessing = Preprocessing.model_validate(found["preprocessing"])
-    batch_size = resolved.batch_size or 8 * resolved.batch_size_per_replica
-    return Recipe.of(resolved, preprocessing, "mixed_bfloat16"), batch_size
+    resolved, whole, data = read_validation(found)
+    return whole, resolved.batch_size or 8 * resolved.batch_size_per_replica, data
+
+
+def data_for(whole):
+    x = Layout(shape=whole.sample_shape, dtype=whole.sample_dtype)
+    return DataLayout(x=x, y=Layout(shape=(), dtype="int32"), stored_rows=2000, largest_part=2000)
 
 
 @pytest.fixture
@@ -81,27 +87,24 @@ def compiler(libtpu, monkeypatch):
         )
 
 
-def assert_fits(compiler, recipe, batch_size):
-    compiled = compiler.compile(recipe, batch_size, rows=2000)
+def assert_fits(compiler, recipe, batch_size, data=None):
+    compiled = compiler.compile(recipe, batch_size, data or data_for(recipe))
     assert compiled.refusal is None
     assert 4 * recipe.parameters < compiled.bytes < compiler.tpu.limit_bytes
+    return compiled.bytes
 
 
+@pytest.mark.long
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
-    ("tpu", "engine"),
-    [
-        pytest.param("v5e-8", "jax", marks=pytest.mark.long),
-        pytest.param("v3-8", "jax", marks=pytest.mark.long),
-        pytest.param("v5e-8", "tensorflow", marks=pytest.mark.by_hand),
-    ],
+    ("tpu", "engine"), [("v5e-8", "jax"), ("v3-8", "jax"), ("v5e-8", "tensorflow")]
 )
 def test_the_reference_jobs_and_presets_compile(api, jobs, compiler, subtests, tpu, engine):
     target = compiler(tpu, engine)
-    assert len(jobs) == 5 + len(PRESETS.members)
+    assert len(jobs) == 6 + len(PRESETS.members)
     for name, spec in jobs.items():
         with subtests.test(name):
-            assert_fits(target, *recipe_of(api, spec))
+            assert_fits(target, *job_of(api, spec))
 
 
 EXTERNAL = [
@@ -120,22 +123,41 @@ def test_no_layer_is_left_uncompiled():
 
 
 @pytest.mark.long
-def test_tensorflows_step_compiles_for_one_core(api, jobs, compiler):
-    assert_fits(compiler("v5e-8", "tensorflow"), *recipe_of(api, jobs["mnist-mlp"]))
-
-
-@pytest.mark.by_hand
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("tpu", ["v5e-1", "v5e-8"])
 @pytest.mark.parametrize("engine", ["tensorflow", "jax"])
-def test_every_layer_compiles(compiler, subtests, engine):
-    target = compiler("v5e-8", engine)
-    for name in every_layer.MODELS:
+def test_every_layer_and_preset_compiles(compiler, subtests, engine, tpu):
+    target = compiler(tpu, engine)
+    for name, whole in every_layer.device_matrix().items():
         with subtests.test(name):
-            assert_fits(target, every_layer.recipe_of(name, precision="mixed_bfloat16"), 64)
-    assert_fits(target, recipe(EXTERNAL, (32, 32, 3), precision="mixed_bfloat16"), 64)
+            assert_fits(target, whole, 64)
+    for precision in ("float32", "mixed_bfloat16"):
+        assert_fits(target, recipe(EXTERNAL, (32, 32, 3), precision=precision), 64)
 
 
-@pytest.mark.by_hand
+@pytest.mark.long
+def test_jax_compiles_grouped_convolutions(compiler):
+    grouped = {"type": "Conv2D", "filters": 4, "kernel_size": 3, "groups": 2}
+    whole = recipe([grouped, "Flatten", dense(3, "softmax")], (5, 5, 2))
+    assert_fits(compiler("v5e-8", "jax"), whole, 64)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("engine", ["tensorflow", "jax"])
+def test_resident_data_is_counted_and_no_step_copies_it(compiler, engine):
+    target, whole = compiler("v5e-8", engine), recipe(["Flatten", dense(3, "softmax")], (28, 28))
+    pixels = {"x": Layout(shape=(28, 28), dtype="uint8")}
+    resident, streamed = (
+        assert_fits(
+            target, whole, 1024, data_for(whole).model_copy(update=pixels | {"stored_rows": rows})
+        )
+        for rows in (10**6, 10**8)
+    )
+    assert resident == pytest.approx(10**6 * (896 + 4), rel=0.02)
+    assert streamed < 2**27
+
+
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_the_weather_gru_fits_at_its_size_and_not_at_a_huge_batch(warm, jobs, libtpu, tmp_path):
     def preflight(**change):

@@ -87,6 +87,14 @@ def test_a_loss_that_is_not_finite_fails_the_job_once_with_a_hint(api):
     assert "learning_rate" in job["error"]["hint"]
 
 
+@pytest.mark.engine
+def test_a_job_reports_how_much_its_device_waited_for_the_host(api):
+    job = api.train({**SMALL, "epochs": 3})
+    share = job["result"]["host_wait_share"]
+    assert 0 < share < 1
+    assert f"waited for the host {share:.1%}" in api.get(f"/v1/jobs/{job['id']}/logs").text
+
+
 def test_a_long_epoch_shows_progress_and_can_be_cancelled(api):
     endless = api.submit({**SMALL, "epochs": 1, "steps_per_epoch": 10**9})
     following = api.submit({**SMALL, "epochs": 2, "steps_per_epoch": 70})

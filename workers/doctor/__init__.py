@@ -14,6 +14,7 @@ from fitd.flags import flag
 from workers.doctor import clashes, tasks, verification
 from workers.doctor.probe import Probe
 from workers.engines import hardware, installs, settle_options, tpu_for
+from workers.engines.choice import why_no_gpu
 
 _RELEVANT = ("keras", "tensorflow", "tf-nightly", "jax", "libtpu", "numpy", "nvidia-cudnn")
 
@@ -45,9 +46,9 @@ def doctor(bench: bool, verify: bool, **device: Any) -> None:
             probe = probes.enter_context(closing(Probe(options)))
             _say("Worker", probe.choice)
             if gpu and options.accelerator == "auto" and probe.device.accelerator == "cpu":
-                faults.append(clashes.unused_gpu(options.backend))
+                faults.append(f"A worker would train on the CPU: {why_no_gpu(options.backend)}.")
             if bench or verify:
-                alone = replace(options, accelerator="cpu", replicas=None)
+                alone = replace(options, accelerator="cpu", replicas=None, devices=())
                 cpu = probes.enter_context(closing(Probe(alone)))
             if bench:
                 _bench([cpu] if probe.device.accelerator == "cpu" else [cpu, probe])

@@ -36,13 +36,10 @@ def find(
         if tpu.chip not in installs.BEYOND_TENSORFLOW:
             choices += " or requirements/tensorflow-tpu.txt"
         yield f"Nothing installed can drive the TPU ({tpu.evidence}). Install {choices} {_AFRESH}"
+    if tpu and backend == "tensorflow" and (missing := installs.missing_for_name(tpu, installed)):
+        yield missing
     if gpu and backend == "tensorflow" and tensorflows == ["tensorflow-cpu"]:
         yield f"tensorflow-cpu cannot use the GPU. Install requirements/cuda.txt {_AFRESH}"
-
-
-def unused_gpu(backend: BackendName) -> str:
-    remedy = "requirements/cuda.txt" if backend == "tensorflow" else "jax[cuda13] or jax[cuda12]"
-    return f"{backend} sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES; install {remedy}."
 
 
 def _series(version: str) -> str:

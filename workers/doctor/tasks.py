@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from workers.doctor.models import VOCABULARY
 from workers.engines.engine import Engine
-from workers.engines.feeding import Steps
+from workers.engines.trainer import Steps
 from workers.training.examples import Array, Examples, Field, in_batches
 from workers.training.recipe import Recipe
 
@@ -19,7 +20,7 @@ _PRODUCTS = 8
 class State:
     weights: list[Array]
     optimizer: list[Array] = field(default_factory=list)
-    loss: float | None = None
+    outputs: Array = field(default_factory=lambda: np.empty(0))
 
 
 def initial(_: Engine, recipe: Recipe) -> State:
@@ -29,23 +30,30 @@ def initial(_: Engine, recipe: Recipe) -> State:
 
 
 def train(engine: Engine, recipe: Recipe, start: State, epochs: range) -> State:
-    """On noise that is the same in every process."""
-    x = np.random.RandomState(0).normal(size=(_ROWS, *recipe.sample_shape)).astype(np.float32)
-    y = x.reshape(_ROWS, -1)[:, : recipe.classes].argmax(axis=1).astype(np.int32)
-    fields = (Field(f"noise {each.shape} {x.shape}", each, each.shape[1:]) for each in (x, y))
-    examples = Examples(next(fields), next(fields), np.arange(_ROWS, dtype=np.int32))
-    batches = np.tile(in_batches(examples.rows, _BATCH_SIZE), (len(epochs), 1))
+    feed = engine.load(recipe, {"train": _noise(recipe)})["train"]
+    batches = np.tile(in_batches(feed.examples.rows, _BATCH_SIZE), (len(epochs), 1))
     first = epochs.start * len(batches) // len(epochs)
 
-    trainer = engine.trainer(recipe, examples, _BATCH_SIZE, len(batches))
+    trainer = engine.trainer(recipe, feed.layout, _BATCH_SIZE, len(batches))
     trainer.restore(start.weights, start.optimizer)
     steps = Steps(first, batches, np.full(len(batches), _RATE, np.float32), 0, None)
-    for _ in trainer.train(examples, steps, trainer.objective.empty_tally()):
+    for _ in trainer.train(feed, steps, trainer.objective.empty_tally()):
         pass
-    tally = np.sum([batch.tally for batch in trainer.evaluate(examples)], axis=0)
-    return State(
-        trainer.weights(), trainer.optimizer_state(), trainer.objective.scores(tally)["loss"]
-    )
+    outputs = [np.asarray(call.outputs) for call in trainer.evaluate(feed, outputs=True)]
+    return State(trainer.weights(), trainer.optimizer_state(), np.concatenate(outputs))
+
+
+def _noise(recipe: Recipe) -> Examples:
+    """The same in every process. Rows of ids are padded on the left, and some are empty."""
+    random, size = np.random.RandomState(0), (_ROWS, *recipe.sample_shape)
+    x: Array = random.normal(size=size).astype(np.float32)
+    if recipe.sample_dtype == "int32":
+        is_token = np.arange(size[1]) >= random.randint(size[1] + 1, size=(_ROWS, 1))
+        x = (random.randint(1, VOCABULARY, size) * is_token).astype(np.int32)
+    y = x.reshape(_ROWS, -1)[:, -recipe.classes :].argmax(axis=1).astype(np.int32)
+    key = f"noise {x.shape} {x.dtype}"
+    rows = np.arange(_ROWS, dtype=np.int32)
+    return Examples(Field(f"{key} x", x, x.shape[1:]), Field(f"{key} y", y, ()), rows)
 
 
 def matrix_rates(engine: Engine, dtype: str) -> tuple[float, float]:

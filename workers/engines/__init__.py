@@ -8,20 +8,28 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from workers.engines import installs
+from fitd.errors import InvalidInputError
+from workers.engines import hardware, installs
 from workers.engines.choice import Finder, choose
 from workers.engines.engine import Engine
-from workers.engines.hardware import TpuTarget, find_tpu, has_gpu
+from workers.engines.hardware import TpuTarget, find_tpu
 from workers.engines.interface import BackendName, EngineOptions
+from workers.engines.lockstep import LeadingEngine
 
 _UNUSED_BY_US = {"jax", "matplotlib", "pandas", "sklearn"}
 """Keras and TensorFlow import these if they can, which is a quarter of the time that they take."""
 
 
-def settle_options(backend: BackendName | None, **given: Any) -> EngineOptions:
+def settle_options(backend: BackendName | None, devices: str | None, **given: Any) -> EngineOptions:
     """From a command's flags. Left unset, the backend is one that can drive the accelerator."""
     options = EngineOptions(**given)
-    gpu = options.accelerator in ("auto", "gpu") and has_gpu()
+    if devices:
+        if options.accelerator not in ("auto", "gpu") or options.tpu:
+            raise InvalidInputError(
+                "--devices names GPUs. Leave it out to train on a TPU or on the CPU."
+            )
+        options = replace(options, accelerator="gpu", devices=hardware.name_gpus(devices))
+    gpu = options.accelerator in ("auto", "gpu") and hardware.has_gpu()
     backend = backend or installs.choose_backend(tpu_for(options), gpu, installs.packages())
     return replace(options, backend=backend)
 
@@ -35,9 +43,16 @@ def start_engine(options: EngineOptions) -> Engine:
     installs.require(options.backend)
     os.environ["KERAS_BACKEND"] = options.backend
     tpu = tpu_for(options)
+    if tpu is None:
+        # Importing tensorflow-tpu would take the TPU's lock, whatever the process then trains on.
+        os.environ["TPU_LOAD_LIBRARY"] = "0"
+    if options.devices:
+        os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # As nvidia-smi numbers them.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(options.devices)
     with _hidden(_UNUSED_BY_US - {options.backend}):
         finder: Finder = importlib.import_module(f"{__name__}.{options.backend}").load(options, tpu)
-    return Engine(*choose(options, tpu, finder), options.group)
+    kind = LeadingEngine if options.group and options.group.leads else Engine
+    return kind(*choose(options, tpu, finder))
 
 
 @contextmanager

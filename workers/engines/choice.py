@@ -1,10 +1,17 @@
 """Which device a worker takes. It never falls back from one that was asked for."""
 
+import os
 from typing import Protocol
 
 from fitd.errors import UnavailableError
+from workers.engines import hardware, installs
 from workers.engines.hardware import TpuTarget
-from workers.engines.interface import Backend, EngineOptions
+from workers.engines.interface import Backend, BackendName, EngineOptions
+
+GPU_INSTALLS: dict[BackendName, str] = {
+    "tensorflow": "`pip install 'tensorflow[and-cuda]'`",
+    "jax": "`pip install 'jax[cuda13]'` (or `jax[cuda12]`, for a driver older than 580)",
+}
 
 
 class Finder(Protocol):
@@ -22,13 +29,20 @@ def choose(options: EngineOptions, tpu: TpuTarget | None, finder: Finder) -> tup
     """The backend on its devices, and a sentence on why those."""
     backend, why = _find(options, tpu, finder)
     device, hosts = backend.device, len(options.group.addresses) if options.group else 1
+    own = device.replicas // hosts
+    if options.devices and own != (options.replicas or len(options.devices)):
+        raise UnavailableError(
+            f"--devices names {len(options.devices)} GPUs, and {options.backend} sees {own} of "
+            "them. `nvidia-smi -L` lists the GPUs."
+        )
     if options.replicas and options.replicas * hosts != device.replicas:
         raise UnavailableError(
-            f"--replicas is {options.replicas}, and this worker can use {device.replicas // hosts} "
+            f"--replicas is {options.replicas}, and this worker can use {own} "
             f"of its {device.accelerator.upper()}s. Leave it out."
         )
     replicas = f"{device.replicas} replica{'s' * (device.replicas > 1)}"
     where = f"{device.kind}, {replicas}{f' on {hosts} hosts' * (hosts > 1)}"
+    why = options.reason or why
     return backend, f"Chose the {device.accelerator.upper()} ({where}) on {device.backend}: {why}."
 
 
@@ -51,13 +65,29 @@ def _find(options: EngineOptions, tpu: TpuTarget | None, finder: Finder) -> tupl
         )
     if gpus := finder.gpus(options.replicas):
         return gpus, "it was asked for" if options.accelerator == "gpu" else passed_over
+    no_gpu = why_no_gpu(options.backend)
     if options.accelerator == "gpu":
         raise UnavailableError(
-            f"A GPU was asked for, but {options.backend} sees none. Check nvidia-smi and "
-            "CUDA_VISIBLE_DEVICES; `fitd doctor` checks the install. To train without a GPU, pass "
-            "--accelerator auto."
+            f"A GPU was asked for, but {no_gpu}. To train without a GPU, pass --accelerator auto."
         )
-    return finder.cpu(options.replicas or 1), f"{passed_over}, and {options.backend} sees no GPU"
+    return finder.cpu(options.replicas or 1), f"{passed_over}, and {no_gpu}"
+
+
+def why_no_gpu(backend: BackendName) -> str:
+    """The cause and its remedy, as a clause, once the backend has found no GPU."""
+    if not hardware.has_gpu():
+        return "this machine has no NVIDIA GPU, or no driver for one"
+    if not installs.has_cuda(backend, installs.packages()):
+        return (
+            f"this machine's NVIDIA GPU cannot be used, since the CUDA libraries for {backend} are "
+            f"not installed. Run {GPU_INSTALLS[backend]}"
+        )
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    limit = "" if visible is None else f" among CUDA_VISIBLE_DEVICES={visible!r}"
+    return (
+        f"{backend} sees no GPU{limit}, though NVIDIA's driver is loaded. Check that `nvidia-smi "
+        "-L` lists it, and that the driver is new enough for the installed CUDA libraries"
+    )
 
 
 def tpu_failed(target: TpuTarget, error: Exception, remedy: str) -> UnavailableError:

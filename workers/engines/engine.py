@@ -1,24 +1,40 @@
 """Keeps trainers and data between jobs, and decides how each job is fed."""
 
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
+from itertools import accumulate
 from typing import Any
 
+from pydantic import BaseModel
+
 from fitd import plugins
+from fitd.protocol import Part
+from fitd.spec.augment import AnyAugmentation
 from workers.engines import hardware
-from workers.engines.blueprint import Blueprint, Layout
-from workers.engines.hosts import Group
+from workers.engines.blueprint import Blueprint, DataLayout, Layout
+from workers.engines.feeding import Feed, joined
 from workers.engines.interface import Backend
-from workers.engines.lockstep import Leader
 from workers.engines.shelf import Shelf
-from workers.engines.trainer import Trainer
-from workers.training.examples import Examples, Field
+from workers.engines.trainer import Trainer, signed_seed
+from workers.training.examples import Array, Examples, Field
 from workers.training.recipe import Recipe
 
 _MOST_TRAINERS = 8
 
+Parts = Mapping[Part, Examples]
+
+
+class Augment(BaseModel, frozen=True):
+    changes: list[AnyAugmentation] = []
+    seed: int = 0
+
+
+_NO_AUGMENT = Augment()
+
 
 class Engine:
-    def __init__(self, backend: Backend, choice: str, group: Group | None = None) -> None:
+    def __init__(self, backend: Backend, choice: str) -> None:
         self.backend = backend
         self.device = backend.device.model_copy(update={"plugins": plugins.installed()})
         self.choice = choice
@@ -33,44 +49,102 @@ class Engine:
             **backend.conditions,
         }
         """All that decides how sums round, besides the job."""
-        self._program = Leader(backend).program if group and group.leads else backend.program
-        room = min(hardware.memory_bytes() // 8, 2**31)
-        self._data: Shelf[Any] = Shelf(room)
-        # A group's other hosts hold only the latest program.
-        self._trainers: Shelf[Trainer] = Shelf(room // 2, 1 if group else _MOST_TRAINERS)
+        self.data_room = min(backend.data_room, hardware.memory_bytes() // 8)
+        """The most bytes of data that stay on each device."""
+        self._data: Shelf[Any] = Shelf(self.data_room)
+        # Making a program may need all the hosts of a group, so none may differ in what it keeps.
+        alone = len(backend.own_replicas) == self.device.replicas
+        self._trainers: Shelf[Trainer] = Shelf(self.data_room // 2, _MOST_TRAINERS if alone else 1)
 
-    def trainer(self, recipe: Recipe, examples: Examples, batch_size: int, steps: int) -> Trainer:
-        """A trainer for about so many steps over data shaped as `examples` is."""
-        mode, why = self.backend.mode(recipe, batch_size, steps)
-        resident, how = self._keep_on_device(examples)
-        x, y = (Layout.of(field, resident=resident) for field in (examples.x, examples.y))
-        blueprint = Blueprint(
-            recipe=recipe,
-            mode=mode,
-            x=x.model_copy(update={"dtype": "float32"}) if examples.augment else x,
-            y=y,
-            rows=len(examples),
-            batch_size=batch_size,
+    def load(
+        self,
+        recipe: Recipe,
+        parts: Parts,
+        augment: Augment = _NO_AUGMENT,
+        pulse: Callable[[], None] = lambda: None,
+    ) -> dict[Part, Feed]:
+        """A feed for each part. If all parts fit together, they are now on the devices.
+
+        `pulse` is called now and then while the data goes to other hosts, and may raise to stop.
+        """
+        stored = _distinct(parts).values()
+        layout = DataLayout(
+            x=Layout.of([each.x for each in stored], recipe.sample_dtype),
+            y=Layout.of([each.y for each in stored], recipe.target_dtype),
+            stored_rows=sum(len(each.x.array) for each in stored),
+            largest_part=max(map(len, parts.values())),
+            augmented=bool(augment.changes),
+        )
+        layout = layout.on(self.device.accelerator, self.data_room)
+        return self.load_as(layout, parts, augment, pulse)
+
+    def load_as(
+        self, layout: DataLayout, parts: Parts, augment: Augment, pulse: Callable[[], None]
+    ) -> dict[Part, Feed]:
+        """What each host of a group does, once the first has chosen the layout."""
+        stored = _distinct(parts)
+        lengths = (len(each.x.array) for each in stored.values())
+        first_rows = dict(zip(stored, accumulate(lengths, initial=0), strict=False))
+        resident = []
+        if layout.resident:
+            resident.append(self._on_devices([each.x for each in stored.values()], layout.x))
+            resident.append(self._on_devices([each.y for each in stored.values()], layout.y))
+        feed = partial(
+            Feed,
+            layout=layout,
             replicas=self.device.replicas,
+            own_replicas=self.backend.own_replicas,
+            resident=resident,
+            augment=self._augmenter(augment),
         )
-        trainer = self._trainers.get(
-            blueprint.model_dump_json(),
-            16 * recipe.parameters,  # Weights, gradients and two slots, in float32.
-            lambda: Trainer(blueprint, self._program(blueprint), self._on_device),
+        return {
+            part: feed(part, each, first_row=first_rows[each.x.key, each.y.key])
+            for part, each in parts.items()
+        }
+
+    def trainer(self, recipe: Recipe, data: DataLayout, batch_size: int, steps: int) -> Trainer:
+        """A trainer for about so many steps, on feeds that have this layout."""
+        mode, why = self.backend.mode(recipe, batch_size, steps)
+        replicas = self.device.replicas
+        trainer = self.trainer_for(
+            Blueprint(recipe=recipe, mode=mode, data=data, batch_size=batch_size, replicas=replicas)
         )
-        trainer.method = f"{why} {how}"
+        trainer.method = f"{why} {self._describe(data)}"
         return trainer
 
-    def _on_device(self, field: Field) -> Any:
-        return self._data.get(
-            field.key, field.array.nbytes, lambda: self.backend.place(field.array)
-        )
+    def trainer_for(self, blueprint: Blueprint) -> Trainer:
+        size = 16 * blueprint.recipe.parameters  # Weights, gradients and two slots, in float32.
+        if blueprint.data.resident and self.backend.programs_keep_data:
+            size += blueprint.data.bytes
+        key = blueprint.model_dump_json()
+        return self._trainers.get(key, size, lambda: self._new_trainer(blueprint))
 
-    def _keep_on_device(self, examples: Examples) -> tuple[bool, str]:
-        if self.device.replicas > 1 or self.device.accelerator == "tpu":
-            return False, "Batches are streamed to the replicas."
-        if examples.augment:
-            return False, "Batches are augmented on the host, and streamed."
-        if examples.x.array.nbytes + examples.y.array.nbytes > self._data.room:
-            return False, "The data is too large to keep on the device, and is streamed."
-        return True, "The data stays on the device."
+    def _new_trainer(self, blueprint: Blueprint) -> Trainer:
+        return Trainer(blueprint, self.backend.program(blueprint))
+
+    def _on_devices(self, fields: Sequence[Field], layout: Layout) -> Any:
+        key = (*(field.key for field in fields), layout.dtype)
+        size = layout.resident_bytes(sum(len(field.array) for field in fields))
+        return self._data.get(key, size, lambda: self.backend.place(joined(fields, layout)))
+
+    def _augmenter(self, augment: Augment) -> Callable[[Array, int], Array] | None:
+        if not augment.changes:
+            return None
+        # This imports Keras, which must wait until the backend has set up its environment.
+        from workers.training.augmentation import augmenter
+
+        return augmenter(augment.changes, signed_seed(augment.seed), self.backend.own_replicas[0])
+
+    def _describe(self, data: DataLayout) -> str:
+        if data.resident:
+            return f"The data stays on the device{'s' * (self.device.replicas > 1)}."
+        if data.augmented:
+            return "Batches are augmented on the host, and streamed."
+        if not self.data_room:
+            return "Each host streams its own rows of the batches."
+        return "The data is too large to keep on the device, and is streamed."
+
+
+def _distinct(parts: Parts) -> dict[tuple[str, str], Examples]:
+    """One part for each pair of arrays. Parts that were split from one file share theirs."""
+    return {(each.x.key, each.y.key): each for each in parts.values()}

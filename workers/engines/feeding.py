@@ -1,60 +1,86 @@
-"""The two ways that batches reach a compiled loop, a block of steps at a time.
+"""How batches reach a compiled loop, a block of steps at a time.
 
-Resident: the whole inputs and targets, already on the device, and [steps, batch] row numbers.
-Streamed: inputs, targets and the mask of real rows, each as [steps, padded batch, …].
+A block is a list of arrays shaped [steps, rows, …], with only the rows of this host's replicas.
+If the data is resident, the block holds row numbers, and each step gathers its rows on the device.
+If it is streamed, the block holds the inputs, the targets and the mask of real rows.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from workers.engines.blueprint import Blueprint
-from workers.training.examples import FILLER, Array, Examples, Rows
+from fitd.protocol import Part
+from workers.engines.blueprint import DataLayout, Layout, padded
+from workers.training.examples import FILLER, Array, Examples, Field, Rows
 
-Blocks = Iterator[tuple[Sequence[Any], int]]
-"""Each with its number of steps."""
+Item = TypeVar("Item")
+Block = list[Array]
 
 
 @dataclass(frozen=True)
-class Steps:
-    """Consecutive steps. All of this is given at run time, and none of it is compiled in."""
+class Feed:
+    """One part of a job's data, ready for a trainer. `Engine.load` makes it."""
 
-    first: int
-    batches: Rows
-    rates: Array
-    seed: int
-    class_weights: list[float] | None
+    part: Part
+    examples: Examples
+    layout: DataLayout
+    replicas: int
+    own_replicas: range
+    resident: Sequence[Any] = ()
+    """The inputs and the targets of all parts, on the devices."""
+    first_row: int = 0
+    """Where this part's arrays begin in those."""
+    augment: Callable[[Array, int], Array] | None = None
+    """Given a batch's inputs and its step, changes them at random."""
+
+    def blocks(self, batches: Rows, length: int, first_step: int | None = None) -> Iterator[Block]:
+        """Blocks of at most `length` batches. Only training, which gives its step, is augmented."""
+        for start in range(0, len(batches), length):
+            rows, real = self._own_rows(batches[start : start + length])
+            if self.layout.resident:
+                # A filler row goes as the bitwise inverse of the row that stands in for it.
+                yield [np.where(real, rows + self.first_row, ~(rows + self.first_row))]
+                continue
+            x = self.examples.x.take(rows).astype(self.layout.x.dtype, copy=False)
+            y = self.examples.y.take(rows).astype(self.layout.y.dtype, copy=False)
+            if self.augment and first_step is not None:
+                steps = enumerate(x, first_step + start)
+                x = np.stack([self.augment(batch, step) for step, batch in steps])
+            yield [x, y, real.astype(np.float32)]
+
+    def _own_rows(self, batches: Rows) -> tuple[Rows, Array]:
+        """This host's share of each batch, with the batch's first row for filler, and the mask."""
+        size = padded(batches.shape[1], self.replicas)
+        whole = np.pad(batches, [(0, 0), (0, size - batches.shape[1])], constant_values=FILLER)
+        each = size // self.replicas
+        own = whole[:, self.own_replicas.start * each : self.own_replicas.stop * each]
+        real = own != FILLER
+        return np.where(real, own, batches[:, :1]), real
 
 
-def resident(blueprint: Blueprint, arrays: Sequence[Any], steps: Steps) -> Blocks:
-    for start in range(0, len(steps.batches), blueprint.block_steps):
-        batches = steps.batches[start : start + blueprint.block_steps]
-        yield [*arrays, filled(batches, blueprint.block_steps)], len(batches)
+def joined(fields: Sequence[Field], layout: Layout) -> Array:
+    """The fields' arrays end to end, with each row flat: a TPU would pad both axes of an image."""
+    arrays = [field.array.reshape(len(field.array), -1) for field in fields]
+    shape = layout.resident_shape(sum(map(len, arrays)))
+    if arrays[0].size == math.prod(shape):  # One array, with no padding, needs no copy.
+        return arrays[0].reshape(shape).astype(layout.dtype, copy=False)
+    whole = np.zeros(shape, layout.dtype)
+    unpadded = whole.reshape(len(whole), -1)[:, : layout.row_width]
+    np.concatenate(arrays, out=unpadded, casting="unsafe")
+    return whole
 
 
-def streamed(blueprint: Blueprint, examples: Examples, steps: Steps) -> Blocks:
-    """The next block is gathered, and augmented, while the devices work on this one."""
-    size, extra = blueprint.block_steps, blueprint.padded_batch - blueprint.batch_size
-
-    def gather(start: int) -> list[Array]:
-        rows = np.pad(
-            steps.batches[start : start + size], [(0, 0), (0, extra)], constant_values=FILLER
-        )
-        x, y, real = examples.take(rows)
-        if augment := examples.augment:
-            x = np.stack([augment(batch, n) for n, batch in enumerate(x, steps.first + start)])
-        return [x, y, real]
-
-    with ThreadPoolExecutor(1, "gather") as host:
-        ahead = host.submit(gather, 0)
-        for start in range(0, len(steps.batches), size):
-            block = ahead.result()
-            if start + size < len(steps.batches):
-                ahead = host.submit(gather, start + size)
-            yield block, len(block[0])
+def prefetched(items: Iterator[Item]) -> Iterator[Item]:
+    """Makes the next item on another thread, while the caller works on this one."""
+    with ThreadPoolExecutor(1, "prefetch") as thread:
+        ahead = thread.submit(next, items, None)
+        while (item := ahead.result()) is not None:
+            ahead = thread.submit(next, items, None)
+            yield item
 
 
 def filled(steps: Array, length: int) -> Array:

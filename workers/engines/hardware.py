@@ -6,6 +6,7 @@ timeout. So nothing here touches the network, and no resolver runs without a tar
 
 import os
 import platform
+import re
 import resource
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,8 +15,12 @@ from typing import Literal
 
 import psutil
 
+from fitd.errors import InvalidInputError
+
 XLA_FLAGS = "--xla_cpu_prefer_vector_width=512 --xla_cpu_enable_fast_min_max=false"
 """By default XLA leaves half of an AVX-512 register idle, and lets `max` swallow a NaN."""
+
+_GPU_NAME = re.compile(r"[0-9]{1,3}|(GPU|MIG)-[0-9A-Za-z/-]+")
 
 _GOOGLE = "0x1ae0"
 # The vendor alone proves nothing: Google's virtual disks and network cards carry it too.
@@ -82,6 +87,27 @@ def has_gpu() -> bool:
     return any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg"))
 
 
+def name_gpus(listed: str, environ: Mapping[str, str] = os.environ) -> tuple[str, ...]:
+    """`--devices`, in CUDA's terms. Its numbers count among the GPUs that the worker may see."""
+    names = [name.strip() for name in listed.split(",")]
+    if not all(map(_GPU_NAME.fullmatch, names)) or len(set(names)) < len(names):
+        raise InvalidInputError(
+            "--devices must list each GPU once, by its number or its UUID, such as 0,1. "
+            "`nvidia-smi -L` shows both."
+        )
+    if (allowed := environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return tuple(names)
+    visible = [name.strip() for name in allowed.split(",") if name.strip()]
+    known = {name: name for name in visible if not name.isdigit()}
+    known |= {str(number): name for number, name in enumerate(visible)}
+    if unknown := [name for name in names if name not in known]:
+        raise InvalidInputError(
+            f"--devices names GPU {unknown[0]}, but CUDA_VISIBLE_DEVICES leaves this worker "
+            f"{len(visible)}, which --devices counts from 0. Change one of the two."
+        )
+    return tuple(known[name] for name in names)
+
+
 def processor() -> str:
     for line in _read(Path("/proc/cpuinfo")).splitlines():
         if line.startswith("model name"):
@@ -100,6 +126,16 @@ def memory_bytes() -> int:
     caps = [_read(Path("/sys/fs/cgroup") / name.lstrip("/")) for name in files]
     caps.append(str(resource.getrlimit(resource.RLIMIT_DATA)[0]))
     return min([psutil.virtual_memory().total, *(int(cap) for cap in caps if cap.isdigit())])
+
+
+def logical_device_bytes(replicas: int) -> int:
+    """The memory that each of so many logical CPU devices counts as its own."""
+    return min(memory_bytes() // replicas, 2**34)
+
+
+def data_room(device_bytes: int) -> int:
+    """How much of a device's memory may hold resident data. The rest is the model's."""
+    return device_bytes // 8
 
 
 def _read(path: Path) -> str:

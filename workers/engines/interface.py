@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 if TYPE_CHECKING:
     from fitd.protocol import Device
     from workers.engines.blueprint import Blueprint
+    from workers.engines.feeding import Block
     from workers.engines.hosts import Group
     from workers.training.examples import Array
     from workers.training.objective import Objective, Tally
@@ -28,12 +29,19 @@ class EngineOptions:
     backend: BackendName = "tensorflow"
     tpu: str | None = None
     group: Group | None = None
+    devices: tuple[str, ...] = ()
+    """The GPUs to use, each by its number or UUID. Empty for all that are visible."""
+    cache_dir: Path | None = None
+    """For compiled steps, and on a group's other hosts for the job's arrays."""
+    reason: str | None = None
+    """Why this accelerator is required, if nobody asked for it."""
 
 
 class Program(Protocol):
     """A blueprint's variables and compiled steps."""
 
     objective: Objective
+    deals_on_any_thread: bool
 
     def restore(self, state: Sequence[Array]) -> None:
         """The weights, then the optimizer's state. Without that, the optimizer starts afresh."""
@@ -42,20 +50,29 @@ class Program(Protocol):
 
     def optimizer_state(self) -> list[Array]: ...
 
-    def deal(self, block: Sequence[Any]) -> Any:
-        """Hands a block of batches to the devices; see `feeding`. `run` takes what this returns."""
+    def deal(self, resident: Sequence[Any], block: Block, most_steps: int) -> Any:
+        """Hands a block to the devices, and returns the source that `train` and `evaluate` take.
 
-    def run(
+        `resident` is what `Backend.place` gave for the inputs and the targets, or empty. A source's
+        steps must be run in order.
+        """
+
+    def train(
         self, source: Any, numbers: Array, rates: Array, weighing: Array, tally: Tally
     ) -> Tally:
         """Runs the source's next steps, and adds them to the tally.
 
-        `numbers` are the first step's number in the job and its place in the block, the count of
-        steps, and the seed. `weighing` is a weight for each class.
+        `numbers` are the first step's number in the job and its position in the block, the count
+        of steps, and the seed. `weighing` is a weight for each class.
         """
 
-    def evaluate(self, x: Array, y: Array, real: Array) -> tuple[Array, Tally]:
-        """One batch's outputs and tally."""
+    def evaluate(
+        self, source: Any, position: int, count: int, *, outputs: bool
+    ) -> tuple[Array, Array | None]:
+        """The tally of each of the source's next batches; and if asked for, their outputs.
+
+        The shapes are [count, tally] and [count, rows of all replicas, …].
+        """
 
 
 class Backend(Protocol):
@@ -63,6 +80,12 @@ class Backend(Protocol):
     conditions: dict[str, str]
     """Its own settings that decide how sums round."""
     version: str
+    own_replicas: range
+    """Those that this process feeds: all of them, unless it is one host of a group."""
+    data_room: int
+    """How many bytes of data each device may hold, beside the model."""
+    programs_keep_data: bool
+    """Whether a program keeps the resident data that it last ran on in memory."""
 
     def mode(self, recipe: Recipe, batch_size: int, steps: int) -> tuple[str, str]:
         """How to run about so many steps, and why. It must depend on nothing else."""
@@ -70,7 +93,7 @@ class Backend(Protocol):
     def program(self, blueprint: Blueprint) -> Program: ...
 
     def place(self, array: Array) -> Any:
-        """A copy on the one device, for a resident block."""
+        """A copy on every device, as resident data."""
 
     def on_every_replica(self, work: Callable[[Tensor], Tensor]) -> Callable[[Array], float]:
         """Compiles `work`. Each replica takes one row, and their results are summed."""

@@ -12,8 +12,7 @@ from workers.engines.interface import EngineOptions
 
 def main() -> None:
     parent = Parent()
-    for variable in ("TF_CONFIG", "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"):
-        os.environ.pop(variable, None)  # The group and the TPU are the training process's.
+    os.environ.pop("TF_CONFIG", None)  # The group is the training process's.
     start_engine(EngineOptions(accelerator="cpu"))
     from workers.exports import saved_model, tflite
 

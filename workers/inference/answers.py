@@ -48,9 +48,10 @@ class Oracle:
         spec = ResolvedSpec.model_validate(model.spec)
         recipe = Recipe.of(spec, question.data.preprocessing, "float32")
         recipe = recipe.model_copy(update={"optimizer": None})
-        trainer = self._engine.trainer(recipe, examples, _EVALUATION_ROWS, steps=0)
+        feed = self._engine.load(recipe, {"test": examples})["test"]
+        trainer = self._engine.trainer(recipe, feed.layout, _EVALUATION_ROWS, steps=0)
         trainer.restore(model.model.get_weights(), [])
-        tally = total_tally(trainer, examples, lambda: None)
+        tally = total_tally(trainer, feed)
         return {"rows": len(examples), "scores": trainer.objective.scores(tally, own_units=True)}
 
 

@@ -12,14 +12,12 @@ import fitd
 from fitd import flags
 from fitd.errors import InvalidInputError, UnavailableError
 from fitd.flags import flag
-from fitd.preprocessing.document import Preprocessing
-from fitd.spec.job import ResolvedSpec
 from fitd.specfile import read_spec
 from workers.engines import installs
 from workers.engines.interface import BackendName
 from workers.preflight import chips, findings
 from workers.preflight.compiler import Compiler
-from workers.training.recipe import Recipe
+from workers.preflight.job import read_validation
 
 
 def _tpu(_context: click.Context, _parameter: click.Parameter, name: str) -> chips.Tpu:
@@ -42,14 +40,15 @@ def preflight(
     """Compile the spec in the file JOB for a TPU. Exits with 0 if it fits, and 1 if not."""
     _require_compiler(tpu, backend)
     answer = fitd.Client(url, token).validate({**read_spec(job), "accelerator": "tpu"})
-    spec = ResolvedSpec.model_validate(answer["spec"])
-    precision = "mixed_bfloat16" if spec.precision == "auto" else spec.precision
-    recipe = Recipe.of(spec, Preprocessing.model_validate(answer["preprocessing"]), precision)
+    spec, recipe, data = read_validation(answer)
+    if backend == "tensorflow" and spec.model.has_grouped_convolution:
+        raise UnavailableError(
+            "The model has grouped convolutions, which TensorFlow cannot run on a TPU. Use jax."
+        )
     batch_size = spec.batch_size or (spec.batch_size_per_replica or 1) * tpu.cores
-    rows = answer["rows"]["train"]
 
     with closing(Compiler(tpu, backend)) as compiler:
-        found = findings.examine(compiler, recipe, batch_size, rows, search=wishes["largest_batch"])
+        found = findings.examine(compiler, recipe, batch_size, data, search=wishes["largest_batch"])
     click.echo(json.dumps(vars(found)) if wishes["json"] else findings.describe(found))
     sys.exit(not found.fits)
 

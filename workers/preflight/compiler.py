@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from fitd.errors import FitdError, UnavailableError
 from workers.child import Child, ChildDiedError
-from workers.engines.blueprint import Blueprint, Layout
+from workers.engines import hardware
+from workers.engines.blueprint import Blueprint, DataLayout
 from workers.engines.interface import BackendName
+from workers.engines.tensorflow import ACCELERATOR_ROOM
 from workers.preflight.chips import Tpu
 from workers.training.recipe import Recipe
 
@@ -29,8 +29,18 @@ class Compiler:
         self._child = Child("workers.preflight")
         self._child.send((tpu, backend))
 
-    def compile(self, recipe: Recipe, batch_size: int, rows: int) -> Compiled:
-        self._child.send(_blueprint(recipe, rows, batch_size, self.tpu))
+    def compile(self, recipe: Recipe, batch_size: int, data: DataLayout) -> Compiled:
+        """What a worker on that TPU would compile, with the data on its cores if it fits there."""
+        on_jax = self.backend == "jax"
+        room = hardware.data_room(self.tpu.limit_bytes) if on_jax else ACCELERATOR_ROOM
+        blueprint = Blueprint(
+            recipe=recipe,
+            mode="loop" if on_jax else "graph",
+            data=data.on("tpu", room),
+            batch_size=batch_size,
+            replicas=self.tpu.cores,
+        )
+        self._child.send(blueprint)
         try:
             answer: Compiled | FitdError = self._child.receive()
         except ChildDiedError as death:
@@ -41,17 +51,3 @@ class Compiler:
 
     def close(self) -> None:
         self._child.kill()
-
-
-def _blueprint(recipe: Recipe, rows: int, batch_size: int, tpu: Tpu) -> Blueprint:
-    """What a worker on that TPU would compile."""
-    target = np.int32 if recipe.classes else np.float32
-    return Blueprint(
-        recipe=recipe,
-        mode="loop",
-        x=Layout(shape=recipe.sample_shape, dtype=recipe.sample_dtype),
-        y=Layout(shape=tuple(recipe.output.shape), dtype=target.__name__),
-        rows=rows,
-        batch_size=batch_size,
-        replicas=tpu.cores,
-    )

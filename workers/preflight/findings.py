@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from fitd.spec.layers.recurrent import Bidirectional, Recurrent
+from workers.engines.blueprint import DataLayout
 from workers.preflight.chips import Tpu
 from workers.preflight.compiler import Compiled, Compiler
 from workers.training.recipe import Recipe
@@ -30,14 +31,14 @@ class Findings:
 
 
 def examine(
-    compiler: Compiler, recipe: Recipe, batch_size: int, rows: int, *, search: bool
+    compiler: Compiler, recipe: Recipe, batch_size: int, data: DataLayout, *, search: bool
 ) -> Findings:
     tpu = compiler.tpu
 
     def fits(compiled: Compiled) -> bool:
         return not compiled.refusal and (compiled.bytes or 0) <= tpu.limit_bytes
 
-    compiled = compiler.compile(recipe, batch_size, rows)
+    compiled = compiler.compile(recipe, batch_size, data)
     advice = [*_on_the_batch(batch_size, tpu), *_on_widths(recipe, tpu)]
     if not fits(compiled):
         advice.insert(0, "Lower batch_size, or take more cores. --largest-batch finds what fits.")
@@ -45,7 +46,7 @@ def examine(
     if search:
         unit = _ROWS_A_TILE * tpu.cores
         largest = unit * most(
-            lambda tiles: fits(compiler.compile(recipe, tiles * unit, rows)),
+            lambda tiles: fits(compiler.compile(recipe, tiles * unit, data)),
             first_try=max(batch_size // unit, 1),
             limit=_LARGEST_BATCH // unit,
         )

@@ -6,7 +6,7 @@ import traceback
 from fitd.errors import FitdError
 from workers.child import Parent
 from workers.engines import start_engine
-from workers.engines.lockstep import follow
+from workers.engines.lockstep import FollowingEngine
 from workers.messages import Ready, Unusable
 
 
@@ -21,7 +21,7 @@ def main() -> None:
     if options.group and not options.group.leads:
         parent.send(Ready(engine.device, engine.choice))
         try:
-            follow(engine.backend)
+            FollowingEngine(engine, options.cache_dir).follow()
         except Exception:
             traceback.print_exc(limit=0)
             os._exit(1)  # An orderly exit would wait for the hosts that are gone.

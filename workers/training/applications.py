@@ -8,6 +8,7 @@ import numpy as np
 from fitd.errors import UnavailableError
 from fitd.spec.base import Shape
 from fitd.spec.layers.external import Application
+from workers.training.host import on_host
 from workers.training.step import Tensor
 
 _MEAN, _SPREAD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
@@ -38,7 +39,7 @@ def scaled(spec: Application, pixels: Tensor) -> Tensor:
 def pretrained_weights(spec: Application, shape: Shape) -> list[Any]:
     """From Keras's cache, or else downloaded into it."""
     try:
-        with keras.device("cpu"):
+        with on_host():
             base = _base(spec, shape, spec.weights)
     except Exception as error:  # Keras raises a bare Exception when a download fails.
         raise UnavailableError(

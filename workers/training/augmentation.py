@@ -2,26 +2,32 @@
 
 from collections.abc import Callable, Sequence
 
-import keras
 import numpy as np
 
 from fitd.spec.augment import Augmentation
 from workers.training.examples import Array
+from workers.training.host import on_host
+from workers.training.keras_patches import patch_layers
 from workers.training.network import instantiate
-from workers.training.step import Step, fit_for_steps, within
+from workers.training.step import Step, within
 
 _APART_FROM_DROPOUT = 2**30
 
 
-def augmenter(changes: Sequence[Augmentation], seed: np.int32) -> Callable[[Array, int], Array]:
-    """What it does to a batch depends on the seed and the step alone, so a resume repeats it."""
+def augmenter(
+    changes: Sequence[Augmentation], seed: np.int32, replica: int = 0
+) -> Callable[[Array, int], Array]:
+    """What it does to a batch depends on the seed and the step, so a resume repeats it.
+
+    `replica` is this host's first, so that the hosts of a group draw different changes.
+    """
     layers = [instantiate(change) for change in changes]
     for layer in layers:
-        fit_for_steps(layer)
+        patch_layers(layer)
 
     def augment(batch: Array, step: int) -> Array:
         images = batch.astype(np.float32).reshape(*batch.shape[:3], -1)
-        with keras.device("cpu"), within(Step(seed ^ _APART_FROM_DROPOUT, np.int32(step))):
+        with on_host(), within(Step(seed ^ _APART_FROM_DROPOUT, np.int32(step), np.int32(replica))):
             for layer in layers:
                 images = layer(images, training=True)
         return np.asarray(images).reshape(batch.shape)

@@ -1,15 +1,16 @@
 """A running job's line to its supervisor. Nothing in it waits for the network."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 from fitd.notice import Notice
 from fitd.protocol import Failure, Log, Warned
+from workers.engines.trainer import Call
 from workers.messages import Pulse, Saved, Stop
 from workers.training.checkpoint import Checkpoint
+from workers.training.timing import Timing
 
 
 class StoppedError(Exception):
@@ -29,7 +30,7 @@ class Channel:
         self.send = send
         self.stop: Stop | None = None
         """Set from another thread."""
-        self.timing = dict.fromkeys(["data", "compile", "train", "evaluate", "save"], 0.0)
+        self.timing = Timing()
         self._folder = folder
         self._writer = ThreadPoolExecutor(1, "writer")
         self._writing: Future[None] | None = None
@@ -50,16 +51,10 @@ class Channel:
             self._pulsed = time.monotonic()
             self.send(Pulse())
 
-    @contextmanager
-    def timed(self, phase: str) -> Iterator[None]:
-        started = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.spent(phase, time.perf_counter() - started)
-
-    def spent(self, phase: str, seconds: float) -> None:
-        self.timing[phase] += seconds
+    def evaluated(self, call: Call) -> None:
+        """Records a call of evaluation, after which the job may stop."""
+        self.timing.record("evaluate", call)
+        self.pulse()
 
     @property
     def saving(self) -> bool:

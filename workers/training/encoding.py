@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from fitd.preprocessing import pixels
 from fitd.preprocessing.columns import read_columns
+from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.inputs import Arrays, Series, Table
 from fitd.preprocessing.outputs import Classes, Numbers
 from fitd.protocol import DataPlan, Part, Selection, StoredFile
@@ -77,11 +78,7 @@ class Encoder:
 
         x = self._encoded(file, series, whole(series.encode))
         y = self._encoded(file, self.plan.preprocessing, whole(lambda _, rows: output.encode(rows)))
-        assert output.horizon
-        back = np.arange(1 - series.window, 1, dtype=np.int32)
-        ahead = np.array(output.horizon.steps, np.int32)
-        if output.horizon.every_step:
-            ahead = np.add.outer(back, ahead)
+        back, ahead = row_offsets(self.plan.preprocessing)
         return _field(x, series.shape, back), _field(y, output.shape, ahead)
 
     def _chunks(self, file: StoredFile, samples: Table | Arrays) -> Iterator[pl.DataFrame]:
@@ -125,6 +122,18 @@ class Encoder:
                 self.pulse()
             out.flush()
             os.fsync(out.fileno())
+
+
+def row_offsets(preprocessing: Preprocessing) -> tuple[Rows, Rows]:
+    """Which stored rows make an example's inputs and its targets, counted from its own row."""
+    series, output = preprocessing.input, preprocessing.output
+    if not isinstance(series, Series):
+        return np.zeros((), np.int32), np.zeros((), np.int32)
+    assert isinstance(output, Numbers)
+    assert output.horizon
+    back = np.arange(1 - series.window, 1, dtype=np.int32)
+    ahead = np.array(output.horizon.steps, np.int32)
+    return back, np.add.outer(back, ahead) if output.horizon.every_step else ahead
 
 
 def _field(path: Path, shape: Iterable[int], offsets: Rows | None = None) -> Field:

@@ -1,6 +1,5 @@
 """A job's data on the host: memory-mapped arrays, and the rows of them that make each part."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,17 +35,9 @@ class Examples:
     x: Field
     y: Field
     rows: Rows
-    augment: Callable[[Array, int], Array] | None = None
-    """Given a batch's inputs and its step, changes them at random."""
 
     def __len__(self) -> int:
         return len(self.rows)
-
-    def take(self, batches: Rows) -> tuple[Array, Array, Array]:
-        """Inputs, targets and which of them are real, for one batch or several."""
-        real = batches != FILLER
-        rows = np.where(real, batches, batches[..., :1])
-        return self.x.take(rows), self.y.take(rows), real.astype(np.float32)
 
 
 def in_batches(rows: Rows, size: int) -> Rows:

@@ -1,6 +1,5 @@
 """One job from its files to its artifacts."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,18 +8,17 @@ import polars as pl
 
 import fitd
 from fitd.protocol import Part, Result, Scores, Succeeded
-from workers.engines.engine import Engine
-from workers.engines.trainer import Trainer, signed_seed
+from workers.engines.engine import Augment, Engine
+from workers.engines.feeding import Feed
+from workers.engines.trainer import Trainer
 from workers.exports import export
 from workers.messages import Finished, Train
 from workers.training import report, stock
 from workers.training.artifacts import write_findings, write_model
-from workers.training.augmentation import augmenter
 from workers.training.beginning import first_weights
 from workers.training.channel import Channel, StoppedError
 from workers.training.checkpoint import Checkpoint, Position
 from workers.training.encoding import Encoder
-from workers.training.examples import Examples
 from workers.training.loop import Loop, diverged
 from workers.training.predictions import tabulate
 from workers.training.profiling import Profiler
@@ -44,52 +42,44 @@ class Job:
 
     def run(self) -> Finished:
         claim, channel = self._claim, self._channel
-        with channel.timed("data"):
-            parts = self._encoder.parts()
-        training = self._augmented(parts["train"])
-        with channel.timed("compile"):
-            model = stock.fresh(self._recipe, claim.spec.seed)
+        with channel.timing.phase("data"):
+            augment = Augment(changes=claim.spec.data.augment or [], seed=claim.spec.seed)
+            feeds = self._engine.load(self._recipe, self._encoder.parts(), augment, channel.pulse)
+        with channel.timing.phase("compile"):
+            model, training = stock.fresh(self._recipe, claim.spec.seed), feeds["train"]
             steps = claim.spec.epochs * (
-                claim.spec.steps_per_epoch or -(-len(training) // claim.batch_size)
+                claim.spec.steps_per_epoch or -(-len(training.examples) // claim.batch_size)
             )
-            trainer = self._engine.trainer(self._recipe, training, claim.batch_size, steps)
+            trainer = self._engine.trainer(self._recipe, training.layout, claim.batch_size, steps)
         self._introduce(model, trainer)
 
         start = self._starting_point(model, trainer)
-        loop = Loop(
-            claim,
-            trainer,
-            {**parts, "train": training},
-            start,
-            channel,
-            self._order.checkpoint_seconds,
-        )
+        loop = Loop(claim, trainer, feeds, start, channel, self._order.checkpoint_seconds)
         try:
             loop.run(self._profiler.after_call if claim.spec.profile else lambda: None)
         finally:
             self._profiler.stop()
-        self._check_input(loop.waited)
+        self._report_waiting()
         try:
-            return self._finish(loop, trainer, model, parts)
+            return self._finish(loop, trainer, model, feeds)
         except StoppedError:
             loop.save_if_asked()
             raise
 
-    def _check_input(self, waited: float) -> None:
-        share = waited and waited / (waited + self._channel.timing["train"])
+    def _report_waiting(self) -> None:
+        timing = self._channel.timing
+        if timing.host_wait_share is not None:
+            self._channel.log(
+                f"The device waited for the host {timing.host_wait_share:.1%} of the time."
+            )
+        waited = timing.waited_for_batches
+        share = waited and waited / (waited + timing.phases["train"])
         if waited > _NOTABLE_WAIT_SECONDS and share > _NOTABLE_WAIT_SHARE:
             self._channel.warn(
                 "input_bottleneck",
                 f"Training waited for its batches {share:.0%} of the time. Augment less, use "
                 "smaller images, or give the worker more cores or a faster --cache-dir.",
             )
-
-    def _augmented(self, examples: Examples) -> Examples:
-        spec = self._claim.spec
-        if not spec.data.augment:
-            return examples
-        augment = augmenter(spec.data.augment, signed_seed(spec.seed))
-        return dataclasses.replace(examples, augment=augment)
 
     def _introduce(self, model: keras.Model, trainer: Trainer) -> None:
         claim, device = self._claim, self._engine.device
@@ -110,7 +100,7 @@ class Job:
         conditions = self._engine.conditions
         if self._claim.checkpoint is None:
             inheritance, paths = self._claim.data.inheritance, self._order.paths
-            with self._channel.timed("data"):
+            with self._channel.timing.phase("data"):
                 weights = first_weights(model, self._recipe, inheritance, paths)
             return Checkpoint(
                 Position(conditions=conditions), trainer.objective.empty_tally(), weights
@@ -133,31 +123,32 @@ class Job:
         return checkpoint
 
     def _finish(
-        self, loop: Loop, trainer: Trainer, model: keras.Model, parts: Mapping[Part, Examples]
+        self, loop: Loop, trainer: Trainer, model: keras.Model, feeds: Mapping[Part, Feed]
     ) -> Finished:
         claim, channel = self._claim, self._channel
         epoch, weights = loop.kept()
         (folder := self._order.folder / "artifacts").mkdir()
         saving = channel.aside(lambda: write_model(folder, claim, model, weights))
-        with channel.timed("evaluate"):
+        with channel.timing.phase("evaluate"):
             if (recipe := self._recipe.for_scoring()) is not self._recipe:
-                trainer = self._engine.trainer(recipe, parts["train"], claim.batch_size, 0)
+                trainer = self._engine.trainer(recipe, feeds["train"].layout, claim.batch_size, 0)
             if recipe is not self._recipe or epoch != loop.position.epoch:
                 trainer.restore(weights, [])
-            scores, findings, predictions = self._score(trainer, parts)
+            scores, findings, predictions = self._score(trainer, feeds)
         assert loop.position.stop_reason
         result = Result(
             epoch=epoch,
             stop_reason=loop.position.stop_reason,
             timing={},
-            rows={part: len(examples) for part, examples in parts.items()},
+            host_wait_share=channel.timing.host_wait_share,
+            rows={part: len(feed.examples) for part, feed in feeds.items()},
             scores=scores,
         )
-        with channel.timed("save"):
+        with channel.timing.phase("save"):
             document = {
                 "version": REPORT_VERSION,
                 "job": claim.job,
-                **result.model_dump(exclude={"timing"}),
+                **result.model_dump(exclude={"timing", "host_wait_share"}),
                 **{str(part): found for part, found in findings.items()},
                 "data_sha256": claim.data.sha256,
                 "versions": {"fitd": fitd.__version__, **self._engine.versions},
@@ -167,30 +158,32 @@ class Job:
             write_events(folder, loop.curve)
             saving.result()
             export(claim.spec.exports, folder, channel)
-        result.timing = {phase: round(seconds, 4) for phase, seconds in channel.timing.items()}
+        result.timing = {
+            phase: round(seconds, 4) for phase, seconds in channel.timing.phases.items()
+        }
         channel.log(f"Stopped by {result.stop_reason}; kept the weights of epoch {epoch}.")
         return Finished(
             Succeeded(result=result, epochs=loop.position.epoch), sorted(folder.iterdir())
         )
 
     def _score(
-        self, trainer: Trainer, parts: Mapping[Part, Examples]
+        self, trainer: Trainer, feeds: Mapping[Part, Feed]
     ) -> tuple[dict[Part, Scores], dict[Part, Any], list[pl.DataFrame]]:
-        output, pulse = self._recipe.output, self._channel.pulse
-        tally = total_tally(trainer, parts["train"], pulse)
+        output, after_call = self._recipe.output, self._channel.evaluated
+        tally = total_tally(trainer, feeds["train"], after_call)
         scores: dict[Part, Scores] = {"train": trainer.objective.scores(tally, own_units=True)}
         if scores["train"]["loss"] is None:
             raise diverged(self._claim, "in the last step")
 
         findings: dict[Part, Any] = {}
         predictions = []
-        for part, examples in parts.items():
+        for part, feed in feeds.items():
             if part != "train":
-                held_out = outcome(trainer, examples, output, pulse)
+                held_out = outcome(trainer, feed, output, after_call)
                 scores[part] = held_out.scores
-                findings[part] = report.examine(held_out, output, parts["train"])
+                findings[part] = report.examine(held_out, output, feeds["train"].examples)
                 times = self._encoder.times(part)
-                predictions.append(tabulate(part, examples.rows, times, held_out, output))
+                predictions.append(tabulate(part, feed.examples.rows, times, held_out, output))
         for part, found in findings.items():
             if shortfall := report.shortfall(found):
                 self._channel.warn(

@@ -6,6 +6,7 @@ import numpy as np
 from keras import ops
 
 from workers.training.examples import Array
+from workers.training.keras_patches import patch_optimizer
 from workers.training.network import Substitutes, instantiate, training_model
 from workers.training.objective import Objective
 from workers.training.recipe import Recipe
@@ -19,6 +20,7 @@ class Learner:
         self.slots = []
         if recipe.optimizer:
             self._optimizer = instantiate(recipe.optimizer)
+            patch_optimizer(self._optimizer)
             self._optimizer.build(self.model.trainable_weights)
             self.slots = self._optimizer.variables
         self.variables = [*self.model.weights, *self.slots]
@@ -40,21 +42,19 @@ class Learner:
             loss += sum(ops.cast(penalty, "float32") for penalty in penalties) * ops.sum(step.real)
         return outputs, loss
 
-    def apply(self, shares: list[Tensor], rate: Tensor, step: Step, replicas: int = 1) -> None:
-        """Keras sums the replicas' shares of the gradient. Clipping must see the whole first."""
+    def apply(self, shares: list[Tensor], rate: Tensor, step: Step) -> None:
+        """Sums the replicas' gradients, clips the sum if the optimizer says so, and updates."""
         optimizer = self._recipe.optimizer
         assert optimizer
-        if optimizer.clipnorm or optimizer.global_clipnorm or optimizer.clipvalue:
-            whole = step.all_sum(shares)
-            if limit := optimizer.clipnorm:
-                whole = [_within_norm([gradient], limit)[0] for gradient in whole]
-            elif limit := optimizer.global_clipnorm:
-                whole = _within_norm(whole, limit)
-            elif limit := optimizer.clipvalue:
-                whole = [ops.clip(gradient, -limit, limit) for gradient in whole]
-            shares = [gradient / replicas for gradient in whole]
+        gradients = step.all_sum(shares)
+        if limit := optimizer.clipnorm:
+            gradients = [_within_norm([gradient], limit)[0] for gradient in gradients]
+        elif limit := optimizer.global_clipnorm:
+            gradients = _within_norm(gradients, limit)
+        elif limit := optimizer.clipvalue:
+            gradients = [ops.clip(gradient, -limit, limit) for gradient in gradients]
         self._optimizer.learning_rate = rate
-        self._optimizer.apply(shares, self.model.trainable_weights)
+        self._optimizer.apply(gradients, self.model.trainable_weights)
 
 
 def _within_norm(gradients: list[Tensor], limit: float) -> list[Tensor]:

@@ -7,11 +7,11 @@ import numpy as np
 
 from fitd.protocol import Claim, Epoch, Part, Progress, Scores
 from fitd.spec.schedule import Plateau, Watch
-from workers.engines.feeding import Steps
-from workers.engines.trainer import Trainer
+from workers.engines.feeding import Feed
+from workers.engines.trainer import Steps, Trainer
 from workers.training.channel import Channel, JobFailedError, StoppedError
 from workers.training.checkpoint import Checkpoint, Point
-from workers.training.examples import Array, Examples, Order
+from workers.training.examples import Array, Order
 from workers.training.objective import LOSS, ROWS
 from workers.training.rates import Rates
 from workers.training.scoring import total_tally
@@ -25,20 +25,19 @@ class Loop:
         self,
         claim: Claim,
         trainer: Trainer,
-        parts: Mapping[Part, Examples],
+        feeds: Mapping[Part, Feed],
         start: Checkpoint,
         channel: Channel,
         checkpoint_seconds: float,
     ) -> None:
         self._claim, self._spec = claim, claim.spec
-        self._trainer, self._parts, self._channel = trainer, parts, channel
-        self._order = Order(
-            parts["train"].rows, claim.batch_size, claim.spec.seed, shuffle=claim.spec.shuffle
-        )
+        self._trainer, self._feeds, self._channel = trainer, feeds, channel
+        rows = feeds["train"].examples.rows
+        self._order = Order(rows, claim.batch_size, claim.spec.seed, shuffle=claim.spec.shuffle)
         self._steps = claim.spec.steps_per_epoch or self._order.steps_a_pass
         self._rates = Rates(claim.spec, claim.batch_size, self._steps)
         self._watch = claim.spec.early_stopping or Watch(
-            monitor="val_loss" if "validation" in parts else "loss", mode="min"
+            monitor="val_loss" if "validation" in feeds else "loss", mode="min"
         )
         self._checkpoint_seconds = checkpoint_seconds
 
@@ -46,16 +45,15 @@ class Loop:
         self.curve = start.curve
         trainer.restore(start.weights, start.optimizer)
         self._started = self._saved = self._reported = time.monotonic()
-        self.waited = 0.0
-        """Seconds for which the device had no batch to work on."""
         self._pace_from: tuple[int, float] | None = None
 
     def run(self, after_call: Callable[[], None]) -> None:
         """Trains to the end. Raises StoppedError if asked to stop first."""
         try:
-            while not self.position.stop_reason:
-                self._train_epoch(after_call)
-                self._close_epoch()
+            with self._channel.timing.epochs():
+                while not self.position.stop_reason:
+                    self._train_epoch(after_call)
+                    self._close_epoch()
         except StoppedError:
             self.save_if_asked()
             raise
@@ -92,14 +90,10 @@ class Loop:
                 seed=self._spec.seed,
                 class_weights=self._claim.data.class_weights,
             )
-            for call in self._trainer.train(self._parts["train"], steps, self._tally):
+            for call in self._trainer.train(self._feeds["train"], steps, self._tally):
                 position.step, self._tally = position.step + call.steps, call.tally
                 position.epoch_seconds += call.seconds
-                self._channel.spent("data", call.waited)
-                self._channel.spent(
-                    "compile" if call.compiled else "train", call.seconds - call.waited
-                )
-                self.waited += call.waited
+                self._channel.timing.record("train", call)
                 after_call()
                 self._after_call()
                 if self._out_of_time():
@@ -120,9 +114,8 @@ class Loop:
         """Validates first: if that is stopped, the position still stands at the epoch's end."""
         started = time.perf_counter()
         scores = self._trainer.objective.scores(self._tally)
-        if validation := self._parts.get("validation"):
-            with self._channel.timed("evaluate"):
-                tally = total_tally(self._trainer, validation, self._channel.pulse)
+        if validation := self._feeds.get("validation"):
+            tally = total_tally(self._trainer, validation, self._channel.evaluated)
             scores |= {f"val_{k}": v for k, v in self._trainer.objective.scores(tally).items()}
 
         position = self.position
@@ -191,7 +184,7 @@ class Loop:
         return round(left, 1)
 
     def _save(self) -> None:
-        with self._channel.timed("save"):
+        with self._channel.timing.phase("save"):
             position = self.position.model_copy(deep=True)
             state = self._trainer.weights(), self._trainer.optimizer_state()
             self._channel.save(Checkpoint(position, self._tally, *state, self._best, self.curve[:]))

@@ -15,8 +15,10 @@ from fitd.spec.layers.base import Layer, Node
 from fitd.spec.layers.core import EinsumDense
 from fitd.spec.layers.graph import INPUT
 from workers.training import applications, plugins
+from workers.training.host import on_host
+from workers.training.keras_patches import patch_layers
 from workers.training.recipe import Recipe
-from workers.training.step import Tensor, fit_for_steps
+from workers.training.step import Tensor
 
 Substitutes = Mapping[type[Layer], Any]
 """Classes to make instead of Keras's own. They have the same arguments and weights."""
@@ -46,14 +48,14 @@ def instantiate(
 def stock_model(recipe: Recipe, seed: int) -> keras.Model:
     """What users download: plain float32 Keras, with the initial weights that `seed` gives."""
     random.seed(seed)  # Keras's initializers take their seeds from here.
-    with keras.device("cpu"):
+    with on_host():
         return _whole(recipe, _Style("float32", {}))
 
 
 def training_model(recipe: Recipe, substitutes: Substitutes) -> keras.Model:
     """The same weights in the recipe's precision, to be trained inside a `Step`."""
     model = _whole(recipe, _Style(recipe.precision, substitutes))
-    fit_for_steps(model)
+    patch_layers(model)
     return model
 
 

@@ -1,6 +1,7 @@
 """Taking jobs from the supervisor one at a time, and telling it how each one ended."""
 
 import errno
+import gc
 import queue
 import traceback
 
@@ -32,6 +33,8 @@ def serve(parent: Parent, engine: Engine) -> None:
         elif latest:
             latest.stop = message
 
+    # The framework's own objects live for good, and each scan of them would stall a job.
+    gc.freeze()
     parent.listen(hear)
     parent.send(Ready(engine.device, engine.choice))
     while True:

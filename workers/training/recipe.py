@@ -14,7 +14,7 @@ from fitd.spec.layers import graph
 from fitd.spec.layers.base import Node
 from fitd.spec.layers.containers import Container
 from fitd.spec.layers.convolution import Filtering
-from fitd.spec.layers.external import External
+from fitd.spec.layers.external import External, Plugin
 from fitd.spec.layers.recurrent import Bidirectional, Recurrent
 from fitd.spec.losses import AnyLoss
 from fitd.spec.metrics import AnyMetric
@@ -60,6 +60,14 @@ class Recipe(BaseModel, frozen=True):
         return tuple(self.model.input_shape or self.sample_shape)
 
     @property
+    def output_shape(self) -> Shape:
+        return self.model.trace(self.sample_shape)[-1].shape
+
+    @property
+    def target_dtype(self) -> str:
+        return "int32" if self.classes else "float32"
+
+    @property
     def classes(self) -> int:
         return len(self.output.labels) if isinstance(self.output, Classes) else 0
 
@@ -94,6 +102,10 @@ class Recipe(BaseModel, frozen=True):
     @property
     def recurs(self) -> bool:
         return self._has(Recurrent, Bidirectional)
+
+    @property
+    def has_plugin(self) -> bool:
+        return self._has(Plugin)
 
     def _has(self, *kinds: type) -> bool:
         return any(isinstance(node.layer, kinds) for node in self.nodes())

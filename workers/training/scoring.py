@@ -7,16 +7,19 @@ import numpy as np
 
 from fitd.preprocessing.outputs import Classes, Numbers
 from fitd.protocol import Scores
-from workers.engines.trainer import Trainer
-from workers.training.examples import Array, Examples
+from workers.engines.feeding import Feed
+from workers.engines.trainer import Call, Trainer
+from workers.training.examples import Array
 from workers.training.objective import Tally
 
+AfterCall = Callable[[Call], None]
 
-def total_tally(trainer: Trainer, examples: Examples, pulse: Callable[[], None]) -> Tally:
+
+def total_tally(trainer: Trainer, feed: Feed, after_call: AfterCall = lambda _: None) -> Tally:
     total = trainer.objective.empty_tally().astype(np.float64)
-    for batch in trainer.evaluate(examples):
-        total += batch.tally
-        pulse()
+    for call in trainer.evaluate(feed):
+        total += call.tally
+        after_call(call)
     return total
 
 
@@ -39,24 +42,29 @@ class Outcome:
 
 
 def outcome(
-    trainer: Trainer, examples: Examples, output: Classes | Numbers, pulse: Callable[[], None]
+    trainer: Trainer, feed: Feed, output: Classes | Numbers, after_call: AfterCall
 ) -> Outcome:
     total = trainer.objective.empty_tally().astype(np.float64)
     truths, answers, latest = [], [], []
-    for batch in trainer.evaluate(examples):
-        total += batch.tally
+    examples, done = feed.examples, 0
+    for call in trainer.evaluate(feed, outputs=True):
+        assert call.outputs is not None
+        rows = examples.rows[done : (done := done + len(call.outputs))]
+        total, y = total + call.tally, examples.y.take(rows)
         if isinstance(output, Classes):
-            chances, compact = output.decode(batch.outputs), np.min_scalar_type(len(output.labels))
+            chances, compact = output.decode(call.outputs), np.min_scalar_type(len(output.labels))
             is_map = output.shape and not output.multi_label
-            truths.append(batch.y.astype(compact))
+            truths.append(y.astype(compact))
             answers.append(chances.argmax(axis=-1).astype(compact) if is_map else chances)
         else:
-            answers.append(output.decode(batch.outputs, batch.x))
-            y = batch.y[:, -1] if output.horizon and output.horizon.every_step else batch.y
+            # A forecast reads only the last row of its window, and no other output reads any.
+            last_rows = examples.x.array[rows, None] if output.horizon else np.empty(0)
+            answers.append(output.decode(call.outputs, last_rows))
+            y = y[:, -1] if output.horizon and output.horizon.every_step else y
             truths.append(output.in_own_units(y.reshape(answers[-1].shape)))
             if output.horizon:
-                latest.append(output.in_own_units(batch.x[:, -1:, : len(output.sources)]))
-        pulse()
+                latest.append(output.in_own_units(last_rows[..., : len(output.sources)]))
+        after_call(call)
     return Outcome(
         scores=trainer.objective.scores(total, own_units=True),
         truth=np.concatenate(truths),

@@ -12,6 +12,7 @@ import keras
 from fitd.preprocessing.outputs import Classes, Numbers
 from workers.engines.shelf import Shelf
 from workers.training.examples import Array
+from workers.training.host import on_host
 from workers.training.network import instantiate, stock_model
 from workers.training.recipe import Recipe
 
@@ -61,6 +62,6 @@ def _compile(model: keras.Model, recipe: Recipe) -> None:
     metric = "mae" if isinstance(output, Numbers) else "accuracy"
     if isinstance(output, Classes) and output.multi_label:
         metric = "binary_accuracy"
-    with keras.device("cpu"):
+    with on_host():
         model.compile(keras.optimizers.SGD(), instantiate(recipe.stock_loss), metrics=[metric])
         model.optimizer.build(model.trainable_variables)

@@ -60,5 +60,11 @@ def flatten(layers: Sequence[Layer]) -> Iterator[Layer]:
         yield from flatten(layer.layers) if isinstance(layer, Functional) else [layer]
 
 
+def leaves(layers: Sequence[Layer]) -> Iterator[Layer]:
+    """Every layer that is no container, however deep it lies."""
+    for layer in flatten(layers):
+        yield from leaves([layer.layer]) if isinstance(layer, TimeDistributed) else [layer]
+
+
 def count(layers: Sequence[Layer]) -> int:
-    return sum(count([e.layer]) if isinstance(e, TimeDistributed) else 1 for e in flatten(layers))
+    return sum(1 for _ in leaves(layers))

@@ -7,9 +7,9 @@ from fitd.spec.job import JobSpec
 from fitd.spec.layers import containers, graph
 from fitd.spec.layers.attention import Attending
 from fitd.spec.layers.base import Layer, Node
-from fitd.spec.layers.convolution import Convolution, Filtering
+from fitd.spec.layers.convolution import Filtering
 from fitd.spec.layers.core import Embedding, Identity
-from fitd.spec.layers.external import Application, External, Plugin
+from fitd.spec.layers.external import External, Plugin
 from fitd.spec.layers.pooling import GlobalPooling, Pooling
 from fitd.spec.layers.recurrent import Bidirectional, Recurrent
 from fitd.spec.layers.reshaping import Flatten, Permute
@@ -68,12 +68,6 @@ def _fault(layer: Layer, spec: JobSpec, *, nested: bool, ids: bool) -> tuple[str
         return ("An Embedding must come first, and takes text or arrays of whole numbers.",)
     if isinstance(layer, External) and nested:
         return (f"The {layer.type} cannot be inside another layer. Move it out.",)
-    if spec.accelerator == "tpu":
-        grouped = "Grouped convolutions do not run under TPUStrategy."
-        if isinstance(layer, Convolution) and layer.groups > 1:
-            return f"{grouped} Use groups 1, or a GPU.", "groups"
-        if isinstance(layer, Application) and layer.application.startswith("ConvNeXt"):
-            return f"{grouped} ConvNeXt has them: use another, or a GPU.", "application"
     return ()
 
 

@@ -169,7 +169,7 @@ def test_an_optimizer_steps_as_kerass_does(keras, one, name):
     line = recipe([dense(3, "softmax")], (4,), optimizer=name)
     model = stock_model(line, seed=0)
     start = model.get_weights()
-    trainer, _ = train(one, line, examples(x, y), start, 8, epochs=2)
+    trainer = train(one, line, examples(x, y), start, 8, epochs=2)
     optimizer = getattr(keras.optimizers, name)(0.01)
     model.compile(optimizer, "sparse_categorical_crossentropy", run_eagerly=True)
     for _ in range(2):

@@ -53,11 +53,6 @@ MISTAKES = [
     (stack("Flatten", {**SOFTMAX, "trainable": False}), "/model", "no weights to train"),
     ({"model": {"application": "Resnet5"}}, "/model/application", "Did you mean 'ResNet50'?"),
     ({"model": {"application": "VGG16", "weights": "/w.h5"}}, "/model/weights", "imagenet"),
-    (
-        {"model": {"application": "ConvNeXtTiny"}, "accelerator": "tpu"},
-        "/model/application",
-        "Grouped",
-    ),
     ({"model": {"preset": "transformer", "heads": 3}}, "/model/heads", "divide"),
     ({"loss": "plugin_loss"}, "/loss", "plugin"),
     ({"init_from": "job_none"}, "/init_from", "no job"),

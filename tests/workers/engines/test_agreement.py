@@ -3,14 +3,13 @@
 Rounding differences grow, so runs are at most 20 steps, with smooth activations and no dropout.
 """
 
-import dataclasses
-
 import numpy as np
 import pytest
 
 from fitd.spec.augment import AUGMENTATIONS, Tone
 from tests import every_layer
-from tests.recipes import assert_close, dense, evaluate, examples, recipe, train
+from tests.numeric import assert_allclose, moved
+from tests.recipes import assert_close, dense, examples, recipe, train
 from tests.samples import blobs
 
 pytestmark = pytest.mark.engine
@@ -41,13 +40,6 @@ RECURRENT = [
 ]
 
 
-@pytest.fixture
-def stock(keras):
-    from workers.training.network import stock_model
-
-    return lambda recipe: stock_model(recipe, seed=1)
-
-
 @pytest.mark.parametrize(
     ("layers", "shape", "optimizer", "class_weight"),
     [
@@ -73,13 +65,11 @@ def test_the_loop_gives_what_fit_gives(keras, one, stock, layers, shape, optimiz
 
     last_epoch = {key: values[-1] for key, values in history.items()}
     for length in (SHORT, LONG):
-        trainer, tally = train(
-            one, ours, examples(x, y), start, 16, 3, weighing=weighing, steps=length
-        )
+        run = train(one, ours, examples(x, y), start, 16, 3, weighing=weighing, steps=length)
         compiled = length == LONG and layers is not CONVOLUTIONAL
-        assert trainer.method.startswith("XLA") == (compiled or one.device.backend == "jax")
-        assert_close(trainer.weights(), model.get_weights(), 1e-5)
-        assert trainer.objective.scores(tally) == pytest.approx(last_epoch, abs=1e-5)
+        assert run.trainer.method.startswith("XLA") == (compiled or one.device.backend == "jax")
+        assert_close(run.weights(), model.get_weights(), 1e-5)
+        assert run.trainer.objective.scores(run.tally) == pytest.approx(last_epoch, abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -92,16 +82,15 @@ def test_the_loop_gives_what_fit_gives(keras, one, stock, layers, shape, optimiz
     ids=["clipped and normalized", "batch that replicas do not divide", "fewer rows than replicas"],
 )
 def test_one_and_eight_replicas_agree(one, eight, stock, layers, shape, optimizer, batch_size):
-    data, validation = examples(*blobs(43, shape)), examples(*blobs(13, shape, seed=1))
+    data = {"train": examples(*blobs(43, shape)), "test": examples(*blobs(13, shape, seed=1))}
     both = recipe(layers, shape, optimizer=optimizer)
     start = stock(both).get_weights()
-    alone, alone_tally = train(one, both, data, start, batch_size, epochs=2)
-    shared, shared_tally = train(eight, both, data, start, batch_size, epochs=2)
+    alone, shared = (train(each, both, data, start, batch_size, epochs=2) for each in (one, eight))
 
-    assert max(np.abs(a - b).max() for a, b in zip(start, alone.weights(), strict=True)) > 1e-3
+    assert np.max([np.abs(a - b).max() for a, b in zip(start, alone.weights(), strict=True)]) > 1e-3
     assert_close(shared.weights(), alone.weights(), 1e-4)
-    np.testing.assert_allclose(shared_tally, alone_tally, rtol=1e-4)
-    assert evaluate(shared, validation) == pytest.approx(evaluate(alone, validation), abs=1e-4)
+    assert_allclose(shared.tally, alone.tally, rtol=1e-4)
+    assert shared.scores("test") == pytest.approx(alone.scores("test"), abs=1e-4)
 
 
 @pytest.mark.parametrize("engine", ["one", "eight"])
@@ -111,25 +100,12 @@ def test_each_row_counts_once_when_the_batch_does_not_divide_the_data(request, e
     data = examples(np.eye(rows, dtype=np.float32), np.ones(rows))
     line = recipe([dense(1, "linear", use_bias=False)], (rows,), 0, optimizer="sgd", loss="mae")
     start = [np.zeros((rows, 1), np.float32)]
-    trainer, tally = train(request.getfixturevalue(engine), line, data, start, batch_size, rate=1)
+    run = train(request.getfixturevalue(engine), line, data, start, batch_size, rate=1)
 
-    moved = np.array([1 / 8] * 16 + [1 / 5] * 5)
-    np.testing.assert_allclose(trainer.weights()[0][:, 0], moved, atol=1e-7)
-    assert tally[1] == rows
-    assert evaluate(trainer, data)["mae"] == pytest.approx(1 - moved.mean())
-
-
-@pytest.mark.parametrize("length", [SHORT, LONG])
-def test_streamed_data_trains_as_resident_data_does(one, stock, length):
-    data, mlp = examples(*blobs(75, (5,))), recipe([dense(8), HEAD], (5,))
-    start = stock(mlp).get_weights()
-    resident, _ = train(one, mlp, data, start, 16, epochs=3, steps=length)
-    unchanged = dataclasses.replace(data, augment=lambda batch, step: batch)
-    streamed, _ = train(one, mlp, unchanged, start, 16, epochs=3, steps=length)
-
-    assert "streamed" in streamed.method
-    assert "stays on the device" in resident.method
-    assert_close(streamed.weights(), resident.weights(), 1e-6)
+    shares = np.array([1 / 8] * 16 + [1 / 5] * 5)
+    assert_allclose(run.weights()[0][:, 0], shares, atol=1e-7, rtol=1e-7)
+    assert run.tally[1] == rows
+    assert run.scores()["mae"] == pytest.approx(1 - shares.mean())
 
 
 @pytest.mark.parametrize("engine", ["one", "eight"])
@@ -143,8 +119,8 @@ def test_dropout_differs_by_seed_step_and_replica(request, engine):
     data, start = examples(x, np.full(8, 1e6)), [np.zeros((8 * width, 1), np.float32)]
 
     def masks(seed, epochs):
-        trainer, _ = train(engine, line, data, start, 8, epochs, rate=4, seed=seed, steps=LONG)
-        return trainer.weights()[0].reshape(8, width)
+        run = train(engine, line, data, start, 8, epochs, rate=4, seed=seed, steps=LONG)
+        return run.weights()[0].reshape(8, width)
 
     first = masks(seed=0, epochs=1)
     assert set(first.ravel()) == {0, 1}
@@ -167,10 +143,9 @@ def test_layers_with_masks_and_noise_train_on_eight_replicas(eight, stock):
     noisy = recipe(layers, (3,), sample_dtype="int32")
     data = examples(np.arange(60).reshape(20, 3) % 9, np.arange(20) % 3)
     model = stock(noisy)
-    trainer, _ = train(eight, noisy, data, model.get_weights(), 16)
-    model.set_weights(trainer.weights())
-    outputs = np.concatenate([batch.outputs for batch in trainer.evaluate(data)])
-    np.testing.assert_allclose(outputs, model(data.x.array), atol=1e-5, equal_nan=False)
+    run = train(eight, noisy, data, model.get_weights(), 16)
+    model.set_weights(run.weights())
+    assert_allclose(run.outputs(), model(data.x.array), atol=1e-5, rtol=1e-7)
 
 
 @pytest.mark.parametrize("name", every_layer.MODELS)
@@ -179,22 +154,18 @@ def test_every_layer_trains_and_then_computes_what_the_download_does(one, stock,
     x, y = blobs(6, whole.sample_shape)
     data = examples(x if whole.sample_dtype == "float32" else np.abs(x).astype(np.int32), y)
     model = stock(whole)
-    trainer, _ = train(one, whole, data, model.get_weights(), 4)
-    moved = [(a != b).any() for a, b in zip(model.get_weights(), trainer.weights(), strict=True)]
-    model.set_weights(trainer.weights())
-
-    assert np.mean(moved) > 0.9
-    outputs = np.concatenate([batch.outputs for batch in trainer.evaluate(data)])
-    np.testing.assert_allclose(outputs, model.predict_on_batch(data.x.array), atol=1e-5)
+    run = train(one, whole, data, model.get_weights(), 4)
+    assert np.mean(moved(model.get_weights(), run.weights())) > 0.9
+    model.set_weights(run.weights())
+    assert_allclose(run.outputs(), model.predict_on_batch(data.x.array), atol=1e-5, rtol=1e-7)
 
 
 def test_frozen_layers_keep_their_weights_and_statistics(one, stock):
     base = {"type": "Sequential", "layers": NORMALIZED[:-1], "trainable": False}
     frozen = recipe([base, HEAD], (5,), optimizer="adamw")
     start = stock(frozen).get_weights()
-    trainer, _ = train(one, frozen, examples(*blobs(32, (5,))), start, 16)
-    moved = [(a != b).any() for a, b in zip(start, trainer.weights(), strict=True)]
-    assert moved == [False] * 7 + [True] * 2
+    run = train(one, frozen, examples(*blobs(32, (5,))), start, 16)
+    assert moved(start, run.weights()) == [False] * 7 + [True] * 2
 
 
 def test_augmentation_follows_from_the_seed_and_the_step(keras):
@@ -207,18 +178,20 @@ def test_augmentation_follows_from_the_seed_and_the_step(keras):
     images = np.random.default_rng(0).random((4, 8, 8), np.float32)
     first, again = (augmenter(changes, np.int32(1)) for _ in range(2))
     later, same = first(images, 2), first(images, 1)
-    assert (again(images, 1) == same).all()
-    assert (same != later).mean() > 0.9
+    assert_allclose(again(images, 1), same)
+    assert (np.abs(same - later) > 0).mean() > 0.9
+    on_another_host = augmenter(changes, np.int32(1), replica=4)(images, 1)
+    assert (np.abs(same - on_another_host) > 0).mean() > 0.9
 
 
 def test_bfloat16_keeps_weights_and_outputs_in_float32(one, stock):
     data = examples(*blobs(64, (5,)))
     exact = recipe(NORMALIZED, (5,), optimizer="sgd")
     start = stock(exact).get_weights()
-    rough, _ = train(one, exact.model_copy(update={"precision": "mixed_bfloat16"}), data, start, 16)
-    fine, _ = train(one, exact, data, start, 16)
+    rough = train(one, exact.model_copy(update={"precision": "mixed_bfloat16"}), data, start, 16)
+    fine = train(one, exact, data, start, 16)
 
     assert {weight.dtype.name for weight in rough.weights()} == {"float32"}
-    assert next(rough.evaluate(data)).outputs.dtype == np.float32
-    assert (rough.weights()[0] != fine.weights()[0]).any()
+    assert rough.outputs().dtype == np.float32
+    assert moved(fine.weights(), rough.weights())[0]
     assert_close(rough.weights(), fine.weights(), 1e-2)

@@ -1,14 +1,17 @@
 """Choosing a backend and finding a group, from what is installed and set. Nothing is started."""
 
 import json
+import re
 import types
+from pathlib import Path
 
 import pytest
 
 from fitd.errors import InvalidInputError, UnavailableError
 from workers.doctor import clashes
+from workers.engines import settle_options
 from workers.engines.choice import choose
-from workers.engines.hardware import TpuTarget
+from workers.engines.hardware import TpuTarget, name_gpus
 from workers.engines.hosts import Group, find_group
 from workers.engines.installs import choose_backend
 from workers.engines.interface import EngineOptions
@@ -34,12 +37,8 @@ def attached(chip):
         (attached("v6e"), False, JAX | TENSORFLOW_TPU, "jax"),
         (POD, False, PLAIN | JAX_TPU, "tensorflow"),
         (None, True, PLAIN | JAX | {"jax-cuda13-plugin": "0.10.2"}, "jax"),
-        (
-            None,
-            True,
-            PLAIN | JAX | {"jax-cuda12-plugin": "1", "nvidia-cudnn-cu12": "9"},
-            "tensorflow",
-        ),
+        (None, True, PLAIN | JAX | {"jax-cuda12-plugin": "1", "nvidia-cudnn-cu12": "9"}, "jax"),
+        (None, True, PLAIN | JAX | {"nvidia-cudnn-cu12": "9"}, "tensorflow"),
     ],
 )
 def test_the_backend_is_the_one_that_can_drive_the_accelerator(tpu, gpu, installed, backend):
@@ -54,6 +53,7 @@ def test_the_backend_is_the_one_that_can_drive_the_accelerator(tpu, gpu, install
         (JAX | {"jaxlib": "0.9.0"}, None, False, "does not go with"),
         (PLAIN, attached("v6e"), False, "Install requirements/jax-tpu.txt in"),
         ({"tensorflow-cpu": "2.19.1"}, None, True, "requirements/cuda.txt"),
+        (TENSORFLOW_TPU, POD, False, "pip install google-api-python-client oauth2client"),
     ],
 )
 def test_the_doctor_names_a_clash_and_its_remedy(installed, tpu, gpu, words):
@@ -77,14 +77,67 @@ def test_a_group_comes_from_flags_tf_config_or_gke():
     assert find_group(None, None, {"TF_CONFIG": json.dumps(chief_first)}) == second
     assert find_group(None, None, {"TPU_WORKER_HOSTNAMES": "a,b", "TPU_WORKER_ID": "1"}) == second
     assert find_group(None, None, {"TPU_WORKER_HOSTNAMES": "localhost"}) is None
-    for wrong in [
-        ("a:1,b:1", None, {}),
-        ("a,b", 0, {}),
-        ("a:1,b:1", 2, {}),
-        (None, None, {"TF_CONFIG": "["}),
+    for wrong, words in [
+        (("a:1,b:1", None, {}), "--member must list"),
+        (("a,b", 0, {}), "HOST:PORT"),
+        (("a:1,b:1", 2, {}), "from 0 to 1"),
+        ((None, None, {"TF_CONFIG": "["}), "TF_CONFIG must be like"),
     ]:
-        with pytest.raises(InvalidInputError):
+        with pytest.raises(InvalidInputError, match=words):
             find_group(*wrong)
+
+
+def test_tensorflows_tpu_requirements_can_find_a_tpu_by_name():
+    pins = (Path(__file__).parents[3] / "requirements/tensorflow-tpu.txt").read_text()
+    installed = dict(re.findall(r"^([\w-]+)==(\S+)", pins, re.MULTILINE))
+    assert list(clashes.find(installed, POD, False, "tensorflow")) == []
+
+
+@pytest.mark.parametrize(
+    ("listed", "visible", "named"),
+    [
+        ("1", None, ("1",)),
+        ("0, GPU-5e1f", None, ("0", "GPU-5e1f")),
+        ("1", "2,3", ("3",)),
+        ("GPU-b,0", "GPU-a,GPU-b", ("GPU-b", "GPU-a")),
+    ],
+)
+def test_devices_are_named_among_those_that_the_worker_may_see(listed, visible, named):
+    assert name_gpus(listed, {"CUDA_VISIBLE_DEVICES": visible} if visible else {}) == named
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ({"devices": "0,0"}, "each GPU once"),
+        ({"devices": "cuda:0"}, "by its number or its UUID"),
+        ({"devices": "2"}, "leaves this worker 2"),
+        ({"devices": "0", "accelerator": "cpu"}, "names GPUs"),
+    ],
+)
+def test_devices_that_cannot_be_meant_are_refused(monkeypatch, flags, words):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
+    with pytest.raises(InvalidInputError, match=words):
+        settle_options(None, **flags)
+
+
+@pytest.mark.parametrize(
+    ("name", "installed", "words"),
+    [
+        ("tensorflow", PLAIN, r"CUDA libraries for tensorflow are not installed.*and-cuda"),
+        ("jax", JAX, r"CUDA libraries for jax are not installed.*jax\[cuda13]"),
+        ("jax", JAX | {"jax-cuda12-plugin": "1"}, "driver is new enough"),
+    ],
+)
+def test_a_gpu_that_cannot_be_used_is_named_with_the_remedy(
+    one, monkeypatch, name, installed, words
+):
+    monkeypatch.setattr("workers.engines.hardware.has_gpu", lambda: True)
+    monkeypatch.setattr("workers.engines.installs.packages", lambda: installed)
+    finder = types.SimpleNamespace(gpus=lambda count: None, cpu=lambda count: one.backend)
+    assert re.search(words, choose(EngineOptions(backend=name), None, finder)[1])
+    with pytest.raises(UnavailableError, match=words):
+        choose(EngineOptions("gpu", backend=name), None, finder)
 
 
 def test_jax_names_the_tpu_platform_only_on_evidence(keras, monkeypatch):
@@ -92,10 +145,14 @@ def test_jax_names_the_tpu_platform_only_on_evidence(keras, monkeypatch):
 
     from workers.engines.jax import platforms
 
-    settings, core = [], types.SimpleNamespace(device_kind="TPU v6 lite")
+    settings = []
+    core = types.SimpleNamespace(
+        device_kind="TPU v6 lite", memory_stats=lambda: {"bytes_limit": 80}
+    )
     monkeypatch.setattr(jax.config, "update", lambda *setting: settings.append(setting))
     monkeypatch.setattr(jax, "devices", lambda platform: [core] * 8)
-    monkeypatch.setattr("workers.engines.jax.backend.Mesh", list)
+    mesh = types.SimpleNamespace(devices=[core] * 8, own_replicas=range(8))
+    monkeypatch.setattr("workers.engines.jax.backend.Mesh", lambda devices: mesh)
     monkeypatch.setattr("workers.engines.hardware.has_gpu", lambda: False)
     options = EngineOptions(backend="jax")
     finder = platforms.Platforms(options)

@@ -5,7 +5,7 @@ import types
 import pytest
 
 from fitd.errors import UnavailableError
-from workers.engines import choice
+from workers.engines import choice, installs
 from workers.engines.hardware import find_tpu
 from workers.engines.interface import EngineOptions
 from workers.engines.tensorflow import environment
@@ -34,6 +34,9 @@ def cloud(finder, monkeypatch):
     monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", step("connect"))
     monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", step("initialize"))
     monkeypatch.setattr(tf.distribute, "TPUStrategy", step("strategy"))
+    installed = dict.fromkeys(installs.NAME_LOOKUP, "1")
+    monkeypatch.setattr(installs, "packages", lambda: installed)
+    cloud.installed = installed
     return cloud
 
 
@@ -74,6 +77,13 @@ def test_the_resolver_is_given_its_target_and_passed_along(
     assert cloud.calls == [("connect", target), ("initialize", target), ("strategy", target)]
     assert (choice.device.accelerator, choice.device.replicas) == ("tpu", 8)
     assert why in choice.explanation
+
+
+def test_a_name_is_not_looked_up_without_the_packages_for_it(cloud, tmp_path):
+    del cloud.installed["oauth2client"]
+    with pytest.raises(UnavailableError, match="pip install google-api-python-client oauth2client"):
+        choose(find_tpu("my-pod", {}, tmp_path))
+    assert cloud.calls == []
 
 
 def test_googles_other_devices_are_no_tpu(cloud, tmp_path):

@@ -12,6 +12,8 @@ def load(options: EngineOptions, tpu: TpuTarget | None) -> Finder:
     # Left to itself JAX loads libtpu wherever that is installed, and libtpu asks the cloud's
     # metadata server for a TPU. So a platform is named only once there is a sign of it.
     os.environ["JAX_PLATFORMS"] = "cpu"
+    # Otherwise JAX takes three quarters of every GPU that it sees, whoever else is using it.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
     from workers.engines.jax.platforms import Platforms
 

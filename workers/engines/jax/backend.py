@@ -10,6 +10,7 @@ from jax.experimental import multihost_utils
 
 from fitd.protocol import Device
 from fitd.spec.job import Accelerator
+from workers.engines import hardware
 from workers.engines.blueprint import Blueprint
 from workers.engines.jax.mesh import Mesh
 from workers.engines.jax.program import JaxProgram
@@ -22,11 +23,23 @@ _SIGNS_OF_LOSS = ("UNAVAILABLE", "ABORTED", "DEADLINE_EXCEEDED", "DATA_LOSS", "G
 
 class JaxBackend:
     version = jax.__version__
+    programs_keep_data = False
 
     def __init__(
-        self, devices: Sequence[jax.Device], accelerator: Accelerator, kind: str, bfloat16: bool
+        self,
+        devices: Sequence[jax.Device],
+        accelerator: Accelerator,
+        kind: str,
+        *,
+        bfloat16: bool,
+        leads: bool = True,
     ) -> None:
-        self._mesh = Mesh(devices)
+        self._mesh, self._leads = Mesh(devices), leads
+        self.own_replicas = self._mesh.own_replicas
+        memory = self._mesh.devices[self.own_replicas[0]].memory_stats() or {}
+        self.data_room = hardware.data_room(
+            memory.get("bytes_limit") or hardware.logical_device_bytes(len(self.own_replicas))
+        )
         self.device = Device(
             accelerator=accelerator,
             kind=kind,
@@ -55,7 +68,8 @@ class JaxBackend:
         return lambda rows: float(compiled(self._mesh.put(rows, batch_axis=0)))
 
     def broadcast(self, words: Array) -> Array:
-        return np.asarray(multihost_utils.broadcast_one_to_all(words))
+        # On a Pod, the topology decides which host is JAX's process 0, and it may be any member.
+        return np.asarray(multihost_utils.broadcast_one_to_all(words, is_source=self._leads))
 
     def trace(self, folder: Path) -> AbstractContextManager[None]:
         profile: AbstractContextManager[None] = jax.profiler.trace(folder)

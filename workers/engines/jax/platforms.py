@@ -1,5 +1,7 @@
 """Starting JAX on one kind of device, on this host or on a group of them."""
 
+from functools import partial
+
 import jax
 
 from fitd.errors import UnavailableError
@@ -7,6 +9,7 @@ from workers.engines import hardware
 from workers.engines.choice import tpu_failed
 from workers.engines.hardware import TpuTarget
 from workers.engines.interface import EngineOptions
+from workers.engines.jax import compile_cache
 from workers.engines.jax.backend import JaxBackend
 
 _HEARTBEAT_SECONDS = 30
@@ -17,6 +20,10 @@ class Platforms:
         # Otherwise "float32" would mean bfloat16 products on a TPU, and TF32 on a GPU.
         jax.config.update("jax_default_matmul_precision", "float32")
         jax.config.update("jax_num_cpu_devices", options.replicas or 1)
+        # JAX writes its cache from one host only, so a group's must be a folder that all share.
+        alone = options.cache_dir if options.group is None else None
+        compile_cache.enable(alone and alone / "compiled")
+        self._backend = partial(JaxBackend, leads=options.group is None or options.group.leads)
         if group := options.group:
             jax.distributed.initialize(
                 coordinator_address=group.addresses[0],
@@ -38,7 +45,7 @@ class Platforms:
         except RuntimeError as error:
             remedy = "Install requirements/jax-tpu.txt, and check that no other process holds it."
             raise tpu_failed(target, error, remedy) from error
-        return JaxBackend(devices, "tpu", devices[0].device_kind, bfloat16=True)
+        return self._backend(devices, "tpu", devices[0].device_kind, bfloat16=True)
 
     def gpus(self, count: int | None) -> JaxBackend | None:
         if not hardware.has_gpu():
@@ -49,13 +56,12 @@ class Platforms:
             return None
         by_host = (jax.local_devices(host, "cuda")[:count] for host in range(jax.process_count()))
         bfloat16 = all(float(card.compute_capability) >= 8 for card in found)
-        return JaxBackend(
-            [d for own in by_host for d in own], "gpu", found[0].device_kind, bfloat16
-        )
+        devices = [card for own in by_host for card in own]
+        return self._backend(devices, "gpu", found[0].device_kind, bfloat16=bfloat16)
 
     def cpu(self, replicas: int) -> JaxBackend:
         devices = _start("cpu")[: replicas * jax.process_count()]
-        return JaxBackend(devices, "cpu", hardware.processor(), bfloat16=False)
+        return self._backend(devices, "cpu", hardware.processor(), bfloat16=False)
 
 
 def _start(platform: str) -> list[jax.Device]:

@@ -5,8 +5,17 @@ import os
 from pathlib import Path
 
 from workers.engines.choice import Finder
-from workers.engines.hardware import XLA_FLAGS, TpuTarget, has_gpu
+from workers.engines.hardware import XLA_FLAGS, TpuTarget, data_room, has_gpu
 from workers.engines.interface import EngineOptions
+
+ACCELERATOR_ROOM = data_room(15 * 2**30)
+"""TensorFlow does not tell a device's memory, and sends a Pod's hosts no tensor of 2 GiB."""
+
+_TPU_PLUGIN_VARIABLES = (
+    "NEXT_PLUGGABLE_DEVICE_USE_C_API",
+    "TF_PLUGGABLE_DEVICE_LIBRARY_PATH",
+    "PJRT_DEVICE",
+)
 
 
 def load(options: EngineOptions, tpu: TpuTarget | None) -> Finder:
@@ -16,6 +25,9 @@ def load(options: EngineOptions, tpu: TpuTarget | None) -> Finder:
         os.environ["TF_CONFIG"] = options.group.tf_config()
     if options.accelerator == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+        # An export inherits these from the training process, which holds the TPU.
+        for name in _TPU_PLUGIN_VARIABLES:
+            os.environ.pop(name, None)
     # Where no accelerator is expected, TensorFlow's failing to find one is no news.
     expected = tpu or options.accelerator == "gpu" or has_gpu()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2" if expected else "3")

@@ -12,10 +12,16 @@ from fitd.protocol import Device
 from fitd.spec.job import Accelerator
 from fitd.spec.layers.core import Dropout
 from fitd.spec.layers.recurrent import GRU, LSTM
+from workers.engines import hardware
 from workers.engines.blueprint import Blueprint
-from workers.engines.tensorflow import dropout, recurrent
+from workers.engines.tensorflow import ACCELERATOR_ROOM, dropout, recurrent
 from workers.engines.tensorflow.modes import choose_mode
-from workers.engines.tensorflow.program import TensorFlowProgram, shared_out, tracing
+from workers.engines.tensorflow.program import (
+    TensorFlowProgram,
+    is_distributed,
+    own_replicas,
+    tracing,
+)
 from workers.training.examples import Array
 from workers.training.network import Substitutes
 from workers.training.recipe import Recipe
@@ -40,6 +46,13 @@ class TensorFlowBackend:
             bfloat16=bfloat16,
         )
         self.conditions = {"oneDNN": os.environ["TF_ENABLE_ONEDNN_OPTS"]}
+        self.programs_keep_data = is_distributed(strategy)
+        self.own_replicas = own_replicas(strategy)
+        memory = hardware.logical_device_bytes(self.device.replicas)
+        self.data_room = hardware.data_room(memory) if accelerator == "cpu" else ACCELERATOR_ROOM
+        if len(self.own_replicas) < self.device.replicas:
+            # A new variable is broadcast from the first host, which fails for most narrow types.
+            self.data_room = 0
 
     def mode(self, recipe: Recipe, batch_size: int, steps: int) -> tuple[str, str]:
         return choose_mode(self.device, recipe, batch_size, steps)
@@ -47,12 +60,18 @@ class TensorFlowBackend:
     def program(self, blueprint: Blueprint) -> TensorFlowProgram:
         return TensorFlowProgram(self._strategy, blueprint, self._substitutes(blueprint))
 
-    def place(self, array: Array) -> tf.Tensor:
-        return tf.identity(array)
+    def place(self, array: Array) -> Tensor:
+        if self.device.accelerator == "cpu" and not is_distributed(self._strategy):
+            return tf.identity(array)
+        with self._strategy.scope():
+            return tf.Variable(array.view(variable_dtype(array.dtype.name)), trainable=False)
 
     def on_every_replica(self, work: Callable[[Tensor], Tensor]) -> Callable[[Array], float]:
         def everywhere(rows: Tensor) -> Tensor:
-            results = self._strategy.run(lambda own: work(own[0]), shared_out(self._strategy, rows))
+            own_rows = self._strategy.experimental_distribute_values_from_function(
+                lambda context: rows[context.replica_id_in_sync_group]
+            )
+            results = self._strategy.run(work, (own_rows,))
             return self._strategy.reduce("SUM", results, axis=None)
 
         compiled = tf.function(everywhere, autograph=False)
@@ -100,3 +119,8 @@ class TensorFlowBackend:
             return {}
         hashed: Substitutes = {Dropout: dropout.Dropout} if blueprint.mode == "xla" else {}
         return {LSTM: recurrent.LSTM, GRU: recurrent.GRU, **hashed}
+
+
+def variable_dtype(dtype: str) -> str:
+    """A GPU gathers uint8 only from a variable, and has no variables of int32."""
+    return "uint32" if dtype == "int32" else dtype

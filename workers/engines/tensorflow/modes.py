@@ -27,6 +27,8 @@ def choose_mode(device: Device, recipe: Recipe, batch_size: int, steps: int) -> 
     if device.accelerator == "gpu":
         if recipe.recurs:
             return "graph", "Graph mode, so that recurrent layers run on cuDNN."
+        if recipe.has_plugin:
+            return "graph", "Graph mode, since a plugin may use cuDNN, which XLA cannot compile."
         return "xla", "XLA, which fuses a step into few GPU kernels."
     if recipe.convolves:
         return "graph", "Graph mode with oneDNN, since XLA's convolutions are slow on a CPU."

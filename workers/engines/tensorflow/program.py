@@ -1,5 +1,11 @@
-"""Many steps in one `tf.function`. The same code runs on one device, on GPUs and on a TPU."""
+"""Many steps in one `tf.function`. The same code runs on one device, on GPUs and on a TPU.
 
+Under a strategy it keeps to the pattern of TensorFlow's TPU guide: a distributed iterator, and
+`strategy.run` in a loop. Resident data is then in mirrored variables, the iterator gives row
+numbers, and each replica looks its rows up as an embedding would.
+"""
+
+import operator
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from workers.engines.blueprint import Blueprint
+from workers.engines.feeding import Block, filled
 from workers.engines.gathering import gathered
 from workers.training.examples import Array
 from workers.training.learner import Learner
@@ -18,8 +25,14 @@ from workers.training.step import Step, Tensor
 tracing = threading.Event()
 """Set while the profiler runs, which is for the whole process."""
 
+Source = tuple[list[Tensor], Any]
+"""The resident arrays, unless they are mirrored; and a block, or an iterator over one."""
+
 
 class TensorFlowProgram:
+    # The device scope that leads to a Pod's hosts belongs to the thread that connected to them.
+    deals_on_any_thread = False
+
     def __init__(
         self, strategy: tf.distribute.Strategy, blueprint: Blueprint, substitutes: Substitutes
     ) -> None:
@@ -27,14 +40,8 @@ class TensorFlowProgram:
         with strategy.scope():
             self.learner = Learner(blueprint.recipe, substitutes)
         self.objective = Objective(blueprint.recipe, self.learner.model)
-
-        # XLA can take the whole loop only if there is no `tf.data` in it.
-        whole = blueprint.mode == "xla" and blueprint.resident
-        self._step: Any = self.train_step
-        if blueprint.mode == "xla" and not whole:
-            self._step = tf.function(self.train_step, jit_compile=True, autograph=False)
-        self._run_steps = tf.function(self._steps, jit_compile=whole, autograph=False)
-        self._run_evaluation = tf.function(self._evaluation, autograph=False)
+        self._iterates = is_distributed(strategy) or not blueprint.data.resident
+        self._capture([])
 
     def restore(self, state: Sequence[Array]) -> None:
         for variable, value in zip(
@@ -48,60 +55,94 @@ class TensorFlowProgram:
     def optimizer_state(self) -> list[Array]:
         return [np.array(variable.numpy()) for variable in self.learner.slots]
 
-    def deal(self, block: Sequence[Any]) -> Any:
-        """The pipeline holds tensors and no Python, so it also runs on a Pod's remote hosts."""
-        if self._blueprint.resident:
-            return block
+    def deal(self, resident: Sequence[Any], block: Block, most_steps: int) -> Source:
+        if not self._iterates:
+            return list(resident), filled(block[0], most_steps)
+        if resident and not (self._variables and all(map(operator.is_, resident, self._variables))):
+            self._capture(resident)
+        return [], self._iterator(block)
 
-        def pipeline(context: tf.distribute.InputContext) -> tf.data.Dataset:
-            rows = self._blueprint.padded_batch // self._blueprint.replicas
-            shares = (
-                np.split(each, context.num_input_pipelines, axis=1)[context.input_pipeline_id]
-                for each in block
-            )
-            in_turn = tuple(share.reshape(-1, rows, *share.shape[2:]) for share in shares)
-            return tf.data.Dataset.from_tensor_slices(in_turn).repeat().prefetch(16)
-
-        return iter(self._strategy.distribute_datasets_from_function(pipeline))
-
-    def run(
-        self, source: Any, numbers: Array, rates: Array, weighing: Array, tally: Tally
+    def train(
+        self, source: Source, numbers: Array, rates: Array, weighing: Array, tally: Tally
     ) -> Tally:
         with tf.experimental.function_executor_type(self._executor):
-            return np.asarray(self._run_steps(source, numbers, rates, weighing, tally))
+            return np.asarray(self.training(source, numbers, rates, weighing, tally))
 
-    def evaluate(self, x: Array, y: Array, real: Array) -> tuple[Array, Tally]:
+    def evaluate(
+        self, source: Source, position: int, count: int, *, outputs: bool
+    ) -> tuple[Array, Array | None]:
         with tf.experimental.function_executor_type(self._executor):
-            outputs, tally = self._run_evaluation(x, y, real)
-        return outputs.numpy(), tally.numpy()
+            if self._blueprint.mode == "one_thread":
+                positions = np.arange(position, position + count, dtype=np.int32)
+                results = [self.evaluation(source, np.array(each)) for each in positions]
+                tallies, batches = zip(*results, strict=True)
+            else:
+                numbers = (np.array(each, np.int32) for each in (position, count))
+                tallies, batches = self.evaluation(source, *numbers)
+        return np.asarray(tallies), np.asarray(batches) if outputs else None
 
-    def train_step(
+    def training_step(
         self,
-        x: Tensor,
-        y: Tensor,
-        real: Tensor,
+        resident: list[Tensor],
+        batch: list[Tensor],
         seed: Tensor,
         number: Tensor,
         rate: Tensor,
         weighing: Tensor,
     ) -> Tensor:
         """What each replica runs."""
-        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-        step = Step(seed, number, replica, real, self._all_sum)
-        x = tf.cast(x, self._blueprint.recipe.sample_dtype)
+        x, y, real = self._samples(resident, batch)
+        step = Step(seed, number, self.replica_id(), real, self.all_sum)
         with tf.GradientTape() as tape:
             outputs, loss = self.learner.forward(self.objective, x, y, step, weighing)
-            share_of_mean = loss / self._all_sum(tf.reduce_sum(real))
+            share_of_mean = loss / self.all_sum(tf.reduce_sum(real))
         variables = [variable.value for variable in self.learner.model.trainable_weights]
         shares = tape.gradient(share_of_mean, variables, unconnected_gradients="zero")
-        dense = [tf.convert_to_tensor(share) for share in shares]
-        self.learner.apply(dense, rate, step, self._blueprint.replicas)
+        self.learner.apply([tf.convert_to_tensor(share) for share in shares], rate, step)
         return self.objective.tally(x, y, outputs, real, loss)
 
-    def evaluation_step(self, x: Tensor, y: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-        x = tf.cast(x, self._blueprint.recipe.sample_dtype)
+    def evaluation_step(self, resident: list[Tensor], batch: list[Tensor]) -> tuple[Tensor, Tensor]:
+        x, y, real = self._samples(resident, batch)
         outputs, loss = self.learner.forward(self.objective, x, y, Step(0, 0, real=real))
-        return outputs, self.objective.tally(x, y, outputs, real, loss)
+        return self.objective.tally(x, y, outputs, real, loss), outputs
+
+    def replica_id(self) -> Tensor:
+        return tf.distribute.get_replica_context().replica_id_in_sync_group
+
+    def all_sum(self, share: Any) -> Any:
+        if self._blueprint.replicas == 1:
+            return share
+        return tf.distribute.get_replica_context().all_reduce("SUM", share)
+
+    def _capture(self, variables: Sequence[tf.Variable]) -> None:
+        """Makes the functions anew. A traced one stays tied to the mirrored variables it saw."""
+        self._variables = list(variables)
+        # XLA can take the whole loop only if there is no `tf.data` in it.
+        xla = self._blueprint.mode == "xla"
+        self._step: Any = self.training_step
+        if xla and self._iterates:
+            self._step = tf.function(self.training_step, jit_compile=True, autograph=False)
+        whole = xla and not self._iterates
+        self.training = tf.function(self._training_loop, jit_compile=whole, autograph=False)
+        # A short job on a CPU would spend longer tracing a loop than calling for each batch.
+        short = self._blueprint.mode == "one_thread"
+        evaluation = self._evaluation_batch if short else self._evaluation_loop
+        self.evaluation = tf.function(evaluation, autograph=False)
+
+    def _iterator(self, block: Block) -> Any:
+        """The pipeline holds tensors and no Python, so it also runs on a Pod's remote hosts."""
+        strategy = self._strategy
+        replicas = len(own_replicas(strategy))
+        rows = block[0].shape[1] // replicas
+
+        def pipeline(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            hosts = context.num_input_pipelines * replicas // context.num_replicas_in_sync
+            host = context.input_pipeline_id % hosts
+            shares = (np.split(each, hosts, axis=1)[host] for each in block)
+            in_turn = tuple(share.reshape(-1, rows, *share.shape[2:]) for share in shares)
+            return tf.data.Dataset.from_tensor_slices(in_turn).repeat().prefetch(16)
+
+        return iter(strategy.distribute_datasets_from_function(pipeline))
 
     @property
     def _executor(self) -> str:
@@ -109,39 +150,69 @@ class TensorFlowProgram:
         alone = self._blueprint.mode == "one_thread" and not tracing.is_set()
         return "SINGLE_THREADED_EXECUTOR" if alone else ""
 
-    def _steps(
-        self, source: Any, numbers: Tensor, rates: Tensor, weighing: Tensor, tally: Tensor
+    def _training_loop(
+        self, source: Source, numbers: Tensor, rates: Tensor, weighing: Tensor, tally: Tensor
     ) -> Tensor:
-        first, place, count, seed = tf.unstack(numbers)
+        first, position, count, seed = tf.unstack(numbers)
 
         def one_step(index: Tensor, tally: Tensor) -> tuple[Tensor, Tensor]:
-            if self._blueprint.resident:
-                batch = gathered(self._blueprint, source, place + index, tf.gather)
-            else:
-                batch = next(source)
-            inputs = *batch, seed, first + index, tf.gather(rates, index), weighing
+            data = self._next(source, position + index)
+            inputs = *data, seed, first + index, tf.gather(rates, index), weighing
             shares = self._strategy.run(self._step, inputs)
             return index + 1, tally + self._strategy.reduce("SUM", shares, axis=None)
 
         return tf.while_loop(lambda index, _: index < count, one_step, (0, tally))[1]
 
-    def _evaluation(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+    def _evaluation_batch(self, source: Source, position: Tensor) -> tuple[Tensor, Tensor]:
         strategy = self._strategy
-        outputs, tallies = strategy.run(self.evaluation_step, shared_out(strategy, *batch))
+        shares, outputs = strategy.run(self.evaluation_step, self._next(source, position))
         local = strategy.experimental_local_results(outputs)
         everyone = len(local) == self._blueprint.replicas
         outputs = tf.concat(local, axis=0) if everyone else strategy.gather(outputs, axis=0)
-        return outputs, strategy.reduce("SUM", tallies, axis=None)
+        return strategy.reduce("SUM", shares, axis=None), outputs
 
-    def _all_sum(self, share: Any) -> Any:
-        if self._blueprint.replicas == 1:
-            return share
-        return tf.distribute.get_replica_context().all_reduce("SUM", share)
+    def _evaluation_loop(self, source: Source, position: Tensor, count: Tensor) -> list[Tensor]:
+        def one_step(index: Tensor, tallies: Any, batches: Any) -> tuple[Tensor, Any, Any]:
+            tally, outputs = self._evaluation_batch(source, position + index)
+            return index + 1, tallies.write(index, tally), batches.write(index, outputs)
+
+        empty = [tf.TensorArray(tf.float32, count) for _ in range(2)]
+        # One batch at a time, so that a call needs no more memory than one batch does.
+        _, *results = tf.while_loop(
+            lambda index, *_: index < count, one_step, (0, *empty), parallel_iterations=1
+        )
+        return [each.stack() for each in results]
+
+    def _next(self, source: Source, position: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        resident, block = source
+        return resident, list(next(block)) if self._iterates else [tf.gather(block, position)]
+
+    def _samples(self, resident: list[Tensor], batch: list[Tensor]) -> list[Tensor]:
+        if self._blueprint.data.resident:
+            batch = gathered(
+                self._blueprint.data, resident or self._variables, batch[0], self._take
+            )
+        x, y, real = batch
+        recipe = self._blueprint.recipe
+        return [tf.cast(x, recipe.sample_dtype), tf.cast(y, recipe.target_dtype), real]
+
+    def _take(self, array: Tensor, places: Tensor) -> Tensor:
+        if isinstance(self._strategy, tf.distribute.MirroredStrategy):
+            # `tf.gather` would read the variable as a tensor, which a GPU cannot do for uint8.
+            return tf.raw_ops.ResourceGather(
+                resource=array.handle, indices=places, dtype=array.dtype
+            )
+        return tf.gather(array, places)
 
 
-def shared_out(strategy: tf.distribute.Strategy, *batch: Tensor) -> Any:
-    """The arguments of `strategy.run` that give each replica its rows."""
-    shares = [tf.split(each, strategy.num_replicas_in_sync) for each in batch]
-    return strategy.experimental_distribute_values_from_function(
-        lambda context: tuple(share[context.replica_id_in_sync_group] for share in shares)
-    )
+def is_distributed(strategy: tf.distribute.Strategy) -> bool:
+    """Call it outside any scope, where the current strategy is TensorFlow's default."""
+    return strategy is not tf.distribute.get_strategy()
+
+
+def own_replicas(strategy: tf.distribute.Strategy) -> range:
+    """Those that this process feeds. One process feeds a whole Pod, but not a whole group."""
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return range(strategy.num_replicas_in_sync)
+    own, host = len(strategy.extended.worker_devices), strategy.cluster_resolver.task_id
+    return range(own * host, own * (host + 1))

@@ -3,11 +3,10 @@
 import tensorflow as tf
 
 from fitd.errors import UnavailableError
-from workers.engines import hardware
+from workers.engines import hardware, installs
 from workers.engines.choice import tpu_failed
 from workers.engines.hardware import TpuTarget
 from workers.engines.hosts import Group
-from workers.engines.installs import BEYOND_TENSORFLOW
 from workers.engines.tensorflow.backend import TensorFlowBackend
 
 _REMEDIES = {
@@ -28,7 +27,7 @@ class Strategies:
         tf.config.experimental.enable_tensor_float_32_execution(False)
 
     def tpu(self, target: TpuTarget) -> TensorFlowBackend:
-        if target.chip in BEYOND_TENSORFLOW:
+        if target.chip in installs.BEYOND_TENSORFLOW:
             raise UnavailableError(
                 f"Google does not support TensorFlow on a TPU {target.chip}. Install "
                 "requirements/jax-tpu.txt, and pass --backend jax."
@@ -38,6 +37,8 @@ class Strategies:
                 "TensorFlow drives a whole Pod from one worker. Start one, with --tpu NAME; or "
                 "pass --backend jax on every host."
             )
+        if missing := installs.missing_for_name(target, installs.packages()):
+            raise UnavailableError(missing)
         try:
             resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu=target.target)
             tf.config.experimental_connect_to_cluster(resolver)

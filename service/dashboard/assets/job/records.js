@@ -57,6 +57,8 @@ export function timing({ result }) {
       "Where the time went",
       h("div.slices", phases.map(slice)),
       h("ul.phases", phases.map(line)),
+      result.host_wait_share !== null &&
+        h("p.muted", `The device waited for the host ${percent(result.host_wait_share)} of the time.`),
     )
   );
 }

@@ -1,0 +1,56 @@
+"""TensorFlow cannot run them on a TPU, so such a worker, and no other, passes them over."""
+
+import pytest
+import sqlalchemy as sa
+from alembic import command
+
+from service.storage import upgrade
+from service.storage.database import Database
+from service.storage.tables import jobs
+from tests.recipes import dense
+from tests.stand_in import StandIn
+
+GROUPED = {"type": "Conv1D", "filters": 2, "kernel_size": 1, "groups": 2}
+NESTED = {"type": "Sequential", "layers": [{"type": "TimeDistributed", "layer": GROUPED}]}
+MODELS = {
+    "plain": {"layers": [{**GROUPED, "groups": 1}, "Flatten", dense(10, "softmax")]},
+    "grouped": {"layers": [GROUPED, "Flatten", dense(10, "softmax")]},
+    "nested": {"input_shape": [2, 4, 8], "layers": [NESTED, "Flatten", dense(10, "softmax")]},
+    "ConvNeXt": {"application": "ConvNeXtTiny"},
+}
+MODELS["plain"]["input_shape"] = MODELS["grouped"]["input_shape"] = [8, 8]
+
+
+def submit(api, name, **fields):
+    return api.submit(
+        {"name": name, "data": {"dataset": "digits"}, "model": MODELS[name], **fields}
+    )
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "able"),
+    [("tpu", {"accelerator": "tpu", "backend": "jax"}), ("any", {"accelerator": "gpu"})],
+)
+def test_the_worker_that_claims_decides(api, accelerator, able):
+    grouped = [submit(api, name, accelerator=accelerator) for name in list(MODELS)[1:]]
+    plain = submit(api, "plain", accelerator=accelerator)
+    assert StandIn(api, "tpu").claim()["job"] == plain
+    assert "need a worker with --backend jax" in api.job(grouped[0])["queue"]["reason"]
+    assert [StandIn(api, **able).claim()["job"] for _ in grouped] == grouped
+
+
+def test_jobs_that_were_queued_under_the_first_schema_are_marked(api):
+    for name in MODELS:
+        submit(api, name)
+    api.stop()
+    database = Database(api.service.settings.database)
+    with database.writing() as tx:
+        tx.run(sa.text("ALTER TABLE jobs DROP COLUMN grouped_convolution"))
+        config, _ = upgrade._migrations()
+        config.attributes["connection"] = tx.connection
+        command.stamp(config, "0001")
+    upgrade.upgrade(database)
+    with database.reading() as tx:
+        marks = dict(tx.all(sa.select(jobs.c.name, jobs.c.grouped_convolution)))
+    database.close()
+    assert marks == {name: name != "plain" for name in MODELS}

@@ -1,0 +1,229 @@
+"""What a worker traces when Keras is told that it has a TPU or a GPU.
+
+Nothing here runs on one. JAX's traces are lowered for the device, and each operation in
+TensorFlow's is looked up among its GPU kernels. `test_preflight.py` compiles the TPU's.
+"""
+
+import re
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests import every_layer
+from tests.numeric import assert_allclose
+from tests.recipes import assert_close, dense, examples, recipe, train
+from workers.doctor import models
+from workers.engines.blueprint import Blueprint
+from workers.engines.engine import Engine
+from workers.engines.trainer import Steps
+from workers.training.examples import in_batches
+
+pytestmark = pytest.mark.engine
+
+MATRIX = every_layer.device_matrix()
+HEAD = dense(3, "softmax")
+
+PLATFORM_QUESTION = re.compile(
+    r"jax\.(local_)?devices\(|default_backend|\.platform\b|device_kind"
+    r"|list_(logical|physical)_devices\(|TPUStrategy\)|get_build_info"
+)
+ASKED_IN = {
+    "backend/jax/ops/nn.py": 2,  # Flash attention, which is patched out
+    "backend/jax/rnn.py": 1,  # cuDNN's LSTM, which is patched out
+    "backend/tensorflow/rnn.py": 3,  # cuDNN, which is patched out under a mask
+    "backend/jax/ops/numpy.py": 2,  # argmax and int8 products: the same results
+    "backend/tensorflow/ops/nn.py": 2,  # channels_first convolutions: the same results
+    "ops/nn.py": 1,  # Refuses an argument that no layer passes
+}
+NEVER_IN_A_STEP = re.compile(r"trainer|export|distribution|testing|/(torch|openvino|numpy|mlx)/")
+
+
+@pytest.fixture
+def as_if_on(keras):
+    from workers.preflight.platform import as_if_on
+
+    return as_if_on
+
+
+def noise(whole, rows=20):
+    """Ids are padded on the left, and one row has none."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(rows, *whole.sample_shape)).astype(np.float32)
+    if whole.sample_dtype == "int32":
+        x = random.integers(1, 9, x.shape, np.int32)
+        x[:, :1] = x[0] = 0
+    return examples(x, np.arange(rows) % 3)
+
+
+def test_keras_asks_for_its_platform_only_where_that_has_been_read(keras):
+    """If an upgrade fails this, read the new place, and see that `as_if_on` answers it."""
+    root = Path(keras.src.__file__).parent
+    asked = {}
+    for path in root.rglob("*.py"):
+        name = path.relative_to(root).as_posix()
+        lines = [line for line in path.read_text().splitlines() if PLATFORM_QUESTION.search(line)]
+        if lines and not NEVER_IN_A_STEP.search(f"/{name}"):
+            asked[name] = len(lines)
+    assert asked == ASKED_IN
+
+
+def test_keras_believes_the_stand_in(keras, as_if_on):
+    sees_gpu = keras.src.backend.rnn._is_gpu_available
+    with as_if_on("gpu"):
+        assert sees_gpu()
+    with as_if_on("tpu"):
+        assert not sees_gpu()
+        if keras.backend.backend() == "jax":
+            assert keras.src.backend.ops.nn._can_use_flash_attention(*[None] * 4)
+        else:
+            assert not keras.src.backend.ops.nn._cpu_only()
+    assert not sees_gpu()
+
+
+@pytest.mark.parametrize(
+    ("platform", "title"), [("tpu", "Attention over 128 steps"), ("gpu", "A masked LSTM and GRU")]
+)
+def test_an_accelerators_trace_trains_what_the_download_computes(
+    one, stock, as_if_on, platform, title
+):
+    """On a thread of its own, since Keras keeps its switch for flash attention by thread."""
+    whole, runs = models.recipes()[title], []
+    model, data = stock(whole), noise(whole)
+
+    def train_there():
+        with as_if_on(platform):
+            run = train(Engine(one.backend, ""), whole, data, model.get_weights(), 8)
+            runs.append((run.weights(), run.outputs()))
+
+    thread = threading.Thread(target=train_there)
+    thread.start()
+    thread.join()
+    ((weights, outputs),) = runs
+    assert_close(weights, train(one, whole, data, model.get_weights(), 8).weights(), 1e-6)
+    model.set_weights(weights)
+    assert_allclose(outputs, model(data.x.array), atol=1e-5)
+
+
+def test_a_plugins_recurrent_layer_and_its_own_flash_attention_run_on_a_gpu(
+    keras, one, monkeypatch
+):
+    def build(shape, output_shape):
+        inputs = keras.Input(shape)
+        attended = keras.layers.MultiHeadAttention(1, 8, flash_attention=True)(inputs, inputs)
+        return keras.Model(inputs, keras.layers.Dense(3)(keras.layers.LSTM(4)(attended)))
+
+    monkeypatch.setattr("fitd.plugins.load", lambda name: build)
+    whole = recipe([{"type": "Plugin", "plugin": "own", "output_shape": [3]}], (5, 2))
+    check_on_gpu(one, whole, noise(whole))
+
+
+@pytest.mark.parametrize("engine", ["one", "eight"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "uint16", "float16", "int64"])
+def test_a_gpu_gathers_each_type_of_resident_data_itself(request, engine, dtype):
+    data = examples(np.ones((20, 4), dtype), np.arange(20) % 3)
+    check_on_gpu(request.getfixturevalue(engine), recipe([HEAD], (4,)), data)
+
+
+def test_the_default_lstm_runs_on_a_gpu_in_bfloat16(one):
+    whole = MATRIX["The preset lstm, mixed_bfloat16"]
+    operations = check_on_gpu(one, whole, noise(whole))
+    assert ("CudnnRNNV3" in operations) == (one.device.backend == "tensorflow")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("engine", ["one", "eight"])
+@pytest.mark.parametrize("name", MATRIX)
+def test_every_layer_and_preset_runs_on_a_gpu(request, name, engine):
+    check_on_gpu(request.getfixturevalue(engine), MATRIX[name], noise(MATRIX[name]))
+
+
+def check_on_gpu(engine, whole, data):
+    """Traces both steps as a worker with that many GPUs would, and returns their operations."""
+    from workers.preflight.platform import as_if_on
+
+    check = lower_for_cuda if engine.device.backend == "jax" else look_up_gpu_kernels
+    with as_if_on("gpu"):
+        return check(engine, whole, data)
+
+
+def lower_for_cuda(engine, whole, data):
+    from workers.preflight import jax_steps
+
+    layout = engine.load(whole, {"train": data})["train"].layout
+    replicas, devices = engine.device.replicas, engine.backend._mesh.devices
+    blueprint = Blueprint(recipe=whole, mode="loop", data=layout, batch_size=16, replicas=replicas)
+    steps = jax_steps.trace(devices, blueprint)
+    text = "".join(step.lower(lowering_platforms=("cuda",)).as_text() for step in steps)
+    # XLA cannot look inside a library's kernel, and so cannot share its rows out among devices.
+    assert not re.findall(r"custom_call @\w*(?:cudnn|rnn|mosaic|triton)\w*", text, re.IGNORECASE)
+    return set(re.findall(r"stablehlo\.\w+", text))
+
+
+# These only pass tensors on, or make and read the input pipeline, which is the host's.
+ON_ANY_DEVICE = re.compile(
+    r"Placeholder|Const|Identity|IdentityN|NoOp|(Stateless)?(While|If)|(Stateful)?PartitionedCall"
+    r"|.*Iterator.*|.*Optional.*"
+)
+
+
+def look_up_gpu_kernels(engine, whole, data):
+    import tensorflow as tf
+
+    from workers.engines.tensorflow.backend import TensorFlowBackend
+
+    gpus = Engine(TensorFlowBackend(engine.backend._strategy, "gpu", "stand-in", True), "")
+    feed = gpus.load(whole, {"train": data})["train"]
+    trainer, graphs = gpus.trainer(whole, feed.layout, 16, 1), []
+
+    def instead_of_running(function):
+        def trace(*inputs):
+            graphs.append(function.get_concrete_function(*inputs).graph.as_graph_def())
+            if function._jit_compile:
+                function.experimental_get_compiler_ir(*inputs)(stage="hlo")
+                graphs.pop()
+            raise InterruptedError
+
+        return trace
+
+    program = trainer._program
+    program.deal(feed.resident, next(feed.blocks(in_batches(data.rows, 16), 1)), 1)
+    program.training, program.evaluation = map(
+        instead_of_running, (program.training, program.evaluation)
+    )
+    steps = Steps(0, in_batches(data.rows, 16), np.ones(2), 0, None)
+    for calls in (
+        trainer.train(feed, steps, trainer.objective.empty_tally()),
+        trainer.evaluate(feed),
+    ):
+        with pytest.raises(InterruptedError):
+            next(calls)
+
+    bodies = [body for g in graphs for body in (g.node, *(f.node_def for f in g.library.function))]
+    nodes = [node for body in bodies for node in body]
+    assert not [node.name for node in nodes if node.op == "Assert"]
+    if tf.test.is_built_with_cuda():  # The build for TPUs has no GPU kernels to look up.
+        assert {describe(node) for node in nodes if not has_gpu_kernel(node)} == set()
+    return {node.op for node in nodes}
+
+
+def has_gpu_kernel(node):
+    from tensorflow.python.framework import kernels, op_def_registry
+
+    if ON_ANY_DEVICE.fullmatch(node.op):
+        return True
+    defaults = {each.name: each.default_value for each in op_def_registry.get(node.op).attr}
+    attributes = defaults | dict(node.attr)
+    return any(
+        all(attributes[rule.name].type in rule.allowed_values.list.type for rule in each.constraint)
+        for each in kernels.get_registered_kernels_for_op(node.op).kernel
+        if each.device_type in ("GPU", "DEFAULT")
+    )
+
+
+def describe(node):
+    import tensorflow as tf
+
+    types = {tf.as_dtype(value.type).name for value in node.attr.values() if value.type}
+    return f"{node.op} {sorted(types)}"

@@ -1,0 +1,107 @@
+"""Resident and streamed data give the same results, in few calls and with little from the host."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from tests.numeric import assert_allclose
+from tests.recipes import assert_close, dense, examples, recipe, train
+from tests.samples import blobs
+from workers.engines.blueprint import DataLayout, Layout
+from workers.engines.engine import Engine
+from workers.engines.feeding import Feed
+from workers.training.examples import Examples, Field, in_batches
+
+pytestmark = pytest.mark.engine
+
+MLP = recipe([dense(8), dense(3, "softmax")], (5,))
+
+
+def without_room(engine):
+    streaming = Engine(engine.backend, "")
+    streaming.data_room = 1
+    return streaming
+
+
+@pytest.mark.parametrize(("engine", "length"), [("one", 1), ("one", 10**6), ("eight", 1)])
+def test_streamed_data_trains_and_scores_as_resident_data_does(request, stock, engine, length):
+    """The test rows lie in other arrays, of another type, and no replica count divides a batch."""
+    engine, model = request.getfixturevalue(engine), stock(MLP)
+    x_test, y_test = blobs(90, (5,), seed=1)
+    data = {"train": examples(*blobs(75, (5,))), "test": examples(x_test.astype(np.int8), y_test)}
+    resident, streamed = (
+        train(each, MLP, data, model.get_weights(), 15, epochs=3, steps=length)
+        for each in (engine, without_room(engine))
+    )
+
+    assert "stays on the device" in resident.trainer.method
+    assert "streamed" in streamed.trainer.method
+    assert_close(streamed.weights(), resident.weights(), 1e-6)
+    model.set_weights(resident.weights())
+    for run in (resident, streamed):
+        for part, each in data.items():
+            assert_allclose(run.outputs(part), model(each.x.array.astype("float32")), atol=1e-5)
+
+
+@pytest.mark.parametrize(("engine", "accelerator"), [("one", "cpu"), ("eight", "tpu")])
+def test_the_host_gathers_nothing_from_resident_data(
+    request, stock, monkeypatch, engine, accelerator
+):
+    """Windows of narrow numbers, as a series has them. Other data of that shape comes next."""
+    engine = Engine(request.getfixturevalue(engine).backend, "")
+    engine.device = engine.device.model_copy(update={"accelerator": accelerator})
+    flat = recipe(["Flatten", dense(3, "softmax")], (2, 5))
+    model, rows = stock(flat), np.arange(1, 40, dtype=np.int32)
+    monkeypatch.setattr(Field, "take", None)
+    for seed in range(2):
+        x = np.random.default_rng(seed).integers(0, 3, (40, 5), np.uint8)
+        windows = Field(f"windows {seed}", x, (2, 5), np.array([-1, 0], np.int32))
+        data = Examples(windows, Field("thirds", np.arange(40, dtype=np.int32) % 3, ()), rows)
+        run = train(engine, flat, data, model.get_weights(), 16)
+        model.set_weights(run.weights())
+        assert run.feeds["train"].resident[0].shape == (40, 128 if accelerator == "tpu" else 5)
+        expected = model(np.stack([x[:-1], x[1:]], axis=1).astype("float32"))
+        assert_allclose(run.outputs(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("room", [True, False], ids=["resident", "streamed"])
+@pytest.mark.parametrize("engine", ["one", "eight"])
+def test_evaluation_runs_many_batches_in_a_call(request, stock, monkeypatch, engine, room):
+    monkeypatch.setattr("workers.engines.trainer._CALL_SECONDS", 10**6)
+    engine, model, (x, y) = request.getfixturevalue(engine), stock(MLP), blobs(1000, (5,))
+    run = train(
+        engine if room else without_room(engine),
+        MLP,
+        examples(x, y),
+        model.get_weights(),
+        64,
+        steps=10**6,
+    )
+    model.set_weights(run.weights())
+
+    assert_allclose(run.outputs(), model(x), atol=1e-5)  # The first call takes one batch.
+    assert [call.steps for call in run.trainer.evaluate(run.feeds["train"])] == [8]
+    assert run.scores()["accuracy"] == pytest.approx(np.mean(np.argmax(model(x), axis=1) == y))
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_each_host_takes_only_its_own_rows(resident):
+    data = examples(np.arange(10, dtype=np.float32)[:, None], np.arange(10))
+    layout = DataLayout(
+        x=Layout.of([data.x], "float32"),
+        y=Layout.of([data.y], "int32"),
+        stored_rows=10,
+        largest_part=10,
+        resident=resident,
+    )
+    second = Feed("train", data, layout, replicas=4, own_replicas=range(2, 4))
+    first = dataclasses.replace(second, own_replicas=range(2))
+    (ours,), (theirs,) = (each.blocks(in_batches(data.rows, 7), 2) for each in (first, second))
+    if resident:
+        assert ours[0].tolist() == [[0, 1, 2, 3], [7, 8, 9, ~7]]
+        assert theirs[0].tolist() == [[4, 5, 6, ~0], [~7] * 4]
+    else:
+        assert ours[1].tolist() == [[0, 1, 2, 3], [7, 8, 9, 7]]
+        assert theirs[0][..., 0].tolist() == [[4, 5, 6, 0], [7] * 4]
+        assert theirs[2].tolist() == [[1, 1, 1, 0], [0] * 4]

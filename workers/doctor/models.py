@@ -1,0 +1,72 @@
+"""The small models that `--verify` trains: every preset, and what accelerators run differently."""
+
+from typing import Any
+
+from fitd.spec.base import Shape
+from fitd.spec.presets import PRESETS, Samples
+from workers.training.recipe import Recipe
+
+VOCABULARY = 20
+
+_VECTOR = Samples((12,), is_sequence=False)
+_PICTURE = Samples((8, 8, 3), is_sequence=False)
+_SERIES = Samples((6, 4), is_sequence=True)
+_TOKENS = Samples((128,), is_sequence=True, vocabulary=VOCABULARY)
+"""At a multiple of 128 steps, Keras would take a TPU's own attention kernel."""
+
+_PRESETS: dict[str, tuple[Samples, dict[str, Any]]] = {
+    "mlp": (_VECTOR, {"units": [16]}),
+    "cnn": (_PICTURE, {"filters": [8], "units": 16, "batch_normalization": True}),
+    "lstm": (_SERIES, {"units": [8]}),
+    "gru": (_SERIES, {"units": [8]}),
+    "resnet": (_PICTURE, {"filters": [8], "blocks": 1}),
+    "transformer": (_SERIES, {"units": 16, "heads": 2, "blocks": 1}),
+}
+_EMBEDDING = {"type": "Embedding", "input_dim": VOCABULARY, "output_dim": 8}
+_ATTENTION = [
+    # Large values, so that wrongly scaled or masked scores change the outputs clearly.
+    {**_EMBEDDING, "embeddings_initializer": {"type": "RandomNormal", "stddev": 2}},
+    {"type": "MultiHeadAttention", "num_heads": 2, "key_dim": 8},
+    "GlobalAveragePooling1D",
+]
+_MASKED = [
+    {**_EMBEDDING, "mask_zero": True},
+    {"type": "LSTM", "units": 8},
+    {"type": "GRU", "units": 8, "inputs": "embedding"},
+    {"type": "Concatenate", "inputs": ["lstm", "gru"]},
+]
+
+
+def recipes() -> dict[str, Recipe]:
+    """By title. None has dropout, whose masks differ between devices."""
+    return {
+        **{f"The preset {name}": _preset(name, dropout=0) for name in PRESETS.members},
+        "Attention over 128 steps": _recipe(_TOKENS.shape, "int32", _ATTENTION),
+        "A masked LSTM and GRU": _recipe((10,), "int32", _MASKED),
+    }
+
+
+def with_dropout() -> Recipe:
+    return _preset("cnn", dropout=0.3)
+
+
+def _preset(name: str, dropout: float) -> Recipe:
+    samples, arguments = _PRESETS[name]
+    preset = PRESETS.members[name].model_validate({"preset": name, "dropout": dropout, **arguments})
+    return _recipe(samples.shape, "float32", preset.hidden_layers(samples))
+
+
+def _recipe(shape: Shape, dtype: str, layers: list[Any]) -> Recipe:
+    return Recipe.model_validate(
+        {
+            "sample_shape": shape,
+            "sample_dtype": dtype,
+            "scaling": None,
+            "model": {"layers": [*layers, {"type": "Dense", "units": 3, "activation": "softmax"}]},
+            "output": {"kind": "classes", "source": {"column": "label"}, "labels": [*"abc"]},
+            "loss": "sparse_categorical_crossentropy",
+            "metrics": ["accuracy"],
+            "optimizer": {"type": "SGD", "momentum": 0.9},
+            "precision": "float32",
+        }
+    )
