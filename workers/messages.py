@@ -16,6 +16,7 @@ class Ready:
 @dataclass(frozen=True)
 class Unusable:
     reason: str
+    code: str | None = None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import re
 import threading
 import time
@@ -12,6 +13,7 @@ from fitd.errors import UnavailableError
 from fitd.protocol import Device
 from workers.child import Child, ChildDiedError
 from workers.engines import installs, tpu_for
+from workers.engines.choice import TPU_FAILED
 from workers.engines.interface import EngineOptions
 from workers.messages import Ready, Unusable
 
@@ -30,6 +32,9 @@ class TrainerProcess:
         self._started_before = False
         self._fresh_bytes = 0
         self._starting = threading.Lock()
+        if options.group and self._can_drive_tpu():
+            # One host that fell back on its CPU would be of no use to the others.
+            self.options = replace(options, accelerator="tpu")
 
     def ready(self) -> tuple[Child, Device]:
         """A live process, started if need be. Raises UnavailableError if none can train.
@@ -66,13 +71,18 @@ class TrainerProcess:
             options, seconds = replace(self.options, accelerator="tpu"), _FIRST_WAIT_SECONDS
         else:
             return None
-        deadline = time.monotonic() + seconds
+        deadline = math.inf
         while time.monotonic() < deadline:
             try:
                 if device := self._start(options):
                     return device
+                if options.group:
+                    continue  # Waiting for the other hosts does not count against the time.
             except UnavailableError as error:
+                if error.code != TPU_FAILED and not self._started_before:
+                    return None
                 log.warning("%s Trying again, in case it is only busy.", error.detail)
+            deadline = min(deadline, time.monotonic() + seconds)
             time.sleep(_PAUSE_SECONDS)
         return None
 
@@ -108,7 +118,7 @@ class TrainerProcess:
             return None
         if isinstance(greeting, Unusable):
             child.kill()
-            raise UnavailableError(greeting.reason)
+            raise UnavailableError(greeting.reason, code=greeting.code)
         log.info("%s", greeting.choice)
         self._fresh_bytes = child.memory_bytes()
         return greeting.device

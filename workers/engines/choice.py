@@ -8,7 +8,10 @@ from workers.engines import hardware, installs
 from workers.engines.hardware import TpuTarget
 from workers.engines.interface import Backend, BackendName, EngineOptions
 
-GPU_INSTALLS: dict[BackendName, str] = {
+TPU_FAILED = "tpu_failed"
+"""The code of an error that may pass, since a TPU that is only busy fails in the same way."""
+
+_GPU_INSTALLS: dict[BackendName, str] = {
     "tensorflow": "`pip install 'tensorflow[and-cuda]'`",
     "jax": "`pip install 'jax[cuda13]'` (or `jax[cuda12]`, for a driver older than 580)",
 }
@@ -30,7 +33,7 @@ def choose(options: EngineOptions, tpu: TpuTarget | None, finder: Finder) -> tup
     backend, why = _find(options, tpu, finder)
     device, hosts = backend.device, len(options.group.addresses) if options.group else 1
     own = device.replicas // hosts
-    if options.devices and own != (options.replicas or len(options.devices)):
+    if options.devices and not options.replicas and own != len(options.devices):
         raise UnavailableError(
             f"--devices names {len(options.devices)} GPUs, and {options.backend} sees {own} of "
             "them. `nvidia-smi -L` lists the GPUs."
@@ -80,7 +83,7 @@ def why_no_gpu(backend: BackendName) -> str:
     if not installs.has_cuda(backend, installs.packages()):
         return (
             f"this machine's NVIDIA GPU cannot be used, since the CUDA libraries for {backend} are "
-            f"not installed. Run {GPU_INSTALLS[backend]}"
+            f"not installed. Run {_GPU_INSTALLS[backend]}"
         )
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     limit = "" if visible is None else f" among CUDA_VISIBLE_DEVICES={visible!r}"
@@ -93,5 +96,6 @@ def why_no_gpu(backend: BackendName) -> str:
 def tpu_failed(target: TpuTarget, error: Exception, remedy: str) -> UnavailableError:
     cause = str(error).strip().partition("\n")[0]
     return UnavailableError(
-        f"The TPU could not be started, though {target.evidence}: {cause} {remedy}"
+        f"The TPU could not be started, though {target.evidence}: {cause} {remedy}",
+        code=TPU_FAILED,
     )

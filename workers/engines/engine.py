@@ -1,6 +1,7 @@
 """Keeps trainers and data between jobs, and decides how each job is fed."""
 
-from collections.abc import Callable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
 from itertools import accumulate
@@ -85,16 +86,12 @@ class Engine:
         stored = _distinct(parts)
         lengths = (len(each.x.array) for each in stored.values())
         first_rows = dict(zip(stored, accumulate(lengths, initial=0), strict=False))
-        resident = []
-        if layout.resident:
-            resident.append(self._on_devices([each.x for each in stored.values()], layout.x))
-            resident.append(self._on_devices([each.y for each in stored.values()], layout.y))
         feed = partial(
             Feed,
             layout=layout,
             replicas=self.device.replicas,
             own_replicas=self.backend.own_replicas,
-            resident=resident,
+            resident=self._on_devices(list(stored.values()), layout),
             augment=self._augmenter(augment),
         )
         return {
@@ -114,18 +111,37 @@ class Engine:
 
     def trainer_for(self, blueprint: Blueprint) -> Trainer:
         size = 16 * blueprint.recipe.parameters  # Weights, gradients and two slots, in float32.
-        if blueprint.data.resident and self.backend.programs_keep_data:
-            size += blueprint.data.bytes
         key = blueprint.model_dump_json()
         return self._trainers.get(key, size, lambda: self._new_trainer(blueprint))
 
     def _new_trainer(self, blueprint: Blueprint) -> Trainer:
         return Trainer(blueprint, self.backend.program(blueprint))
 
-    def _on_devices(self, fields: Sequence[Field], layout: Layout) -> Any:
-        key = (*(field.key for field in fields), layout.dtype)
-        size = layout.resident_bytes(sum(len(field.array) for field in fields))
-        return self._data.get(key, size, lambda: self.backend.place(joined(fields, layout)))
+    def _on_devices(self, stored: Sequence[Examples], data: DataLayout) -> list[Any]:
+        """The inputs and the targets, or nothing if they are streamed."""
+        both = ([each.x for each in stored], data.x), ([each.y for each in stored], data.y)
+        keys = [(*(field.key for field in fields), layout.dtype) for fields, layout in both]
+        self._forget_data_but(keys if data.resident else [])
+        if not data.resident:
+            return []
+        return [
+            self._data.get(
+                key, layout.resident_bytes(data.stored_rows), partial(self._place, fields, layout)
+            )
+            for key, (fields, layout) in zip(keys, both, strict=True)
+        ]
+
+    def _forget_data_but(self, keys: Sequence[Hashable]) -> None:
+        """On an accelerator, earlier jobs' data must not take the memory that this one needs."""
+        tied = self.backend.programs_keep_data
+        if self.device.accelerator == "cpu" and not tied:
+            return
+        if self._data.keep_only(keys) and tied:
+            self._trainers.keep_only([])
+            gc.collect()  # Traced functions are in reference cycles.
+
+    def _place(self, fields: Sequence[Field], layout: Layout) -> Any:
+        return self.backend.place(joined(fields, layout))
 
     def _augmenter(self, augment: Augment) -> Callable[[Array, int], Array] | None:
         if not augment.changes:

@@ -85,7 +85,7 @@ class Backend(Protocol):
     data_room: int
     """How many bytes of data each device may hold, beside the model."""
     programs_keep_data: bool
-    """Whether a program keeps the resident data that it last ran on in memory."""
+    """Whether a program is tied to the resident data that it first ran on, and holds it."""
 
     def mode(self, recipe: Recipe, batch_size: int, steps: int) -> tuple[str, str]:
         """How to run about so many steps, and why. It must depend on nothing else."""

@@ -1,6 +1,6 @@
 """A cache that is bounded by size, and drops what was used longest ago."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -20,6 +20,13 @@ class Shelf(Generic[Item]):
             del self._items[next(iter(self._items))]
         self._items[key] = make(), size
         return self._items[key][0]
+
+    def keep_only(self, keys: Collection[Hashable]) -> bool:
+        """Returns whether anything was dropped."""
+        dropped = self._items.keys() - keys
+        for key in dropped:
+            del self._items[key]
+        return bool(dropped)
 
     def _used(self) -> int:
         return sum(size for _, size in self._items.values())

@@ -7,7 +7,7 @@ from workers.child import Child, ChildDiedError
 from workers.engines import hardware
 from workers.engines.blueprint import Blueprint, DataLayout
 from workers.engines.interface import BackendName
-from workers.engines.tensorflow import ACCELERATOR_ROOM
+from workers.engines.tensorflow import accelerator_room
 from workers.preflight.chips import Tpu
 from workers.training.recipe import Recipe
 
@@ -31,11 +31,12 @@ class Compiler:
 
     def compile(self, recipe: Recipe, batch_size: int, data: DataLayout) -> Compiled:
         """What a worker on that TPU would compile, with the data on its cores if it fits there."""
-        on_jax = self.backend == "jax"
-        room = hardware.data_room(self.tpu.limit_bytes) if on_jax else ACCELERATOR_ROOM
+        mode, room = "loop", hardware.data_room(self.tpu.limit_bytes)
+        if self.backend == "tensorflow":
+            mode, room = "graph", accelerator_room("tpu", self.tpu.cores)
         blueprint = Blueprint(
             recipe=recipe,
-            mode="loop" if on_jax else "graph",
+            mode=mode,
             data=data.on("tpu", room),
             batch_size=batch_size,
             replicas=self.tpu.cores,

@@ -16,7 +16,7 @@ def main() -> None:
     try:
         engine = start_engine(options)
     except FitdError as error:
-        parent.send(Unusable(error.detail))
+        parent.send(Unusable(error.detail, error.code))
         return
     if options.group and not options.group.leads:
         parent.send(Ready(engine.device, engine.choice))

@@ -115,6 +115,8 @@ def patch_layers(whole: keras.Layer) -> None:
                 generator.next = partial(_draw, unsigned=generator.state.dtype == "uint32")
         if layer.activity_regularizer:
             layer.activity_regularizer = partial(_activity, layer.activity_regularizer)
+        if getattr(layer, "use_cudnn", None) is True:
+            layer.use_cudnn = "auto"  # Otherwise the plain loop would be an error.
         match layer:
             case keras.layers.BatchNormalization():
                 layer._moments = partial(_shared_moments, layer.axis)

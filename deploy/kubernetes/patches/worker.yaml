@@ -6,7 +6,8 @@ metadata:
   name: every-worker
 spec:
   # A rollout stalls on a worker that exits as it starts, before it replaces those that work.
-  minReadySeconds: 60
+  # It may first wait a minute for a busy TPU.
+  minReadySeconds: 120
   template:
     metadata:
       annotations:

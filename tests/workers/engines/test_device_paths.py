@@ -112,7 +112,9 @@ def test_a_plugins_recurrent_layer_and_its_own_flash_attention_run_on_a_gpu(
     def build(shape, output_shape):
         inputs = keras.Input(shape)
         attended = keras.layers.MultiHeadAttention(1, 8, flash_attention=True)(inputs, inputs)
-        return keras.Model(inputs, keras.layers.Dense(3)(keras.layers.LSTM(4)(attended)))
+        return keras.Model(
+            inputs, keras.layers.Dense(3)(keras.layers.LSTM(4, use_cudnn=True)(attended))
+        )
 
     monkeypatch.setattr("fitd.plugins.load", lambda name: build)
     whole = recipe([{"type": "Plugin", "plugin": "own", "output_shape": [3]}], (5, 2))

@@ -1,6 +1,7 @@
 """Resident and streamed data give the same results, in few calls and with little from the host."""
 
 import dataclasses
+import weakref
 
 import numpy as np
 import pytest
@@ -54,6 +55,7 @@ def test_the_host_gathers_nothing_from_resident_data(
     flat = recipe(["Flatten", dense(3, "softmax")], (2, 5))
     model, rows = stock(flat), np.arange(1, 40, dtype=np.int32)
     monkeypatch.setattr(Field, "take", None)
+    earlier = []
     for seed in range(2):
         x = np.random.default_rng(seed).integers(0, 3, (40, 5), np.uint8)
         windows = Field(f"windows {seed}", x, (2, 5), np.array([-1, 0], np.int32))
@@ -61,8 +63,11 @@ def test_the_host_gathers_nothing_from_resident_data(
         run = train(engine, flat, data, model.get_weights(), 16)
         model.set_weights(run.weights())
         assert run.feeds["train"].resident[0].shape == (40, 128 if accelerator == "tpu" else 5)
+        earlier.append(weakref.ref(run.feeds["train"].resident[0]))
         expected = model(np.stack([x[:-1], x[1:]], axis=1).astype("float32"))
         assert_allclose(run.outputs(), expected, atol=1e-5)
+        del run
+    assert (earlier[0]() is None) == (accelerator == "tpu")  # Only a CPU keeps earlier data.
 
 
 @pytest.mark.parametrize("room", [True, False], ids=["resident", "streamed"])

@@ -8,7 +8,7 @@ from workers.engines.choice import Finder
 from workers.engines.hardware import XLA_FLAGS, TpuTarget, data_room, has_gpu
 from workers.engines.interface import EngineOptions
 
-ACCELERATOR_ROOM = data_room(15 * 2**30)
+_ASSUMED_BYTES = {"tpu": 15 * 2**30, "gpu": 8 * 2**30}
 """TensorFlow does not tell a device's memory, and sends a Pod's hosts no tensor of 2 GiB."""
 
 _TPU_PLUGIN_VARIABLES = (
@@ -37,6 +37,11 @@ def load(options: EngineOptions, tpu: TpuTarget | None) -> Finder:
     from workers.engines.tensorflow.strategies import Strategies
 
     return Strategies(options.group)
+
+
+def accelerator_room(accelerator: str, replicas: int) -> int:
+    """For resident data on each device. One process uploads every copy, so a Pod gets less."""
+    return data_room(_ASSUMED_BYTES[accelerator]) * 8 // max(replicas, 8)
 
 
 def _import_quietly() -> None:

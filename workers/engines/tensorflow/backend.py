@@ -14,7 +14,7 @@ from fitd.spec.layers.core import Dropout
 from fitd.spec.layers.recurrent import GRU, LSTM
 from workers.engines import hardware
 from workers.engines.blueprint import Blueprint
-from workers.engines.tensorflow import ACCELERATOR_ROOM, dropout, recurrent
+from workers.engines.tensorflow import accelerator_room, dropout, recurrent
 from workers.engines.tensorflow.modes import choose_mode
 from workers.engines.tensorflow.program import (
     TensorFlowProgram,
@@ -48,11 +48,14 @@ class TensorFlowBackend:
         self.conditions = {"oneDNN": os.environ["TF_ENABLE_ONEDNN_OPTS"]}
         self.programs_keep_data = is_distributed(strategy)
         self.own_replicas = own_replicas(strategy)
-        memory = hardware.logical_device_bytes(self.device.replicas)
-        self.data_room = hardware.data_room(memory) if accelerator == "cpu" else ACCELERATOR_ROOM
-        if len(self.own_replicas) < self.device.replicas:
+        replicas = self.device.replicas
+        if len(self.own_replicas) < replicas:
             # A new variable is broadcast from the first host, which fails for most narrow types.
             self.data_room = 0
+        elif accelerator == "cpu":
+            self.data_room = hardware.data_room(hardware.logical_device_bytes(replicas))
+        else:
+            self.data_room = accelerator_room(accelerator, replicas)
 
     def mode(self, recipe: Recipe, batch_size: int, steps: int) -> tuple[str, str]:
         return choose_mode(self.device, recipe, batch_size, steps)

@@ -5,7 +5,6 @@ Under a strategy it keeps to the pattern of TensorFlow's TPU guide: a distribute
 numbers, and each replica looks its rows up as an embedding would.
 """
 
-import operator
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -41,7 +40,20 @@ class TensorFlowProgram:
             self.learner = Learner(blueprint.recipe, substitutes)
         self.objective = Objective(blueprint.recipe, self.learner.model)
         self._iterates = is_distributed(strategy) or not blueprint.data.resident
-        self._capture([])
+        self._variables: list[tf.Variable] = []
+        """Mirrored resident data. Once traced, the functions are tied to these very ones."""
+
+        # XLA can take the whole loop only if there is no `tf.data` in it.
+        xla = blueprint.mode == "xla"
+        self._step: Any = self.training_step
+        if xla and self._iterates:
+            self._step = tf.function(self.training_step, jit_compile=True, autograph=False)
+        whole = xla and not self._iterates
+        self.training = tf.function(self._training_loop, jit_compile=whole, autograph=False)
+        # A short job on a CPU would spend longer tracing a loop than calling for each batch.
+        short = blueprint.mode == "one_thread"
+        evaluation = self._evaluation_batch if short else self._evaluation_loop
+        self.evaluation = tf.function(evaluation, autograph=False)
 
     def restore(self, state: Sequence[Array]) -> None:
         for variable, value in zip(
@@ -58,8 +70,7 @@ class TensorFlowProgram:
     def deal(self, resident: Sequence[Any], block: Block, most_steps: int) -> Source:
         if not self._iterates:
             return list(resident), filled(block[0], most_steps)
-        if resident and not (self._variables and all(map(operator.is_, resident, self._variables))):
-            self._capture(resident)
+        self._variables = list(resident)
         return [], self._iterator(block)
 
     def train(
@@ -113,21 +124,6 @@ class TensorFlowProgram:
         if self._blueprint.replicas == 1:
             return share
         return tf.distribute.get_replica_context().all_reduce("SUM", share)
-
-    def _capture(self, variables: Sequence[tf.Variable]) -> None:
-        """Makes the functions anew. A traced one stays tied to the mirrored variables it saw."""
-        self._variables = list(variables)
-        # XLA can take the whole loop only if there is no `tf.data` in it.
-        xla = self._blueprint.mode == "xla"
-        self._step: Any = self.training_step
-        if xla and self._iterates:
-            self._step = tf.function(self.training_step, jit_compile=True, autograph=False)
-        whole = xla and not self._iterates
-        self.training = tf.function(self._training_loop, jit_compile=whole, autograph=False)
-        # A short job on a CPU would spend longer tracing a loop than calling for each batch.
-        short = self._blueprint.mode == "one_thread"
-        evaluation = self._evaluation_batch if short else self._evaluation_loop
-        self.evaluation = tf.function(evaluation, autograph=False)
 
     def _iterator(self, block: Block) -> Any:
         """The pipeline holds tensors and no Python, so it also runs on a Pod's remote hosts."""

@@ -1,0 +1,95 @@
+"""Preflight works from shapes alone, and must come to just what a worker runs."""
+
+import numpy as np
+import pytest
+
+from fitd.protocol import Claim
+from tests.recipes import dense, examples, recipe, train
+from tests.samples import as_csv, blobs, customers, upload, upload_arrays
+from workers.engines.blueprint import Blueprint
+from workers.engines.engine import Engine
+from workers.preflight.job import read_validation
+from workers.training.encoding import Encoder
+
+pytestmark = pytest.mark.engine
+
+
+def pixels(api, dtype):
+    x = np.arange(60 * 16).reshape(60, 4, 4) % 100
+    return {"dataset": upload_arrays(api, x=x.astype(dtype), y=np.arange(60) % 3)}
+
+
+def series(api):
+    rows = [{"day": n, "sales": n % 7 + 0.5, "price": n % 3} for n in range(300)]
+    forecast = {"time": "day", "window": 5, "horizon": [1, 2]}
+    return {"dataset": upload(api, as_csv(rows)), "target": "sales", "forecast": forecast}
+
+
+DATA = {
+    "bytes": lambda api: pixels(api, "uint8"),
+    "wide whole numbers": lambda api: pixels(api, "int64"),
+    "table": lambda api: {"dataset": upload(api, as_csv(customers())), "target": "churn"},
+    "series": series,
+}
+
+
+@pytest.mark.parametrize("name", DATA)
+def test_it_lays_the_data_out_as_a_worker_does(api, worker, one, tmp_path, name):
+    spec = {"data": DATA[name](api)}
+    _, whole, foreseen = read_validation(api.json("POST", "/v1/jobs/validate", json=spec))
+    api.submit(spec)
+    plan = Claim.model_validate(worker.claim()).data
+    paths = {file: api.service.files.path(file.key) for file in plan.files()}
+    parts = Encoder(plan, paths, tmp_path, lambda: None).parts()
+    real = one.load(whole, parts)["train"].layout
+
+    assert (foreseen.x, foreseen.y, foreseen.largest_part) == (real.x, real.y, real.largest_part)
+    assert foreseen.stored_rows == pytest.approx(real.stored_rows, rel=0.05)
+
+
+@pytest.mark.parametrize("room", [1, 2**20], ids=["streamed", "resident"])
+def test_it_traces_for_the_arguments_that_a_worker_passes(eight, stock, monkeypatch, room):
+    whole, engine = recipe([dense(3, "softmax")], (5,)), Engine(eight.backend, "")
+    engine.data_room = room
+    check = same_jax_programs if engine.device.backend == "jax" else same_tensorflow_inputs
+
+    def run():
+        trained = train(engine, whole, examples(*blobs(99, (5,))), stock(whole).get_weights(), 20)
+        trained.scores()
+        data = trained.feeds["train"].layout
+        return Blueprint(recipe=whole, mode="loop", data=data, batch_size=20, replicas=8)
+
+    check(run, engine, monkeypatch)
+
+
+def same_jax_programs(run, engine, monkeypatch):
+    from workers.engines.jax.program import JaxProgram
+    from workers.preflight import jax_steps
+
+    ran, real = {}, JaxProgram._run
+
+    def recording(self, compiled, count, *inputs):
+        ran[compiled] = compiled.lower(np.int32(count), *inputs).as_text()
+        return real(self, compiled, count, *inputs)
+
+    monkeypatch.setattr(JaxProgram, "_run", recording)
+    traced = jax_steps.trace(engine.backend._mesh.devices, run())
+    assert [each.lower().as_text() for each in traced] == list(ran.values())
+
+
+def same_tensorflow_inputs(run, engine, monkeypatch):
+    from workers.engines.tensorflow.program import TensorFlowProgram
+    from workers.preflight import tensorflow_steps
+
+    seen, real = [], TensorFlowProgram._samples
+
+    def recording(self, resident, batch):
+        arrays = [*(resident or self._variables), *batch]
+        seen.append(tuple((tuple(each.shape), each.dtype) for each in arrays))
+        return real(self, resident, batch)
+
+    monkeypatch.setattr(TensorFlowProgram, "_samples", recording)
+    blueprint = run()
+    by_the_worker, seen[:] = set(seen), []
+    assert "all_reduce" in tensorflow_steps.lower(blueprint.model_copy(update={"mode": "graph"}))[0]
+    assert set(seen) == by_the_worker
