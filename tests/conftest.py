@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import importlib
 import os
 import threading
@@ -75,6 +76,9 @@ def finder(backend):
     options = EngineOptions(accelerator="cpu", replicas=8, backend=backend)
     finder = importlib.import_module(f"workers.engines.{backend}").load(options, None)
     finder.cpu(8)
+    # Tracing makes millions of objects, and by default spends much of its time in collections.
+    gc.freeze()
+    gc.set_threshold(100_000)
     return finder
 
 

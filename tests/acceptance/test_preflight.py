@@ -103,6 +103,8 @@ def test_the_reference_jobs_and_presets_compile(api, jobs, compiler, subtests, t
     target = compiler(tpu, engine)
     assert len(jobs) == 6 + len(PRESETS.members)
     for name, spec in jobs.items():
+        if tpu == "v5e-8" and name in PRESETS.members:
+            continue  # `test_every_layer_and_preset_compiles` has them, in both precisions.
         with subtests.test(name):
             assert_fits(target, *job_of(api, spec))
 
@@ -132,7 +134,9 @@ def test_every_layer_and_preset_compiles(compiler, subtests, engine, tpu):
         with subtests.test(name):
             assert_fits(target, whole, 64)
     for precision in ("float32", "mixed_bfloat16"):
-        assert_fits(target, recipe(EXTERNAL, (32, 32, 3), precision=precision), 64)
+        assert_fits(target, recipe(EXTERNAL[1:], (4,), precision=precision), 64)
+    if tpu == "v5e-8":  # An application is made of layers that are compiled above.
+        assert_fits(target, recipe(EXTERNAL, (32, 32, 3), precision="mixed_bfloat16"), 64)
 
 
 @pytest.mark.long

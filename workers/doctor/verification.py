@@ -14,7 +14,7 @@ from workers.doctor.tasks import State, initial, train
 _EPOCHS, _HALF = range(2), 1
 _ROUNDING = 1e-5
 """Some GPU kernels sum in no fixed order, so even a repeat may differ by this much."""
-_FLOAT32, _FLOAT32_ON_TPU_STRATEGY, _BFLOAT16 = 1e-4, 5e-3, 2e-2
+_FLOAT32, _FLOAT32_ON_TPU_STRATEGY, _BFLOAT16 = 1e-4, 2e-3, 1e-2
 """TensorFlow multiplies float32 matrices in bfloat16 on a TPU."""
 
 
@@ -69,7 +69,9 @@ def _compare(title: str, run_both: Callable[[], tuple[State, State]], tolerance:
         this, that = run_both()
     except UnavailableError as error:
         return Check(False, f"{title}: it did not run. {error.detail}")
-    pairs = zip([*this.weights, this.outputs], [*that.weights, that.outputs], strict=True)
-    gap = np.max([np.abs(a - b).max() for a, b in pairs])  # NaN if any value is.
+    # Rounding may flip one ReLU or maximum, and so move a single output far. A fault moves most.
+    gaps = [np.sqrt(np.mean(np.square(this.outputs - that.outputs)))]
+    gaps += [np.abs(a - b).max() for a, b in zip(this.weights, that.weights, strict=True)]
+    gap = np.max(gaps)  # NaN if any value is.
     finding = f"{title}: weights and outputs differ by {gap:.1e}, and may by {tolerance:.0e}"
     return Check(bool(gap <= tolerance), finding)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 
 from fitd.errors import FitdError
@@ -20,6 +21,7 @@ def main() -> None:
     from workers.preflight.lowering import Target
 
     target = Target(tpu, backend)
+    gc.freeze()  # Tracing would otherwise spend much of its time scanning the frameworks' objects.
     while True:
         try:
             parent.send(target.compile(parent.receive()))

@@ -4,6 +4,7 @@ Nothing here runs on one. JAX's traces are lowered for the device, and each oper
 TensorFlow's is looked up among its GPU kernels. `test_preflight.py` compiles the TPU's.
 """
 
+import functools
 import re
 import threading
 from pathlib import Path
@@ -121,7 +122,7 @@ def test_a_plugins_recurrent_layer_and_its_own_flash_attention_run_on_a_gpu(
     check_on_gpu(one, whole, noise(whole))
 
 
-@pytest.mark.parametrize("engine", ["one", "eight"])
+@pytest.mark.parametrize("engine", ["one", pytest.param("eight", marks=pytest.mark.long)])
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "uint16", "float16", "int64"])
 def test_a_gpu_gathers_each_type_of_resident_data_itself(request, engine, dtype):
     data = examples(np.ones((20, 4), dtype), np.arange(20) % 3)
@@ -211,17 +212,27 @@ def look_up_gpu_kernels(engine, whole, data):
 
 
 def has_gpu_kernel(node):
-    from tensorflow.python.framework import kernels, op_def_registry
-
     if ON_ANY_DEVICE.fullmatch(node.op):
         return True
-    defaults = {each.name: each.default_value for each in op_def_registry.get(node.op).attr}
-    attributes = defaults | dict(node.attr)
-    return any(
-        all(attributes[rule.name].type in rule.allowed_values.list.type for rule in each.constraint)
-        for each in kernels.get_registered_kernels_for_op(node.op).kernel
+    defaults, kernels = gpu_kernels(node.op)
+
+    def type_of(name):
+        return node.attr[name].type if name in node.attr else defaults[name]
+
+    return any(all(type_of(name) in types for name, types in rules) for rules in kernels)
+
+
+@functools.cache
+def gpu_kernels(operation):
+    """Its attributes' default types, and for each kernel, the types that each may have."""
+    from tensorflow.python.framework import kernels, op_def_registry
+
+    defaults = {each.name: each.default_value.type for each in op_def_registry.get(operation).attr}
+    return defaults, [
+        [(rule.name, set(rule.allowed_values.list.type)) for rule in each.constraint]
+        for each in kernels.get_registered_kernels_for_op(operation).kernel
         if each.device_type in ("GPU", "DEFAULT")
-    )
+    ]
 
 
 def describe(node):
