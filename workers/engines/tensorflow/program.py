@@ -1,8 +1,9 @@
 """Many steps in one `tf.function`. The same code runs on one device, on GPUs and on a TPU.
 
-Under a strategy it keeps to the pattern of TensorFlow's TPU guide: a distributed iterator, and
-`strategy.run` in a loop. Resident data is then in mirrored variables, the iterator gives row
-numbers, and each replica looks its rows up as an embedding would.
+Under a strategy, `strategy.run` goes in a loop, as in TensorFlow's TPU guide. Streamed batches come
+from a distributed iterator. Resident data is in mirrored variables: each replica is given its row
+numbers as a distributed value, and looks its rows up as an embedding would. Those need no iterator,
+which takes long to make for several replicas.
 """
 
 import threading
@@ -39,7 +40,8 @@ class TensorFlowProgram:
         with strategy.scope():
             self.learner = Learner(blueprint.recipe, substitutes)
         self.objective = Objective(blueprint.recipe, self.learner.model)
-        self._iterates = is_distributed(strategy) or not blueprint.data.resident
+        self._iterates = not blueprint.data.resident
+        self._distributed = is_distributed(strategy)
         self._variables: list[tf.Variable] = []
         """Mirrored resident data. Once traced, the functions are tied to these very ones."""
 
@@ -68,10 +70,11 @@ class TensorFlowProgram:
         return [np.array(variable.numpy()) for variable in self.learner.slots]
 
     def deal(self, resident: Sequence[Any], block: Block, most_steps: int) -> Source:
-        if not self._iterates:
-            return list(resident), filled(block[0], most_steps)
-        self._variables = list(resident)
-        return [], self._iterator(block)
+        if self._iterates:
+            return [], self._iterator(block)
+        if self._distributed:
+            self._variables, resident = list(resident), []
+        return list(resident), filled(block[0], most_steps)
 
     def train(
         self, source: Source, numbers: Array, rates: Array, weighing: Array, tally: Tally
@@ -181,7 +184,15 @@ class TensorFlowProgram:
 
     def _next(self, source: Source, position: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         resident, block = source
-        return resident, list(next(block)) if self._iterates else [tf.gather(block, position)]
+        if self._iterates:
+            return resident, list(next(block))
+        rows = tf.gather(block, position)
+        if self._distributed:
+            shares = tf.reshape(rows, (self._blueprint.replicas, -1))
+            rows = self._strategy.experimental_distribute_values_from_function(
+                lambda context: shares[context.replica_id_in_sync_group]
+            )
+        return resident, [rows]
 
     def _samples(self, resident: list[Tensor], batch: list[Tensor]) -> list[Tensor]:
         if self._blueprint.data.resident:
