@@ -27,7 +27,9 @@ _ATTENTION = [
     # Large values, so that wrongly scaled or masked scores change the outputs clearly.
     {**_EMBEDDING, "embeddings_initializer": {"type": "RandomNormal", "stddev": 2}},
     {"type": "MultiHeadAttention", "num_heads": 2, "key_dim": 8},
-    "GlobalAveragePooling1D",
+    # One step, which attends to all. TensorFlow on a CPU rounds a bfloat16 sum over 128 too far.
+    {"type": "Cropping1D", "cropping": [63, 64]},
+    "Flatten",
 ]
 _MASKED = [
     {**_EMBEDDING, "mask_zero": True},
