@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fitd.protocol import Claim, Epoch, HandedBack, StoredFile, Succeeded
+from fitd.protocol import Claim, Epoch, Failed, HandedBack, StoredFile, Succeeded
 from tests.samples import assert_finite
 from workers.messages import Saved, Stop, Train
 
@@ -14,10 +14,10 @@ CHECKPOINT = StoredFile(key="checkpoint", sha256="0" * 64, bytes=0)
 
 @pytest.mark.parametrize("engine", ["one", "eight"])
 def test_stopping_at_every_chance_changes_nothing(request, api, spec, worker, tmp_path, engine):
+    engine = request.getfixturevalue(engine)  # Before Keras is imported.
     from workers.training.channel import Channel
     from workers.training.process import run_job
 
-    engine = request.getfixturevalue(engine)
     model = {"preset": "mlp", "units": [4], "dropout": 0.3}
     api.submit({**spec, "model": model, "epochs": 2, "batch_size": 16, "keep": "best"})
     claim = Claim.model_validate(worker.claim())
@@ -37,6 +37,7 @@ def test_stopping_at_every_chance_changes_nothing(request, api, spec, worker, tm
         channel.chances = chances
         ending = run_job(order, engine, channel).ending
         channel.close()
+        assert not isinstance(ending, Failed), "\n".join(map(str, sent))
         curve = {each.epoch: each.metrics for each in sent if isinstance(each, Epoch)}
         return ending, curve, [each.checkpoint for each in sent if isinstance(each, Saved)]
 
