@@ -22,7 +22,7 @@ from fitd.preprocessing.features import Matrix
 from fitd.preprocessing.inputs import Arrays, Series, Table
 from fitd.preprocessing.outputs import Classes, Numbers
 
-VERSION = 1
+VERSION = 2
 _MOST_STEPS_A_ROW = 4
 _NUMBERS_A_BATCH = 2**18
 

@@ -36,8 +36,9 @@ class Service:
         self.id, self.leads = new_id("svc"), False
         self.signals = self.db.signals
         self.gate = Gate(self.db)
-        # Apart, so that submitting a job never waits behind large uploads.
+        # Apart, so that uploads, submits and predictions never wait behind each other.
         self.readers, self.fitters = Isolation(self.limits), Isolation(self.limits)
+        self.prediction_readers = Isolation(self.limits)
         self.open_streams = 0
         self._shared: dict[str, asyncio.Task[Any]] = {}
 

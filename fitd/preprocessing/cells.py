@@ -46,6 +46,10 @@ class Spelling(BaseModel, frozen=True):
     """What is written after the numbers, such as kg."""
     na_is_label: bool = False
     """Whether NA is a code like the column's others: Namibia, or North America."""
+    utc_offset: int = 0
+    """The minutes that most of the times were ahead of UTC, before they were stored in UTC."""
+    version: Literal[1, 2] = 1
+    """Of the rules for reading cells. A stored dataset or model keeps those it was made with."""
 
 
 def as_numbers(cells: pl.Series, spelling: Spelling) -> pl.Series:

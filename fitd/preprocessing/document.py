@@ -10,7 +10,8 @@ from fitd.preprocessing.outputs import Classes, Output
 
 
 class Preprocessing(BaseModel, frozen=True):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
+    """Version 2 only adds fields. Their defaults give the behaviour of version 1."""
     input: Input
     output: Output
 

@@ -54,7 +54,7 @@ class Asking:
         with service.files.scratch() as folder:
             form: Literal["json", "table", "arrays", "images"] = "json"
             if isinstance(rows, Upload):
-                form, rows = await service.fitters.run(
+                form, rows = await service.prediction_readers.run(
                     preparation.read_rows,
                     rows,
                     folder,
@@ -70,7 +70,7 @@ class Asking:
         stored = await intake.ready(service, dataset, "/dataset")
         with service.files.scratch() as folder:
             async with intake.on_disk(service, stored):
-                fitted = await service.fitters.run(
+                fitted = await service.prediction_readers.run(
                     preparation.prepare_evaluation,
                     stored,
                     self._preprocessing,
