@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 
@@ -36,6 +38,14 @@ def upload(api, content, filename="data", **fields):
 def upload_arrays(api, **arrays):
     arrays = arrays or dict(zip("xy", blobs(), strict=True))
     return upload(api, npz(**arrays), "data.npz")
+
+
+def as_cached(api, files, folder):
+    """Stored files under their hashes, as a worker has them. An engine keeps data by that name."""
+    return {
+        file: Path(shutil.copy(api.service.files.path(file.key), folder / file.sha256))
+        for file in files
+    }
 
 
 def customers(rows=300, seed=0):

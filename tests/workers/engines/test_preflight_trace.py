@@ -5,7 +5,7 @@ import pytest
 
 from fitd.protocol import Claim
 from tests.recipes import dense, examples, recipe, train
-from tests.samples import as_csv, blobs, customers, upload, upload_arrays
+from tests.samples import as_cached, as_csv, blobs, customers, upload, upload_arrays
 from workers.engines.blueprint import Blueprint
 from workers.engines.engine import Engine
 from workers.preflight.job import read_validation
@@ -39,7 +39,7 @@ def test_it_lays_the_data_out_as_a_worker_does(api, worker, one, tmp_path, name)
     _, whole, foreseen = read_validation(api.json("POST", "/v1/jobs/validate", json=spec))
     api.submit(spec)
     plan = Claim.model_validate(worker.claim()).data
-    paths = {file: api.service.files.path(file.key) for file in plan.files()}
+    paths = as_cached(api, plan.files(), tmp_path)
     parts = Encoder(plan, paths, tmp_path, lambda: None).parts()
     real = one.load(whole, parts)["train"].layout
 

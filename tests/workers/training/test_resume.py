@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fitd.protocol import Claim, Epoch, Failed, HandedBack, StoredFile, Succeeded
-from tests.samples import assert_finite
+from tests.samples import as_cached, assert_finite
 from workers.messages import Saved, Stop, Train
 
 pytestmark = pytest.mark.engine
@@ -21,7 +21,7 @@ def test_stopping_at_every_chance_changes_nothing(request, api, spec, worker, tm
     model = {"preset": "mlp", "units": [4], "dropout": 0.3}
     api.submit({**spec, "model": model, "epochs": 2, "batch_size": 16, "keep": "best"})
     claim = Claim.model_validate(worker.claim())
-    paths = {file: api.service.files.path(file.key) for file in claim.files()}
+    paths = as_cached(api, claim.files(), tmp_path)
 
     class Impatient(Channel):
         def pulse(self):
