@@ -1,5 +1,6 @@
 """Everything that is compiled into a step. Jobs with equal recipes share one."""
 
+import functools
 from typing import Self
 
 from pydantic import BaseModel
@@ -87,7 +88,13 @@ class Recipe(BaseModel, frozen=True):
 
     @property
     def parameters(self) -> int:
-        return sum(node.parameters for node in self.nodes())
+        """Only a worker that has a recipe's plugins can ask, since they are built to be counted."""
+        return sum(
+            _plugin_parameters(node.layer.model_dump_json(), tuple(node.input_shapes[0]))
+            if isinstance(node.layer, Plugin)
+            else node.parameters
+            for node in self.nodes()
+        )
 
     @property
     def opaque(self) -> bool:
@@ -109,3 +116,13 @@ class Recipe(BaseModel, frozen=True):
 
     def _has(self, *kinds: type) -> bool:
         return any(isinstance(node.layer, kinds) for node in self.nodes())
+
+
+@functools.lru_cache(256)
+def _plugin_parameters(spec: str, shape: Shape) -> int:
+    # These import Keras, which must wait until the engine has set up its environment.
+    from workers.training import plugins
+    from workers.training.host import on_host
+
+    with on_host():
+        return int(plugins.build(Plugin.model_validate_json(spec), shape, "counted").count_params())

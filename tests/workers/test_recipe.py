@@ -1,0 +1,17 @@
+import pytest
+
+from tests.recipes import recipe
+
+pytestmark = pytest.mark.engine
+
+
+def test_a_plugins_parameters_are_counted(keras, monkeypatch):
+    def build(shape, wanted, units):
+        dense = keras.layers.Dense
+        return keras.Sequential([keras.Input(shape), dense(units), dense(*wanted)])
+
+    monkeypatch.setattr("fitd.plugins.load", lambda name: build)
+    for units in (7, 70):
+        plugin = {"type": "Plugin", "plugin": "sized", "args": {"units": units}}
+        whole = recipe([{**plugin, "output_shape": [3]}], (5,))
+        assert whole.parameters == (5 + 1) * units + (units + 1) * 3
