@@ -83,7 +83,7 @@ async def _keep_a_worker(
         if stop.is_set():
             with contextlib.suppress(ProcessLookupError):
                 worker.terminate()
-            await ended
+            await _await_exit(worker, ended, stop)
             return 0
         if ended.result() == os.EX_TEMPFAIL:
             await asyncio.wait([stopped], timeout=10)
@@ -91,6 +91,21 @@ async def _keep_a_worker(
             return ended.result()
         facts = {"action": "worker.restarted", "code": ended.result()}
         log.warning("The worker ended; starting another", extra=facts)
+
+
+async def _await_exit(
+    worker: asyncio.subprocess.Process, ended: asyncio.Task[int], stop: asyncio.Event
+) -> None:
+    """A large checkpoint may take long, so only a further signal, after a while, cuts it short."""
+    await asyncio.wait([ended], timeout=5)
+    if not ended.done():
+        log.warning("Waiting for the worker to hand its job back. Press Ctrl-C again to kill it.")
+        stop.clear()
+        again = asyncio.create_task(stop.wait())
+        await asyncio.wait([ended, again], return_when=asyncio.FIRST_COMPLETED)
+        with contextlib.suppress(ProcessLookupError):
+            worker.kill()
+    await ended
 
 
 def _require_token_beyond_loopback(service: Service, host: str) -> None:
