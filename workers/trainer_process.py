@@ -1,6 +1,5 @@
 """The supervisor's hold on its training process: starting it, and knowing when to replace it."""
 
-import itertools
 import logging
 import math
 import re
@@ -26,7 +25,7 @@ _FIRST_WAIT_SECONDS, _LATER_WAIT_SECONDS, _PAUSE_SECONDS = 60, 600, 2
 
 class TrainerProcess:
     def __init__(self, options: EngineOptions, growth_bytes: int) -> None:
-        self.options, self._growth_bytes = options, growth_bytes
+        self.options, self.growth_bytes = options, growth_bytes
         self._child: Child | None = None
         self._device: Device | None = None
         self._started_before = False
@@ -44,7 +43,7 @@ class TrainerProcess:
         with self._starting:
             if not (self._child and self._child.alive and self._device):
                 self._device = None
-                self._device = self._start_when_free() or self._start_or_give_up()
+                self._device = self._start_when_free()
                 self._keep_accelerator(self._device)
             assert self._child
             return self._child, self._device
@@ -56,48 +55,51 @@ class TrainerProcess:
     def discard_if_grown(self) -> None:
         """TensorFlow leaks a little with every model, and only an exit gives it back."""
         grown = self._child.memory_bytes() - self._fresh_bytes if self._child else 0
-        if grown > self._growth_bytes:
+        if grown > self.growth_bytes:
             log.info("Replacing the training process, which has grown by %d MiB", grown >> 20)
             self.discard()
 
-    def _start_when_free(self) -> Device | None:
-        """Tries for the expected accelerator alone, which may be busy for a while after a kill.
+    def _start_when_free(self) -> Device:
+        """Tries for the expected accelerator alone at first, which may be busy after a kill.
 
         Each try is a new process, since libtpu and CUDA start only once in one.
         """
-        if self._started_before and self.options.accelerator != "cpu":
-            options, seconds = self.options, _LATER_WAIT_SECONDS
-        elif self._can_drive_tpu():
-            options, seconds = replace(self.options, accelerator="tpu"), _FIRST_WAIT_SECONDS
-        else:
-            return None
-        deadline = math.inf
-        while time.monotonic() < deadline:
+        expected, patience = self._expected_accelerator()
+        deadline, deaths = math.inf if patience else -math.inf, 0
+        while deaths < _MOST_STARTS:
+            waiting = time.monotonic() < deadline
             try:
-                if device := self._start(options):
+                if device := self._start(expected if waiting else self.options):
                     return device
-                if options.group:
-                    continue  # Waiting for the other hosts does not count against the time.
+                if self.options.group:
+                    continue  # It starts only once all its hosts are back, however long that takes.
             except UnavailableError as error:
+                if not waiting:
+                    raise
                 if error.code != TPU_FAILED and not self._started_before:
-                    return None
+                    deadline = -math.inf
+                    continue
                 log.warning("%s Trying again, in case it is only busy.", error.detail)
-            deadline = min(deadline, time.monotonic() + seconds)
-            time.sleep(_PAUSE_SECONDS)
-        return None
+            if waiting:
+                deadline = min(deadline, time.monotonic() + patience)
+                time.sleep(_PAUSE_SECONDS)
+            else:
+                deaths += 1
+        raise UnavailableError(
+            "The training process keeps dying or hanging as it starts; see its output."
+        )
+
+    def _expected_accelerator(self) -> tuple[EngineOptions, float]:
+        """Options that require it, and for how many seconds to try for it."""
+        if self._started_before and self.options.accelerator != "cpu":
+            return self.options, _LATER_WAIT_SECONDS
+        if self._can_drive_tpu():
+            return replace(self.options, accelerator="tpu"), _FIRST_WAIT_SECONDS
+        return self.options, 0
 
     def _can_drive_tpu(self) -> bool:
         tpu = tpu_for(self.options)
         return bool(tpu and installs.for_tpu(tpu, installs.packages()) == self.options.backend)
-
-    def _start_or_give_up(self) -> Device:
-        # A group starts only once all its hosts are back, however long that takes.
-        for _ in itertools.count() if self.options.group else range(_MOST_STARTS):
-            if device := self._start(self.options):
-                return device
-        raise UnavailableError(
-            "The training process keeps dying or hanging as it starts; see its output."
-        )
 
     def _keep_accelerator(self, device: Device) -> None:
         self._started_before = True
