@@ -1,6 +1,7 @@
 """Both ends of the pipe between a supervisor and a child process."""
 
 import contextlib
+import logging
 import os
 import signal
 import socket
@@ -14,6 +15,8 @@ from typing import Any
 import psutil
 
 from fitd.processes import when_orphaned
+
+log = logging.getLogger(__name__)
 
 
 class ChildDiedError(Exception):
@@ -29,7 +32,7 @@ class Child:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", module, str(theirs.fileno()), str(os.getpid())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
             )
@@ -61,8 +64,15 @@ class Child:
         return int(memory.rss - getattr(memory, "shared", 0))
 
     def kill(self) -> None:
-        """Returns once the process is gone, since only one at a time can hold a TPU."""
+        """With its own children. Returns once it is gone, since only one can hold a TPU."""
+        descendants = []
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if self.alive:
+                descendants = psutil.Process(self._process.pid).children(recursive=True)
         self._process.kill()
+        for descendant in descendants:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                descendant.kill()
         self._process.wait()
 
 
@@ -75,7 +85,7 @@ class Parent:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         self._pipe = Connection(int(sys.argv[1]))
         self._sending = threading.Lock()
-        when_orphaned(lambda: os._exit(0))
+        when_orphaned(lambda: os._exit(0), parent=int(sys.argv[2]))
 
     def send(self, message: object) -> None:
         try:
@@ -94,7 +104,11 @@ class Parent:
         """Calls `hear` with each message from now on, on a thread of its own."""
 
         def forever() -> None:
-            while True:
-                hear(self.receive())
+            try:
+                while True:
+                    hear(self.receive())
+            except Exception:
+                log.exception("Cannot hear the supervisor any more", extra={"action": "error"})
+                os._exit(1)
 
         threading.Thread(target=forever, daemon=True).start()

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterator
@@ -28,6 +29,8 @@ from fitd.protocol import (
 log = logging.getLogger(__name__)
 Returned = TypeVar("Returned")
 
+_MAX_SERVICE_ERRORS = 5
+
 
 class LeaseLostError(Exception):
     """The work is no longer this worker's: it was cancelled, has ended, or went to another."""
@@ -35,6 +38,10 @@ class LeaseLostError(Exception):
 
 class RefusedError(Exception):
     """The service will not have this request, however often it is sent."""
+
+
+class ServiceError(RefusedError):
+    """The service is up, and fails on this one request every time."""
 
 
 class DamagedFileError(Exception):
@@ -48,8 +55,9 @@ class DamagedFileError(Exception):
 class Connection:
     def __init__(self, url: str, token: str | None) -> None:
         self.worker = f"wrk_{secrets.token_hex(8)}"
-        self.heard_at = time.monotonic()
-        """When the service last answered, or took a piece of a file."""
+        self.delivered_at = time.monotonic()
+        """When the service last took a report, or a new piece of a file."""
+        self._answered_at = -math.inf
         headers = {protocol.VERSION_HEADER: str(protocol.VERSION)}
         if token:
             headers["Authorization"] = f"Bearer {token}"
@@ -64,12 +72,12 @@ class Connection:
     def claim(self, device: Device) -> Claim | None:
         """Waits some seconds for a job."""
         request = ClaimRequest(lease=secrets.token_hex(16), device=device)
-        answer = self.post(f"/workers/{self.worker}/claim", request)
+        answer = self._claim(f"/workers/{self.worker}/claim", request)
         return Claim.model_validate_json(answer.content) if answer.content else None
 
     def claim_inference(self, plugins: tuple[str, ...]) -> "tuple[Inference, Lease] | None":
         request = InferenceRequest(lease=secrets.token_hex(16), plugins=plugins)
-        answer = self.post("/inferences/claim", request)
+        answer = self._claim("/inferences/claim", request)
         if not answer.content:
             return None
         inference = Inference.model_validate_json(answer.content)
@@ -82,29 +90,46 @@ class Connection:
         except httpx.TransportError as error:
             log.warning("Could not sign off from the service: %s", error)
 
-    def post(
-        self, path: str, body: BaseModel, lease: str = "", timeout: float = 30
-    ) -> httpx.Response:
+    def post(self, path: str, body: BaseModel, lease: str = "") -> httpx.Response:
         headers = {"Content-Type": "application/json", protocol.LEASE_HEADER: lease}
         content = body.model_dump_json()
-        return self.persist(
-            lambda http: checked(http.post(path, content=content, headers=headers, timeout=timeout))
-        )
+        return self.persist(lambda http: checked(http.post(path, content=content, headers=headers)))
 
     def persist(self, attempt: Callable[[httpx.Client], Returned]) -> Returned:
+        """Repeats `attempt` through an outage of any length. Raises ServiceError if it is none.
+
+        In an outage every call fails. So a 500 counts against this request only if the service
+        has answered another call, such as a heartbeat, since the last 500 that counted.
+        """
         pause, complained = 0.05, False
+        errors, counted_at = 0, time.monotonic()
         while True:
             try:
                 returned = attempt(self._http)
             except (httpx.TransportError, httpx.HTTPStatusError) as error:
+                if _is_internal_error(error) and self._answered_at > counted_at:
+                    errors, counted_at = errors + 1, time.monotonic()
+                if errors == _MAX_SERVICE_ERRORS:
+                    request = f"{error.request.method} {error.request.url.path}"
+                    raise ServiceError(
+                        f"The service is up, but keeps answering 500 to {request}."
+                    ) from error
                 if not complained and pause > 0.5:
                     log.warning("No answer from %s (%r); still trying", self._http.base_url, error)
                     complained = True
                 time.sleep(pause)
                 pause = min(pause * 2, 1)
             else:
-                self.heard_at = time.monotonic()
+                self._answered_at = time.monotonic()
                 return returned
+
+    def _claim(self, path: str, request: BaseModel) -> httpx.Response:
+        """There is no job to fail yet, so it never gives up."""
+        while True:
+            try:
+                return self.post(path, request)
+            except ServiceError as error:
+                log.warning("%s Still trying.", error)
 
 
 class Lease:
@@ -130,6 +155,7 @@ class Lease:
 
     def report(self, report: Report) -> None:
         self._connection.post(f"{self._path}/reports", report, self._token)
+        self._connection.delivered_at = time.monotonic()
 
     def refuse(self, failure: Failure) -> None:
         self._connection.post(f"{self._path}/failure", failure, self._token)
@@ -138,11 +164,15 @@ class Lease:
         with path.open("rb") as content:
             sha256 = hashlib.file_digest(content, "sha256").hexdigest()
 
+        furthest = 0
+
         def pieces() -> Iterator[bytes]:
+            nonlocal furthest
             with path.open("rb") as content:
                 while piece := content.read(2**20):
                     yield piece
-                    self._connection.heard_at = time.monotonic()
+                    if content.tell() > furthest:
+                        furthest, self._connection.delivered_at = content.tell(), time.monotonic()
 
         def attempt(http: httpx.Client) -> httpx.Response:
             url = f"{self._path}/files/{sha256}"
@@ -164,6 +194,11 @@ class Lease:
 
         if not any(self._connection.persist(attempt) == file.sha256 for _ in range(2)):
             raise DamagedFileError(file)
+
+
+def _is_internal_error(error: httpx.HTTPError) -> bool:
+    """Unlike 502, 503, 504 and 507, which say that the trouble will pass."""
+    return isinstance(error, httpx.HTTPStatusError) and error.response.status_code == 500
 
 
 def checked(answer: httpx.Response) -> httpx.Response:

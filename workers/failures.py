@@ -1,8 +1,14 @@
 """The ways that a worker can fail a job, each with its remedy."""
 
+import errno
+import logging
 import signal
 
+from fitd.errors import DiskFullError
 from fitd.protocol import Claim, Failed, Failure
+from workers.connection import DamagedFileError, RefusedError, ServiceError
+
+log = logging.getLogger(__name__)
 
 
 def out_of_memory(claim: Claim) -> Failed:
@@ -23,11 +29,15 @@ def disk_full(whose: str) -> Failed:
     )
 
 
-def crashed(exit_code: int) -> Failed:
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def crashed(exit_code: int, process: str = "training") -> Failed:
     how = signal.Signals(-exit_code).name if exit_code < 0 else f"exit code {exit_code}"
     failure = Failure(
         code="worker_lost",
-        message=f"The training process died ({how}).",
+        message=f"The {process} process died ({how}).",
         hint="See the worker's own output. A smaller batch_size helps if memory was short.",
     )
     return Failed(failure=failure, retry=True)
@@ -57,11 +67,33 @@ def refused(detail: str) -> Failed:
     return Failed(failure=failure)
 
 
-def unexpected(error: Exception, *, retry: bool) -> Failed:
+def service_error(detail: str) -> Failed:
+    hint = "The service's log has the cause, or that of a proxy before it. Then retry the job."
+    return Failed(failure=Failure(code="service_error", message=detail, hint=hint))
+
+
+def of_supervisor(error: Exception) -> Failed:
+    """For any error that the supervisor meets while it works for a job or an inference."""
+    match error:
+        case DamagedFileError():
+            return damaged(str(error))
+        case DiskFullError():
+            return disk_full("service")
+        case ServiceError():
+            return service_error(str(error))
+        case RefusedError():
+            return refused(str(error))
+        case OSError() if is_disk_full(error):
+            return disk_full("worker")
+    log.error("The supervisor met an unexpected error", exc_info=error, extra={"action": "error"})
+    return unexpected(error, retry=True, where="The worker's own output")
+
+
+def unexpected(error: Exception, *, retry: bool, where: str = "The job's log") -> Failed:
     summary = " ".join(str(error).split())[-500:]
     failure = Failure(
         code="worker_lost" if retry else "training_error",
         message=f"{type(error).__name__}: {summary}",
-        hint="The job's log has the traceback.",
+        hint=f"{where} has the traceback.",
     )
     return Failed(failure=failure, retry=retry)

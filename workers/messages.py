@@ -35,6 +35,11 @@ class Stop:
 
 
 @dataclass(frozen=True)
+class Stopping:
+    """The job has heard a Stop that asks for a checkpoint, and now copies its state for one."""
+
+
+@dataclass(frozen=True)
 class Pulse:
     """A sign of life from work that has no progress to report."""
 
@@ -55,9 +60,22 @@ class Finished:
 
 @dataclass(frozen=True)
 class Infer:
-    """The child writes the response body to `answer`, and replies with None or a Failure."""
+    """The child loads the model, writes the response body to `answer`, and tells of each step.
+
+    It replies with Loaded, unless that fails, and then with None or a Failure.
+    """
 
     inference: Inference
     paths: Mapping[StoredFile, Path]
     answer: Path
     cache: Path
+
+
+@dataclass(frozen=True)
+class Started:
+    """The inference process can take its first order."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The order's model is in memory, where later orders will find it."""

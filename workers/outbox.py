@@ -1,17 +1,20 @@
 """Delivers a job's messages in order, through any outage, while training goes on."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from fitd.errors import DiskFullError
 from fitd.notice import Notice
-from fitd.protocol import Checkpointed, Message, Progress, Report, Succeeded, Warned
+from fitd.protocol import Checkpointed, Failed, Message, Progress, Report, Succeeded, Warned
 from workers import failures
-from workers.connection import Lease, LeaseLostError, RefusedError
+from workers.connection import Lease, LeaseLostError
 from workers.messages import Finished, Saved
+from workers.threads import in_background, log_failure
+
+log = logging.getLogger(__name__)
 
 _MESSAGES_A_REPORT = 200
 _SECONDS_BETWEEN_REPORTS = 0.1
@@ -27,8 +30,8 @@ class Outbox:
         self._closed = threading.Event()
         self._last_upload: tuple[Future[None], Path] | None = None
         self._uploads = ThreadPoolExecutor(1, "upload")
-        self._courier = threading.Thread(target=self._deliver, name="courier", daemon=True)
-        self._courier.start()
+        self._courier = in_background(self._deliver)
+        log_failure(self._courier, "Reporting to the service")
 
     def post(self, message: Message) -> None:
         with self._changed:
@@ -40,8 +43,10 @@ class Outbox:
     def post_checkpoint(self, saved: Saved) -> None:
         """Takes the file over. One that has not been sent when the next arrives is dropped."""
         if self._last_upload and self._last_upload[0].cancel():
-            self._last_upload[1].unlink()
-        self._last_upload = self._uploads.submit(self._upload_checkpoint, saved), saved.checkpoint
+            self._last_upload[1].unlink(missing_ok=True)
+        upload = self._uploads.submit(self._upload_checkpoint, saved)
+        log_failure(upload, "Sending a checkpoint")
+        self._last_upload = upload, saved.checkpoint
 
     def close(self, finished: Finished) -> None:
         """Returns once the service has the ending and all before it, or the lease is lost."""
@@ -54,25 +59,24 @@ class Outbox:
                     ending.artifacts = {
                         p.name: f for p, f in zip(finished.artifacts, stored, strict=True)
                     }
-        except DiskFullError:
-            ending = failures.disk_full("service")
-        except RefusedError as error:
-            ending = failures.refused(str(error))
         except LeaseLostError:
             pass
+        except Exception as error:
+            ending = failures.of_supervisor(error)
         with self._changed:
             self._closed.set()
             self.post(ending)
-        self._courier.join()
+        wait([self._courier])
 
     def _upload_checkpoint(self, saved: Saved) -> None:
         try:
             self.post(Checkpointed(file=self._lease.upload(saved.checkpoint), epoch=saved.epoch))
-        except (DiskFullError, RefusedError) as error:
-            message = f"Checkpoints are not being kept. {error}"
-            self.post(Warned(notice=Notice(code="checkpoint_failed", message=message)))
         except LeaseLostError:
             self._on_lost()
+        except Exception as error:
+            cause = failures.of_supervisor(error).failure.message
+            message = f"Checkpoints are not being kept. {cause}"
+            self.post(Warned(notice=Notice(code="checkpoint_failed", message=message)))
         finally:
             saved.checkpoint.unlink(missing_ok=True)
 
@@ -82,15 +86,20 @@ class Outbox:
             number += 1
             try:
                 self._lease.report(Report(number=number, messages=messages))
-            except (LeaseLostError, RefusedError) as error:
+            except LeaseLostError:
                 self._on_lost()
-                if isinstance(error, RefusedError):
-                    with contextlib.suppress(LeaseLostError, RefusedError):
-                        self._lease.report(
-                            Report(number=number, messages=[failures.refused(str(error))])
-                        )
+                return
+            except Exception as error:
+                self._on_lost()
+                self._fail(number + 1, failures.of_supervisor(error))
                 return
             self._closed.wait(_SECONDS_BETWEEN_REPORTS)
+
+    def _fail(self, number: int, failed: Failed) -> None:
+        """If even this cannot be delivered, the lease runs out, and that costs an attempt."""
+        log.error("A report cannot be delivered. %s", failed.failure.message)
+        with contextlib.suppress(LeaseLostError):
+            self._lease.report(Report(number=number, messages=[failed]))
 
     def _next_report(self) -> list[Message]:
         with self._changed:

@@ -9,7 +9,8 @@ from workers.assignment import Assignment, Intervals
 from workers.cache import Cache
 from workers.connection import Connection
 from workers.inference.desk import Desk
-from workers.threads import in_background
+from workers.inference.process import InferenceProcess
+from workers.threads import in_background, log_failure
 from workers.trainer_process import TrainerProcess
 
 log = logging.getLogger(__name__)
@@ -35,16 +36,21 @@ class Supervisor:
 
     def run(self) -> None:
         """Works until `stop`, then hands its job back. Raises what it cannot go on after."""
-        desk = Desk(self._connection, self._cache, self._process.options.backend)
+        inference_process = InferenceProcess(
+            self._process.options.backend, self._process.growth_bytes
+        )
+        desk = Desk(self._connection, self._cache, inference_process)
         training = in_background(self._train)
         duties = [training, in_background(desk.serve)]
         try:
             while not self._stopping:
                 for ended in wait(duties, timeout=0.05).done:
                     ended.result()
+            for duty in duties:
+                log_failure(duty, "Stopping the worker")
         finally:
             self._wind_down(training)
-            desk.close()
+            inference_process.discard()
             self._process.discard()
             self._connection.leave()
             self._cache.close()
@@ -68,7 +74,7 @@ class Supervisor:
     def _await_deliveries(self) -> None:
         """One job's upload may overlap the next job."""
         while self._deliveries and (len(self._deliveries) > 1 or self._deliveries[0].done()):
-            self._deliveries[0].result()
+            wait(self._deliveries[:1])
             del self._deliveries[0]
 
     def _wind_down(self, training: Future[None]) -> None:
@@ -81,5 +87,6 @@ class Supervisor:
             time.sleep(0.05)
         trained_at = time.monotonic()
         while wait(list(self._deliveries), 0.1).not_done:
-            if time.monotonic() - max(trained_at, self._connection.heard_at) > _DELIVERY_SECONDS:
+            progressed_at = max(trained_at, self._connection.delivered_at)
+            if time.monotonic() - progressed_at > _DELIVERY_SECONDS:
                 return

@@ -1,16 +1,21 @@
 """Delivery to a real service, through a line that fails."""
 
+import threading
+
 import pytest
 
 from benchmarks.cluster import until
 from benchmarks.network import Relay
 from benchmarks.serving import claim
-from fitd.protocol import Epoch, Succeeded
+from fitd.protocol import Epoch, Succeeded, Warned
+from service.jobs import leases
 from tests.samples import codes, upload_arrays
 from tests.stand_in import epoch, success
 from workers.connection import Connection
 from workers.messages import Finished, Saved
 from workers.outbox import Outbox
+from workers.threads import in_background
+from workers.training.channel import Channel
 
 
 @pytest.fixture
@@ -70,3 +75,65 @@ def test_a_report_that_the_service_refuses_ends_the_job(api, held):
     job, outbox = held
     outbox.post(Epoch(**{**epoch(1), "seconds": float("inf")}))
     assert api.job(job, wait=30)["error"]["code"] == "delivery_refused"
+
+
+@pytest.fixture
+def beating(serve, tmp_path, monkeypatch):
+    """A job whose heartbeats go on, each a tenth of a second long."""
+    monkeypatch.setattr("service.settings.Settings.poll_seconds", 0.1)
+    monkeypatch.setattr("workers.connection._MAX_SERVICE_ERRORS", 3)
+    api, ended = serve(), threading.Event()
+    api.submit({"data": {"dataset": upload_arrays(api)}})
+    job, lease = claim(Connection(str(api.base_url), None))
+
+    def beat():
+        while not ended.is_set():
+            lease.heartbeat("continue", 30)
+
+    in_background(beat)
+    yield api, job, Outbox(lease, on_lost=lambda: None)
+    ended.set()
+
+
+def test_a_report_that_always_gets_a_500_ends_the_job(beating, monkeypatch):
+    api, job, outbox = beating
+    real = leases._note
+    monkeypatch.setattr(
+        leases, "_note", lambda *given: 1 / 0 if given[1].kind == "epoch" else real(*given)
+    )
+    outbox.post(Epoch(**epoch(1)))
+    error = api.job(job, wait=30)["error"]
+    assert (error["code"], f"500 to POST /internal/jobs/{job}/reports" in error["message"]) == (
+        "service_error",
+        True,
+    )
+
+
+def test_an_outage_in_which_everything_gets_a_500_is_outlasted(beating, monkeypatch):
+    api, job, outbox = beating
+    tries = []
+    with monkeypatch.context() as outage:
+        outage.setattr(leases, "renew", lambda *_: 1 / 0)
+        outage.setattr(leases, "apply", lambda *_: tries.append(1) or 1 / 0)
+        outbox.post(Epoch(**epoch(1)))
+        until(lambda: len(tries) >= 6 or api.job(job)["done"])
+    outbox.close(Finished(Succeeded(**success())))
+    assert (api.job(job)["status"], len(api.epochs(job))) == ("succeeded", 1)
+
+
+def test_files_that_cannot_be_read_are_told_of(api, held, tmp_path, caplog):
+    job, outbox = held
+    outbox.post_checkpoint(Saved(tmp_path / "gone.npz", 1))
+    outbox.close(Finished(Succeeded(**success()), [tmp_path / "gone.keras"]))
+    assert "checkpoint_failed" in codes(api.job(job))
+    assert "Attempt 1 was lost. FileNotFoundError" in api.get(f"/v1/jobs/{job}/logs").text
+    assert caplog.text.count("Traceback") == 2
+
+
+def test_any_error_in_writing_a_checkpoint_or_a_model_is_told_of(tmp_path, caplog):
+    channel = Channel((sent := []).append, tmp_path)
+    channel.save("no checkpoint")
+    channel.aside(lambda: 1 / 0)
+    channel.close()
+    assert [each.notice.code for each in sent if isinstance(each, Warned)] == ["checkpoint_failed"]
+    assert "ZeroDivisionError" in caplog.text

@@ -1,14 +1,16 @@
 """The inference process. It starts on demand, with any accelerator hidden from it."""
 
 import traceback
+from functools import partial
 
+from fitd import bundle
 from fitd.errors import FitdError
 from fitd.protocol import Failure
 from workers import failures
 from workers.child import Parent
 from workers.engines import start_engine
 from workers.engines.interface import EngineOptions
-from workers.messages import Infer
+from workers.messages import Infer, Loaded, Started
 
 
 def main() -> None:
@@ -18,9 +20,13 @@ def main() -> None:
     from workers.inference.answers import Oracle
 
     oracle = Oracle(engine)
+    parent.send(Started())
     while True:
         order: Infer = parent.receive()
         try:
+            file = order.inference.bundle
+            oracle._bundles.get(file.sha256, file.bytes, partial(bundle.load, order.paths[file]))
+            parent.send(Loaded())
             order.answer.write_bytes(oracle.answer(order))
         except FitdError as error:
             pointer = next(iter(error.faults), "")

@@ -1,81 +1,87 @@
 """The supervisor's side: pull each inference, give it to the child, and send back the answer."""
 
-import contextlib
+import logging
 import tempfile
 import time
-from concurrent.futures import Future
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 from fitd import plugins
-from fitd.errors import DiskFullError
 from fitd.protocol import Failure, Inference
 from workers import failures
 from workers.cache import Cache
-from workers.child import Child, ChildDiedError
-from workers.connection import Connection, DamagedFileError, Lease, LeaseLostError, RefusedError
-from workers.engines.interface import BackendName
+from workers.child import ChildDiedError
+from workers.connection import Connection, Lease, LeaseLostError, RefusedError
+from workers.inference.process import InferenceProcess
 from workers.messages import Infer
-from workers.threads import in_background
+from workers.threads import in_background, log_failure
+
+log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 600
 
 
 class Desk:
-    def __init__(self, connection: Connection, cache: Cache, backend: BackendName) -> None:
-        self._connection, self._cache, self._backend = connection, cache, backend
-        self._child: Child | None = None
+    def __init__(self, connection: Connection, cache: Cache, process: InferenceProcess) -> None:
+        self._connection, self._cache, self._process = connection, cache, process
 
     def serve(self) -> None:
         used, installed = time.monotonic(), plugins.installed()
         while True:
             if claimed := self._connection.claim_inference(installed):
-                with contextlib.suppress(LeaseLostError):
-                    self._answer(*claimed)
+                self._settle(*claimed)
+                self._process.discard_if_grown()
                 used = time.monotonic()
             elif time.monotonic() - used > _IDLE_SECONDS:
-                self.close()
+                self._process.discard()
 
-    def close(self) -> None:
-        if child := self._child:
-            child.kill()
+    def _settle(self, inference: Inference, lease: Lease) -> None:
+        """Sends the answer or a failure, if anyone still waits for it."""
+        settled = False
 
-    def _answer(self, inference: Inference, lease: Lease) -> None:
         def keep_lease() -> None:
-            while True:
+            while not settled:
                 lease.heartbeat("continue", timeout=30)
 
-        held = in_background(keep_lease)
+        heartbeat = in_background(keep_lease)
+        log_failure(heartbeat, f"The heartbeat of {inference.id}", LeaseLostError)
         try:
-            with tempfile.TemporaryDirectory(dir=self._cache.scratch) as folder:
-                order = self._fetch(inference, lease, Path(folder))
-                if failure := self._ask_child(order, held):
-                    lease.refuse(failure)
-                else:
-                    lease.upload(order.answer)
+            if failure := self._answer(inference, lease, abandoned=heartbeat.done):
+                lease.refuse(failure)
+        except LeaseLostError:
+            pass
+        except RefusedError as error:
+            log.error("%s cannot be settled. %s", inference.id, error, extra={"action": "error"})
+        finally:
+            settled = True
+
+    def _answer(
+        self, inference: Inference, lease: Lease, abandoned: Callable[[], bool]
+    ) -> Failure | None:
+        try:
+            self._process.start()  # While the files are fetched.
+            with ExitStack() as in_use:
+                order = self._fetch(inference, lease, in_use)
+                if failure := self._process.ask(order, abandoned):
+                    return failure
+                lease.upload(order.answer)
+        except LeaseLostError:
+            raise
         except ChildDiedError as death:
-            lease.refuse(failures.crashed(death.exit_code).failure)
-        except (DamagedFileError, DiskFullError, RefusedError, OSError) as error:
-            lease.refuse(failures.unexpected(error, retry=False).failure)
+            return failures.crashed(death.exit_code, "inference").failure
+        except Exception as error:
+            return failures.of_supervisor(error).failure
+        return None
 
-    def _ask_child(self, order: Infer, held: Future[None]) -> Failure | None:
-        if not (self._child and self._child.alive):
-            self._child = Child("workers.inference")
-            self._child.send(self._backend)
-        self._child.send(order)
-        while not self._child.poll(0.1):
-            if held.done():
-                self.close()
-                raise LeaseLostError("The caller has stopped waiting.")
-        failure: Failure | None = self._child.receive()
-        return failure
-
-    def _fetch(self, inference: Inference, lease: Lease, folder: Path) -> Infer:
+    def _fetch(self, inference: Inference, lease: Lease, in_use: ExitStack) -> Infer:
+        folder = Path(in_use.enter_context(tempfile.TemporaryDirectory(dir=self._cache.scratch)))
         question = inference.question
         if question.kind == "evaluation":
-            paths = self._cache.fetch(lease, inference.files())
+            paths = self._cache.fetch(lease, inference.files(), in_use)
         else:
             # Users' rows are for this one answer, and are not kept.
-            paths = self._cache.fetch(lease, [inference.bundle])
+            paths = self._cache.fetch(lease, [inference.bundle], in_use)
             paths[question.samples] = folder / "samples"
             lease.download(question.samples, paths[question.samples])
         return Infer(inference, paths, folder / "answer", self._cache.files)

@@ -1,6 +1,7 @@
 """A running job's line to its supervisor. Nothing in it waits for the network."""
 
 import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 from fitd.notice import Notice
 from fitd.protocol import Failure, Log, Warned
 from workers.engines.trainer import Call
-from workers.messages import Pulse, Saved, Stop
+from workers.messages import Pulse, Saved, Stop, Stopping
+from workers.threads import log_failure
 from workers.training.checkpoint import Checkpoint
 from workers.training.timing import Timing
 
@@ -45,7 +47,9 @@ class Channel:
 
     def pulse(self) -> None:
         """Shows that the job is alive. Call it only where the job's state is whole."""
-        if self.stop:
+        if stop := self.stop:
+            if stop.checkpoint:
+                self.send(Stopping())
             raise StoppedError
         if time.monotonic() - self._pulsed > 0.5:
             self._pulsed = time.monotonic()
@@ -65,7 +69,10 @@ class Channel:
         self._writing = self.aside(lambda: self._write(checkpoint))
 
     def aside(self, write: Callable[[], None]) -> Future[None]:
-        return self._writer.submit(write)
+        """The job may end before it asks for the result, so an error is also logged."""
+        writing = self._writer.submit(write)
+        log_failure(writing, "Writing a job's files")
+        return writing
 
     def close(self) -> None:
         """Returns once every checkpoint has been announced."""
@@ -81,6 +88,14 @@ class Channel:
                 "checkpoint_failed",
                 f"The worker could not write a checkpoint ({error.strerror}). Training goes on; "
                 "free some space in its --cache-dir.",
+            )
+        except Exception as error:
+            path.unlink(missing_ok=True)
+            self.log(traceback.format_exc().rstrip())
+            self.warn(
+                "checkpoint_failed",
+                f"The worker could not write a checkpoint ({type(error).__name__}). Training goes "
+                "on; the job's log has the traceback.",
             )
         else:
             self.send(Saved(path, checkpoint.position.epoch))

@@ -5,21 +5,34 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
+import fitd
 from fitd.preprocessing import pixels
 from fitd.preprocessing.columns import read_columns
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.inputs import Arrays, Series, Table
 from fitd.preprocessing.outputs import Classes, Numbers
 from fitd.protocol import DataPlan, Part, Selection, StoredFile
+from workers.cached_files import open_cached, sha256_of
 from workers.training.examples import Array, Examples, Field, Rows
 
+_ENCODING_VERSION = 2
+"""Raise it when the same file and encoder come to give another array, or the format changes."""
 _BYTES_A_CHUNK = 2**25
+_DIGEST_BYTES = 32
+
+
+class _Mapped(NamedTuple):
+    """A memory-mapped array, and a key that names its content."""
+
+    key: str
+    array: Array
 
 
 @dataclass(frozen=True)
@@ -58,17 +71,17 @@ class Encoder:
             y = self._encoded(file, output, map(output.encode, self._chunks(file, samples)))
         else:
             file = files.get("images") or files["x"]
-            x = self.paths[file]
             if samples.kind == "images":
                 x = self._encoded(file, samples, self._pictures(file, samples))
+            else:
+                x = self._stored(file)
             if isinstance(output, Numbers) and output.reconstructs:
-                y = self._encoded(file, self.plan.preprocessing, _array_targets(x, output))
+                y = self._encoded(file, self.plan.preprocessing, _array_targets(x.array, output))
             elif samples.kind == "images":
                 y = self._encoded(file, output, map(output.encode, self._chunks(file, samples)))
             else:
-                y = self._encoded(
-                    files["y"], output, _array_targets(self.paths[files["y"]], output)
-                )
+                targets = self._stored(files["y"]).array
+                y = self._encoded(files["y"], output, _array_targets(targets, output))
         return _field(x, samples.shape), _field(y, output.shape)
 
     def _windows(self, file: StoredFile, series: Series, output: Numbers) -> tuple[Field, Field]:
@@ -92,21 +105,23 @@ class Encoder:
         for chunk in self._chunks(file, samples):
             yield np.stack([pixels.decode(i, (height, width, channels)) for i in chunk["image"]])
 
-    def _encoded(self, file: StoredFile, encoder: BaseModel, chunks: Iterable[Array]) -> Path:
+    def _stored(self, file: StoredFile) -> _Mapped:
+        path = self.paths[file]
+        return _Mapped(path.name, np.asarray(np.load(path, mmap_mode="r")))
+
+    def _encoded(self, file: StoredFile, encoder: BaseModel, chunks: Iterable[Array]) -> _Mapped:
         """`chunks` is lazy, and is run only if the cache lacks the result."""
-        name = hashlib.sha256((file.sha256 + encoder.model_dump_json()).encode()).hexdigest()
-        path = self.cache / f"{name}.npy"
-        if not path.exists():
-            draft = path.with_suffix(f".{os.getpid()}")
-            try:
-                self._write(draft, chunks)
-                draft.rename(path)
-            finally:
-                draft.unlink(missing_ok=True)
-        path.touch()
-        return path
+        key = f"{fitd.__version__} {_ENCODING_VERSION} {file.sha256} {encoder.model_dump_json()}"
+        path = self.cache / f"{hashlib.sha256(key.encode()).hexdigest()}.npy"
+        with open_cached(path, _ends_in_its_digest, lambda to: self._write(to, chunks)) as cached:
+            np.lib.format.read_magic(cached)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(cached)
+            # A map of this very descriptor keeps the file in use for as long as the array lives.
+            array = np.memmap(cached, dtype, "r", cached.tell(), shape)
+        return _Mapped(path.name, np.asarray(array))
 
     def _write(self, path: Path, chunks: Iterable[Array]) -> None:
+        """An .npy file, followed by its own SHA-256 digest."""
         with path.open("wb") as out:
             rows = 0
             for chunk in chunks:
@@ -121,7 +136,7 @@ class Encoder:
                 out.write(np.ascontiguousarray(chunk).data)
                 self.pulse()
             out.flush()
-            os.fsync(out.fileno())
+            out.write(sha256_of(path))
 
 
 def row_offsets(preprocessing: Preprocessing) -> tuple[Rows, Rows]:
@@ -136,15 +151,19 @@ def row_offsets(preprocessing: Preprocessing) -> tuple[Rows, Rows]:
     return back, np.add.outer(back, ahead) if output.horizon.every_step else ahead
 
 
-def _field(path: Path, shape: Iterable[int], offsets: Rows | None = None) -> Field:
-    array = np.asarray(np.load(path, mmap_mode="r"))
+def _field(mapped: _Mapped, shape: Iterable[int], offsets: Rows | None = None) -> Field:
     if offsets is None:
-        return Field(path.name, array, tuple(shape))
-    return Field(path.name, array, tuple(shape), offsets)
+        return Field(mapped.key, mapped.array, tuple(shape))
+    return Field(mapped.key, mapped.array, tuple(shape), offsets)
 
 
-def _array_targets(path: Path, output: Classes | Numbers) -> Iterator[Array]:
-    y = np.load(path, mmap_mode="r")
+def _ends_in_its_digest(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _DIGEST_BYTES, 0))
+        return file.read() == sha256_of(path, without_last=_DIGEST_BYTES)
+
+
+def _array_targets(y: Array, output: Classes | Numbers) -> Iterator[Array]:
     size = max(_BYTES_A_CHUNK // (8 * y[0].size), 1)
     for start in range(0, len(y), size):
         chunk = np.array(y[start : start + size])

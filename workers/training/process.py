@@ -1,6 +1,5 @@
 """Taking jobs from the supervisor one at a time, and telling it how each one ended."""
 
-import errno
 import gc
 import queue
 import traceback
@@ -62,6 +61,6 @@ def run_job(order: Train, engine: Engine, channel: Channel) -> Finished:
 def _diagnose(error: Exception, order: Train, engine: Engine) -> Failed:
     if isinstance(error, MemoryError) or engine.backend.ran_out_of_memory(error):
         return failures.out_of_memory(order.claim)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if failures.is_disk_full(error):
         return failures.disk_full("worker")
     return failures.unexpected(error, retry=engine.backend.lost_device(error))

@@ -1,0 +1,115 @@
+"""The worker's files on disk: what it fetched from a real service, and what it encoded."""
+
+import os
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+import fitd
+from fitd.protocol import Claim
+from tests.samples import as_csv, customers, upload
+from workers import cached_files
+from workers.cache import Cache
+from workers.cached_files import evict, open_cached
+from workers.connection import Connection, Lease
+from workers.training import encoding
+from workers.training.encoding import Encoder
+
+
+def truncate(content):
+    return content[: len(content) // 2]
+
+
+def flip_a_bit(content):
+    return content[:-40] + bytes([content[-40] ^ 1]) + content[-39:]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return Cache(tmp_path / "cache")
+
+
+@pytest.fixture
+def load(api, worker, cache):
+    """Fetches a table and encodes it, as a job does. The fetched files stay in use with `held`."""
+    api.submit({"data": {"dataset": upload(api, as_csv(customers())), "target": "churn"}})
+    claim = Claim.model_validate(worker.claim())
+    lease = Lease(Connection(str(api.base_url), None), f"/jobs/{claim.job}", claim.lease)
+
+    def load(held=None):
+        with ExitStack() as in_use:
+            paths = cache.fetch(lease, claim.data.files(), held or in_use)
+            return Encoder(claim.data, paths, cache.files, lambda: None).parts()["train"]
+
+    return load
+
+
+def test_files_are_kept_until_they_are_damaged_or_of_another_version(load, cache, monkeypatch):
+    expected = np.array(load().x.array)
+    intact = contents(cache.files)
+    assert len(intact) == 4  # The table, the split, the inputs and the targets
+    with monkeypatch.context() as patch:
+        patch.setattr(Lease, "download", lambda *_: pytest.fail("Fetched again."))
+        patch.setattr(Encoder, "_write", lambda *_: pytest.fail("Encoded again."))
+        load()
+
+    for damage in (truncate, flip_a_bit, lambda _: b""):
+        for name, content in intact.items():
+            (cache.files / name).write_bytes(damage(content))
+        assert np.array_equal(load().x.array, expected)
+        assert contents(cache.files) == intact
+
+    keys = {load().x.key}
+    for module, name in (fitd, "__version__"), (encoding, "_ENCODING_VERSION"):
+        monkeypatch.setattr(module, name, "next")
+        keys.add(load().x.key)
+    assert len(keys) == 3
+
+
+def test_nothing_in_use_is_evicted(load, cache):
+    with ExitStack() as held:
+        examples = load(held)
+        evict(cache.files, 0)
+        assert len(contents(cache.files)) == 4
+    evict(cache.files, 0)
+    assert contents(cache.files).keys() == {examples.x.key, examples.y.key}
+    del examples
+    evict(cache.files, 0)
+    assert contents(cache.files) == {}
+
+
+def test_encoding_makes_room(load, cache, monkeypatch):
+    old = load().x.key
+    monkeypatch.setattr(cached_files, "_SHARE_OF_DISK", 0)
+    monkeypatch.setattr(fitd, "__version__", "next")
+    assert load().x.key in contents(cache.files)
+    assert old not in contents(cache.files)
+
+
+def test_the_least_recently_used_go_first_and_so_does_a_dead_writers_draft(tmp_path):
+    for age, name in enumerate(["killed.draft", "c", "b", "a"]):
+        (tmp_path / name).write_bytes(b"12345")
+        os.utime(tmp_path / name, (1000 - age, 1000))
+    open_cached(tmp_path / "a", lambda _: True, None).close()
+    evict(tmp_path, 100)
+    assert contents(tmp_path).keys() == {"a", "b", "c"}
+    evict(tmp_path, 10)
+    assert contents(tmp_path).keys() == {"a", "c"}
+
+
+def test_two_writers_of_one_file_share_it_and_spare_each_others_drafts(tmp_path):
+    path, faster = tmp_path / "file", []
+
+    def write_slowly(draft):
+        draft.write_bytes(b"same")
+        faster.append(open_cached(path, lambda _: True, lambda its: its.write_bytes(b"same")))
+        assert draft.exists()
+
+    with open_cached(path, lambda _: True, write_slowly), faster[0]:
+        assert contents(tmp_path) == {"file": b"same"}
+        assert os.path.samestat(os.fstat(faster[0].fileno()), path.stat())

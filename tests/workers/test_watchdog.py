@@ -1,0 +1,36 @@
+import types
+
+import pytest
+
+from fitd.protocol import Progress
+from tests.stand_in import progress
+from workers import watchdog
+from workers.messages import Stop, Stopping
+from workers.watchdog import Watchdog
+
+PROGRESS = Progress(**progress())
+
+
+@pytest.mark.parametrize(
+    ("heard", "stop", "allowed"),
+    [
+        ({}, None, 900),
+        ({}, Stop(checkpoint=True), 3),
+        ({100: PROGRESS}, Stop(checkpoint=True), 3),
+        ({100: PROGRESS, 110: PROGRESS}, Stop(checkpoint=True), 13),
+        ({100: PROGRESS, 500: PROGRESS}, Stop(checkpoint=True), 33),
+        ({1: Stopping()}, Stop(checkpoint=True), 60),
+        ({1: PROGRESS, 11: PROGRESS, 12: Stopping()}, Stop(checkpoint=False), 3),
+    ],
+)
+def test_how_long_a_silent_process_lives(monkeypatch, tmp_path, heard, stop, allowed):
+    clock = types.SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(watchdog, "time", clock)
+    dog = Watchdog(900, tmp_path)
+    for when, message in heard.items():
+        clock.now = when
+        dog.heard(message)
+    since = clock.now
+    while not dog.expired(stop):
+        clock.now += 1
+    assert clock.now - since == allowed + 1
