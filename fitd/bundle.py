@@ -2,11 +2,13 @@
 
 import importlib.util
 import json
+import math
 import os
 import tempfile
 import zipfile
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,9 @@ import polars as pl
 
 from fitd import __version__, plugins
 from fitd.errors import InvalidInputError
-from fitd.preprocessing import samples
+from fitd.notice import Notice
+from fitd.predictions import Predictions, log_warnings
+from fitd.preprocessing import doubts, samples
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Matrix
 from fitd.preprocessing.inputs import Arrays, Series, Table
@@ -35,42 +39,83 @@ class Bundle:
         self.spec = spec
         self._preprocessing = preprocessing
 
-    def predict(self, rows: Any) -> list[dict[str, Any]]:
+    def predict(self, rows: Any, *, top_k: int | None = None) -> Predictions:
         """One prediction a row, as `/predict` gives them; for a forecast, one a step.
 
         Tables take a list of dicts or a DataFrame. Arrays take an array or nested lists.
         Images take those too, or files as bytes or `pathlib.Path`s.
-        """
-        if len(rows) == 0:
-            return []
-        expected = self._preprocessing.input
-        if not isinstance(expected, Arrays):
-            columns = [source.column for source in self._preprocessing.input_sources()]
-            rows = samples.as_table(rows, columns)
-        if isinstance(expected, Series):
-            return self._forecast(expected, rows)
-        return [answer for batch in self._batches(expected, rows) for answer in self._answer(batch)]
 
-    def _batches(self, expected: Arrays | Table, rows: Any) -> Iterator[Matrix]:
+        The list has `warnings`, which are also logged. `top_k` keeps only so many of each row's
+        probabilities, the highest first.
+        """
+        predictor = Predictor(self.model, self._preprocessing, top_k)
+        rows, notices = predictor.check(rows)
+        warnings = [notice.model_dump(mode="json") for notice in notices]
+        log_warnings(warnings)
+        return Predictions(chain.from_iterable(predictor.batches(rows)), warnings)
+
+
+class Predictor:
+    def __init__(self, model: Any, preprocessing: Preprocessing, top_k: int | None) -> None:
+        output = preprocessing.output
+        if top_k is not None:
+            if not isinstance(output, Classes) or (output.shape and not output.multi_label):
+                raise InvalidInputError("This model gives no probabilities. Leave `top_k` out.")
+            if top_k < 1:
+                raise InvalidInputError("`top_k` must be 1 or more.")
+        self._model, self._preprocessing, self._top_k = model, preprocessing, top_k
+
+    def check(self, rows: Any) -> tuple[Any, list[Notice]]:
+        """The rows as `batches` takes them, and the doubts about them."""
+        expected = self._preprocessing.input
+        if len(rows) == 0 or isinstance(expected, Arrays):
+            return rows, []
+        columns = [source.column for source in self._preprocessing.input_sources()]
+        table = samples.as_table(rows, columns)
+        return table, doubts.about(self._preprocessing, lambda _: table)
+
+    def answer_values(self, rows: int) -> int:
+        """How many numbers the predictions for so many rows hold."""
+        output = self._preprocessing.output
+        each = math.prod(output.shape)
+        if isinstance(output, Classes) and not output.shape:
+            each = len(output.labels)
+        if isinstance(self._preprocessing.input, Series):
+            return each
+        return rows * min(each, self._top_k or each)
+
+    def batches(self, rows: Any) -> Iterator[list[dict[str, Any]]]:
+        """The predictions in order, few enough at a time to need little memory."""
+        expected = self._preprocessing.input
+        if len(rows) == 0:
+            return
+        if isinstance(expected, Series):
+            yield self._forecast(expected, rows)
+            return
         if isinstance(expected, Arrays) and expected.kind == "arrays":
             rows = samples.as_array(rows, expected)
-        size = int(np.clip(_NUMBERS_A_BATCH // np.prod(expected.shape), 8, 4096))
-        for start in range(0, len(rows), size):
-            some = rows[start : start + size]
-            if isinstance(expected, Table):
-                yield expected.encode(some)
-            else:
-                yield samples.as_array(some, expected).astype(expected.dtype)
+        width = max(math.prod(expected.shape), math.prod(self._model.output_shape[1:]))
+        size = int(np.clip(_NUMBERS_A_BATCH // width, 8, 4096))
+        if isinstance(expected, Table):
+            # Encoding has a cost for each column, which the rows of several batches share.
+            for some in rows.iter_slices(size * 32):
+                inputs = expected.encode(some)
+                for start in range(0, len(inputs), size):
+                    yield self._answer(inputs[start : start + size])
+        else:
+            for start in range(0, len(rows), size):
+                some = samples.as_array(rows[start : start + size], expected)
+                yield self._answer(some.astype(expected.dtype))
 
     def _run(self, inputs: Matrix) -> Matrix:
         if not np.isfinite(inputs).all():
             raise InvalidInputError("A value is too large for float32. Check it.", pointer="/rows")
-        return np.asarray(self.model.predict_on_batch(inputs))
+        return np.asarray(self._model.predict_on_batch(inputs))
 
     def _answer(self, inputs: Matrix) -> list[dict[str, Any]]:
         output, raw = self._preprocessing.output, self._run(inputs)
         if isinstance(output, Classes):
-            return [_classified(output, chances) for chances in output.decode(raw)]
+            return [_classified(output, row, self._top_k) for row in output.decode(raw)]
         values = output.decode(raw, inputs)
         if len(output.sources) > 1:
             return [{"values": _by_column(output, row)} for row in values]
@@ -111,14 +156,26 @@ class Bundle:
         ]
 
 
-def _classified(output: Classes, chances: Matrix) -> dict[str, Any]:
+def _classified(output: Classes, probabilities: Matrix, top_k: int | None) -> dict[str, Any]:
     if output.multi_label:
-        present = {str(place): chance for place, chance in enumerate(chances[:, 1].tolist())}
-        return {"labels": [k for k in present if present[k] > 0.5], "probabilities": present}
+        present = probabilities[:, 1]
+        labels = [str(index) for index in range(len(present))]
+        chosen = [labels[index] for index in np.flatnonzero(present > 0.5)]
+        return {"labels": chosen, "probabilities": _by_label(labels, present, top_k)}
     if output.shape:
-        return {"value": np.array(output.labels, int)[chances.argmax(axis=-1)].tolist()}
-    probabilities = dict(zip(output.labels, chances.tolist(), strict=True))
-    return {"label": output.labels[chances.argmax()], "probabilities": probabilities}
+        return {"value": np.array(output.labels, int)[probabilities.argmax(axis=-1)].tolist()}
+    label = output.labels[probabilities.argmax()]
+    return {"label": label, "probabilities": _by_label(output.labels, probabilities, top_k)}
+
+
+def _by_label(labels: list[str], probabilities: Matrix, top_k: int | None) -> dict[str, float]:
+    if top_k is None:
+        return dict(zip(labels, probabilities.tolist(), strict=True))
+    count = min(top_k, len(labels))
+    # All that tie with the last are candidates, so that the first of them wins, as for `label`.
+    top = np.flatnonzero(~(probabilities < np.partition(probabilities, -count)[-count]))
+    top = top[np.argsort(-probabilities[top], kind="stable")][:count]
+    return {labels[index]: float(probabilities[index]) for index in top}
 
 
 def _by_column(output: Numbers, row: Matrix) -> dict[str, float]:

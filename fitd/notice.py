@@ -1,4 +1,4 @@
-"""Warnings, as datasets and jobs show them."""
+"""Warnings, as datasets, jobs and predictions show them."""
 
 from pydantic import BaseModel, Field
 
@@ -8,6 +8,8 @@ class Notice(BaseModel, frozen=True):
 
     code: str
     message: str
+    column: str | None = Field(None, exclude_if=lambda column: column is None)
+    """The column of a table that it concerns, if it is about just one."""
     count: int | None = Field(None, exclude_if=lambda count: count is None)
     """How many rows, cells or files it concerns."""
     lines: tuple[int, ...] = Field((), exclude_if=lambda lines: not lines)

@@ -9,7 +9,7 @@ from fitd.notice import Notice
 from fitd.preprocessing.document import Preprocessing
 from fitd.spec.job import Accelerator, Precision, ResolvedSpec
 
-VERSION = 1
+VERSION = 2
 VERSION_HEADER = "Fitd-Protocol"
 LEASE_HEADER = "Fitd-Lease"
 
@@ -42,7 +42,7 @@ class Selection(BaseModel, frozen=True):
     """One part of a job's data. Its row numbers are in the plan's `split` file."""
 
     files: dict[str, StoredFile]
-    """`x` and `y`, or `table`, or `images`."""
+    """`x` and `y`; `table`, perhaps with its `original` cells; or `images`."""
     rows: int
 
 
@@ -60,6 +60,8 @@ class DataPlan(BaseModel, frozen=True):
     parts: dict[Part, Selection]
     split: StoredFile
     """An .npz of row numbers for each part. In a series they are the windows' last rows."""
+    id_columns: list[str] = []
+    """Of a table: those that name its rows in `predictions.csv`."""
     class_weights: list[float] | None = None
     inheritance: Inheritance | None = None
     sha256: str
@@ -179,13 +181,23 @@ class Report(BaseModel):
     messages: list[Annotated[Message, Field(discriminator="kind")]]
 
 
+class AnswerOptions(BaseModel, frozen=True):
+    keep: list[str]
+    top_k: int | None
+    format: Literal["json", "csv"]
+    """A worker's CSV comes after one line of JSON, with the list of warnings."""
+
+
 class Prediction(BaseModel, frozen=True):
     kind: Literal["prediction"] = "prediction"
     samples: StoredFile
     form: Literal["json", "table", "arrays", "images"]
-    """A request body as it came, or the stored form of a file."""
-    keep: list[str]
-    format: Literal["json", "csv"]
+    """A request body as it came, or the stored form of a file. A table's is two columns of structs:
+    the `inputs`, and with `keep` the `kept` columns as they were written."""
+    options: AnswerOptions
+    max_values: int
+    warnings: list[Notice] = []
+    """From reading the file."""
 
     def files(self) -> list[StoredFile]:
         return [self.samples]

@@ -8,12 +8,13 @@ _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
-def to_csv(table: pl.DataFrame) -> bytes:
+def to_csv(table: pl.DataFrame, *, header: bool = True) -> bytes:
     """Text that looks like a formula gets a leading apostrophe, in the header too."""
     names = _defuse(pl.Series(table.columns, dtype=pl.String))
     columns = [_defuse(column) if column.dtype == pl.String else column for column in table]
     out = io.BytesIO()
-    pl.DataFrame([list(names)], orient="row").write_csv(out, include_header=False)
+    if header:
+        pl.DataFrame([list(names)], orient="row").write_csv(out, include_header=False)
     pl.DataFrame(columns).write_csv(
         out, include_header=False, datetime_format="%Y-%m-%dT%H:%M:%S%.f"
     )

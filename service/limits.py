@@ -13,6 +13,8 @@ class Limits(BaseSettings):
     body_bytes: PositiveInt = MIB
     nesting: PositiveInt = 32
     predict_bytes: PositiveInt = 256 * MIB
+    answer_values: PositiveInt = 20_000_000
+    """The probabilities or other numbers in the answer to one request for predictions."""
     queued_jobs: PositiveInt = 10_000
     open_streams: PositiveInt = 2_000
 

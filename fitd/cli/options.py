@@ -11,7 +11,10 @@ from click.core import ParameterSource
 import fitd
 from fitd import flags
 
-_READ_OPTIONS = ("delimiter", "encoding", "header", "columns", "decimal", "day_first", "sheet")
+_READ_OPTIONS = (
+    "delimiter", "encoding", "header", "columns", "decimal",
+    "day_first", "year_first", "latest_year", "sheet",
+)  # fmt: skip
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:
@@ -36,6 +39,8 @@ def reading(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--columns", metavar="A,B,C", help="Names for the columns, in order.")
     @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
     @click.option("--day-first/--month-first", default=None, help="How to read 01/02/2024.")
+    @click.option("--year-first/--year-last", default=None, help="How to read 23-01-02.")
+    @click.option("--latest-year", type=int, help="The last year that two digits can stand for.")
     @click.option("--sheet", metavar="NAME", help="A workbook's sheet, by name or number.")
     @functools.wraps(command)
     def run(*arguments: Any, **given: Any) -> None:

@@ -55,6 +55,7 @@ def download(
 @job_argument
 @click.argument("paths", nargs=-1, required=True, type=click.Path(allow_dash=True))
 @click.option("--keep", metavar="COLUMN", multiple=True, help="Echo it beside each prediction.")
+@click.option("--top-k", type=click.IntRange(min=1), help="Give only the likeliest classes.")
 @options.reading
 @connected
 def predict(
@@ -63,6 +64,7 @@ def predict(
     job_id: str,
     paths: Sequence[str],
     keep: Sequence[str],
+    top_k: int | None,
     overrides: Any,
 ) -> None:
     """Run a job's model on new rows or images.
@@ -73,11 +75,11 @@ def predict(
     job = client.job(job_id)
     ask = job.predict if as_json else job.predict_csv
     with _as_files(paths) as rows, live.transfer("Uploading", then="Predicting") as progress:
-        answer = ask(rows, keep=keep, progress=progress, **overrides)
+        answer = ask(rows, keep=keep, top_k=top_k, progress=progress, **overrides)
     if not isinstance(answer, str):
         output.say_json(answer)
     elif sys.stdout.isatty():
-        _preview(answer)
+        _preview(answer, whole=top_k is not None)
     else:
         click.echo(answer.encode(), nl=False)
 
@@ -125,12 +127,12 @@ def _as_files(paths: Sequence[str]) -> Iterator[Sequence[str | Path]]:
         yield [Path(folder, "input")]
 
 
-def _preview(text: str) -> None:
-    """The first rows. Of a probability for each class, which would not fit, only the highest."""
+def _preview(text: str, *, whole: bool) -> None:
+    """The first rows. Unless `whole`, only the highest probability, since all would not fit."""
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     rows: list[dict[str, Any]] = list(csv.DictReader(io.StringIO(text, newline="")))
     shown = rows[:_ROWS_IN_A_TERMINAL]
-    for row in shown:
+    for row in () if whole else shown:
         names = list(row)
         after_label = names[names.index("label") :] if "label" in names else []
         if chances := [row.pop(name) for name in after_label if name.startswith("probability_")]:

@@ -28,6 +28,7 @@ from fitd.client.shapes import (
     Scores,
     Status,
 )
+from fitd.predictions import Predictions
 
 if TYPE_CHECKING:
     from fitd.bundle import Bundle
@@ -151,15 +152,19 @@ class Job(Record):
         rows: Any,
         *,
         keep: str | Sequence[str] = (),
+        top_k: int | None = None,
         progress: OnProgress | None = None,
         **options: Unpack[ReadOptions],
-    ) -> list[Json]:
+    ) -> Predictions:
         """One prediction a row, made by the service. `keep` names columns to echo.
 
         `rows` is a list of dicts, a DataFrame, an array, or a path or several. For a folder or
         several images, each prediction also has its `file`.
+
+        The list has `warnings`, which are also logged. `top_k` keeps only so many of each row's
+        probabilities, the highest first.
         """
-        question = predictions.Question(rows, keep, dict(options), progress)
+        question = predictions.Question(rows, keep, top_k, dict(options), progress)
         return question.as_dicts(self._connection, f"{self._path}/predict")
 
     def predict_csv(
@@ -167,11 +172,12 @@ class Job(Record):
         rows: Any,
         *,
         keep: str | Sequence[str] = (),
+        top_k: int | None = None,
         progress: OnProgress | None = None,
         **options: Unpack[ReadOptions],
     ) -> str:
         """As `predict`, in flat columns that are safe to open in a spreadsheet."""
-        question = predictions.Question(rows, keep, dict(options), progress)
+        question = predictions.Question(rows, keep, top_k, dict(options), progress)
         return question.as_csv(self._connection, f"{self._path}/predict")
 
     def evaluate(self, dataset: Dataset | str) -> Evaluation:

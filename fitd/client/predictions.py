@@ -1,5 +1,6 @@
 """Asking the service for predictions, whatever form the rows have."""
 
+import json
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,25 +14,31 @@ from fitd.client.connection import Connection
 from fitd.client.documents import as_request
 from fitd.client.shapes import Json, OnProgress
 from fitd.errors import InvalidInputError
+from fitd.predictions import Predictions, log_warnings
 
 
 @dataclass
 class Question:
     rows: Any
     keep: str | Sequence[str]
+    top_k: int | None
     options: Json
     progress: OnProgress | None
 
-    def as_dicts(self, connection: Connection, path: str) -> list[Json]:
+    def as_dicts(self, connection: Connection, path: str) -> Predictions:
         answer, images = self._ask(connection, path, "json")
-        predictions: list[Json] = connection.parsed(answer)["predictions"]
-        if not images:
-            return predictions
-        _check_count(images, len(predictions))
-        return [{"file": name, **each} for name, each in zip(images, predictions, strict=True)]
+        body = connection.parsed(answer)
+        predictions, warnings = body["predictions"], body.get("warnings", [])
+        log_warnings(warnings)
+        if images:
+            _check_count(images, len(predictions))
+            named = zip(images, predictions, strict=True)
+            predictions = [{"file": name, **each} for name, each in named]
+        return Predictions(predictions, warnings)
 
     def as_csv(self, connection: Connection, path: str) -> str:
         answer, images = self._ask(connection, path, "csv")
+        log_warnings(map(json.loads, answer.headers.get_list("Fitd-Warning")))
         if not images:
             return answer.text
         import polars as pl
@@ -46,7 +53,9 @@ class Question:
         self, connection: Connection, path: str, format: str
     ) -> tuple[httpx.Response, list[str]]:
         """The answer and, if we packed images, their paths in order."""
-        query = {"format": format, "keep": self.keep or []}
+        query: Json = {"format": format, "keep": self.keep or []}
+        if self.top_k is not None:
+            query["top_k"] = self.top_k
         with tempfile.TemporaryDirectory() as scratch:
             file, images = _as_file(self.rows, Path(scratch))
             if file:

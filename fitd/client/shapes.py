@@ -19,6 +19,8 @@ class ReadOptions(TypedDict, total=False):
     columns: Sequence[str] | None
     decimal: str | None
     day_first: bool | None
+    year_first: bool | None
+    latest_year: int | None
     sheet: str | int | None
 
 

@@ -4,6 +4,7 @@ An upload is stored through these functions and rows to predict pass through the
 cell and its stored form give the same value. Each takes a series of any type.
 """
 
+import functools
 import re
 import unicodedata
 from typing import Literal
@@ -11,8 +12,8 @@ from typing import Literal
 import polars as pl
 from pydantic import BaseModel
 
-from fitd.preprocessing.numerals import parse_numbers
-from fitd.preprocessing.times import parse_clocks, parse_times
+from fitd.preprocessing.numerals import parse_abbreviated, parse_numbers
+from fitd.preprocessing.times import LATEST_YEAR, parse_clocks, parse_times
 
 ColumnType = Literal["number", "category", "text", "time", "id"]
 
@@ -25,10 +26,15 @@ MISSING = frozenset(
 left out: among labels they are usually answers, and among numbers they are no number anyway."""
 
 _NO_VALUE_WORDS = ("none", "nil", "missing", "unknown", "n.d.", "nd", "na", "nan")
+_INFINITIES = [sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "\u221e")]
 NO_VALUE = (
     MISSING
-    | {spell(word) for word in _NO_VALUE_WORDS for spell in (str.lower, str.upper, str.title)}
-    | {"-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", ".."}
+    | {
+        spell(word)
+        for word in (*_NO_VALUE_WORDS, *_INFINITIES)
+        for spell in (str.lower, str.upper, str.title)
+    }
+    | {"-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "...", "\u2026", ":", "*"}
 )
 """What stands for a missing value among numbers and times."""
 
@@ -42,8 +48,18 @@ class Spelling(BaseModel, frozen=True):
 
     decimal: Literal[".", ","] = "."
     day_first: bool = False
+    year_first: bool = False
+    """Whether 23-01-02 is in 2023."""
+    latest_year: int = LATEST_YEAR
+    """The last year that two digits can stand for."""
     unit: str = ""
     """What is written after the numbers, such as kg."""
+    abbreviated: bool = False
+    """Whether K, M and B after a number stand for thousands, millions and billions."""
+    percent: bool = False
+    """Whether the numbers had a percent sign, so that 45 stands for 0.45."""
+    has_strays: bool = False
+    """Whether some cells were no numbers or times, and became missing. Then later ones do too."""
     na_is_label: bool = False
     """Whether NA is a code like the column's others: Namibia, or North America."""
     utc_offset: int = 0
@@ -62,7 +78,8 @@ def as_numbers(cells: pl.Series, spelling: Spelling) -> pl.Series:
         strings = as_strings(cells)
         if spelling.unit:
             strings = strings.str.strip_suffix(spelling.unit).str.strip_chars_end(PADDING)
-        numbers = parse_numbers(strings, spelling.decimal)
+        parse = parse_abbreviated if spelling.abbreviated else parse_numbers
+        numbers = parse(strings, spelling.decimal)
         if numbers.null_count() > strings.null_count():
             truths = strings.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
             numbers = numbers.fill_null(truths)
@@ -73,7 +90,12 @@ def as_times(cells: pl.Series, spelling: Spelling) -> pl.Series:
     """Naive microsecond datetimes (UTC if a zone was given), null where missing or no time."""
     if cells.dtype in (pl.Date, pl.Datetime):
         return _naive(cells)
-    return parse_times(as_strings(cells), spelling.day_first)
+    return parse_times(
+        as_strings(cells),
+        day_first=spelling.day_first,
+        year_first=spelling.year_first,
+        latest_year=spelling.latest_year,
+    )
 
 
 def as_labels(cells: pl.Series, spelling: Spelling | None = None) -> pl.Series:
@@ -112,6 +134,7 @@ def fold(labels: pl.Series) -> pl.Series:
     return strings.replace_strict(spellings, keys, default=None, return_dtype=pl.String)
 
 
+@functools.lru_cache(maxsize=2**16)
 def fold_name(name: str) -> str:
     """The key under which column names that differ only in case and spacing are equal."""
     key = unicodedata.normalize("NFKC", name.strip(PADDING)).casefold()

@@ -1,7 +1,6 @@
 """Taking one column out of a table, as the job said to read it."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Literal, Self
 
 import polars as pl
@@ -10,6 +9,7 @@ from pydantic import BaseModel
 from fitd.errors import InvalidInputError, suggest
 from fitd.preprocessing import cells
 from fitd.preprocessing.cells import Spelling
+from fitd.preprocessing.matching import match_name
 
 
 class Source(BaseModel, frozen=True):
@@ -23,6 +23,9 @@ class Source(BaseModel, frozen=True):
     replace: dict[str, str | None] = {}
     verbatim: bool = False
     """Whether no label means missing. A folder of images may well be called "null"."""
+    original: bool = False
+    """Whether a stored table gives its cells as they were written, and not as the upload read
+    them. With `verbatim`, labels are then the same only if they are written the same."""
 
     def numbers(self, table: pl.DataFrame) -> pl.Series:
         cleaned = self._cleaned(table)
@@ -38,6 +41,28 @@ class Source(BaseModel, frozen=True):
             cells.as_strings(cleaned) if self.verbatim else cells.as_labels(cleaned, self.spelling)
         )
 
+    def keys(self, labels: pl.Series) -> pl.Series:
+        """Equal for those of its labels that are one and the same."""
+        if not self.original:
+            return cells.fold(labels)
+        labels = cells.as_strings(labels)
+        if self.verbatim:
+            return labels
+        # 1.10 may be a code, and another than 1.1.
+        return labels.zip_with(labels.str.contains(r"^\d+\.\d*[1-9]0+$"), cells.fold(labels))
+
+    def distinct(self, labels: pl.Series) -> list[str]:
+        """The first spelling of each label."""
+        return labels.filter(self.keys(labels).is_first_distinct()).to_list()
+
+    def strays(self, table: pl.DataFrame) -> pl.Series:
+        """The cells that become missing since they are no number or time, as some in training."""
+        column = find_column(table, self.column)
+        if column.dtype != pl.String or not (self.stored_as and self.spelling.has_strays):
+            return column.clear()
+        words = self._parsed(column)[1].drop_nulls()
+        return words.filter(~self._is_among(words, [*self.replace, *self.missing_values]))
+
     def as_is(self) -> Self:
         """This without its clean-up, for values that have been through it."""
         return self.model_copy(update={"stored_as": None, "missing_values": [], "replace": {}})
@@ -49,33 +74,56 @@ class Source(BaseModel, frozen=True):
     def _cleaned(self, table: pl.DataFrame) -> pl.Series:
         column = self._as_stored(find_column(table, self.column))
         if self.replace:
-            labels = cells.as_labels(column, self.spelling)
-            swaps = dict(zip(_folded(self.replace), self.replace.values(), strict=True))
-            keys = cells.fold(labels)
-            swapped = keys.replace_strict(swaps, default=None, return_dtype=pl.String)
-            column = swapped.zip_with(keys.is_in(list(swaps)).fill_null(False), labels)
+            as_written = self.original or self.verbatim
+            labels = (
+                cells.as_strings(column) if as_written else cells.as_labels(column, self.spelling)
+            )
+            swaps = dict(zip(self._keys_of(self.replace), self.replace.values(), strict=True))
+            swapped = self.keys(labels).replace_strict(swaps, default=None, return_dtype=pl.String)
+            column = swapped.zip_with(self._is_among(labels, self.replace), labels)
         if self.missing_values:
-            column = column.set(self._is_missing(column).fill_null(False), None)
+            column = column.set(self._is_missing(column), None)
         return column
 
     def _as_stored(self, column: pl.Series) -> pl.Series:
         if column.dtype != pl.String or self.stored_as is None:
             return column
-        parse = cells.as_numbers if self.stored_as == "number" else cells.as_times
-        parsed, labels = parse(column, self.spelling), cells.as_labels(column)
-        # The upload read these as missing. Any other word stays, to be named in an error.
-        blanks = _folded([*cells.NO_VALUE, *self.replace])
-        words = labels.set(
-            parsed.is_not_null() | cells.fold(labels).is_in(blanks).fill_null(True), None
-        )
+        parsed, words = self._parsed(column)
+        # Unless the cells are the originals, the upload made words missing before any `replace`.
+        is_replaced = self._is_among(words, self.replace)
+        if self.original:
+            words = words.set(~is_replaced, None) if self.spelling.has_strays else words
+        else:
+            words = words.set(is_replaced | self.spelling.has_strays, None)
+        # Any other word stays, to be named in an error.
         return cells.as_strings(parsed).fill_null(words) if words.count() else parsed
 
+    def _parsed(self, column: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """The cells that are numbers or times, and those that are words, each null elsewhere."""
+        parse = cells.as_numbers if self.stored_as == "number" else cells.as_times
+        parsed = parse(column, self.spelling)
+        words = cells.as_strings(column).set(parsed.is_not_null(), None)
+        if not words.count():
+            return parsed, words
+        is_blank = cells.fold(words).is_in(_folded(cells.NO_VALUE)).fill_null(False)
+        if self.original:
+            is_blank &= ~self._is_among(words, self.replace)
+        return parsed, words.set(is_blank, None)
+
     def _is_missing(self, column: pl.Series) -> pl.Series:
+        if self.original and self.stored_as is None:
+            return self._is_among(column, self.missing_values)
         marks = cells.as_numbers(pl.Series(self.missing_values), Spelling()).drop_nulls().to_list()
         by_value = cells.as_numbers(column, self._cleaned_spelling).is_in(marks).fill_null(False)
         if column.dtype.is_numeric():
             return by_value
-        return by_value | cells.fold(column).is_in(_folded(self.missing_values))
+        return by_value | self._is_among(column, self.missing_values)
+
+    def _is_among(self, labels: pl.Series, given: Iterable[str]) -> pl.Series:
+        return self.keys(labels).is_in(self._keys_of(given)).fill_null(False)
+
+    def _keys_of(self, labels: Iterable[str]) -> list[str]:
+        return self.keys(pl.Series(list(labels), dtype=pl.String)).to_list()
 
     def _checked(self, raw: pl.Series, parsed: pl.Series, meaning: str) -> pl.Series:
         if raw.dtype == pl.String and parsed.null_count() > raw.null_count():
@@ -94,30 +142,12 @@ def _folded(labels: Iterable[str]) -> list[str]:
 
 def find_column(table: pl.DataFrame, name: str) -> pl.Series:
     """The column of that name, whatever its case and spacing."""
+    column: pl.Series | None = table.get_column(name, default=None)
+    if column is not None:
+        return column
     if (found := match_name(name, table.columns)) is None:
         raise InvalidInputError(
             f"The rows have no column {name!r}, which the model needs. "
             f"{suggest(name, table.columns)}"
         )
     return table[found]
-
-
-def read_columns(path: Path, names: Iterable[str]) -> pl.DataFrame:
-    """Those of the named columns that a stored table has."""
-    # By position, since Polars would take a name such as "*" or "^a$" for a pattern.
-    stored = list(pl.read_parquet_schema(path))
-    found = {match_name(name, stored) for name in names}
-    return pl.read_parquet(path, columns=[i for i, name in enumerate(stored) if name in found])
-
-
-def match_name(name: str, names: list[str]) -> str | None:
-    if name in names:
-        return name
-    key = cells.fold_name(name)
-    return next((other for other in names if cells.fold_name(other) == key), None)
-
-
-def positions(labels: pl.Series, known: list[str]) -> pl.Series:
-    """The place of each label in `known`, or null."""
-    places = {key: place for place, key in enumerate(cells.fold(pl.Series(known, dtype=pl.String)))}
-    return cells.fold(labels).replace_strict(places, default=None, return_dtype=pl.Int32)

@@ -26,5 +26,10 @@ class Preprocessing(BaseModel, frozen=True):
         clock = self.input.clock if isinstance(self.input, Series) else None
         return [*features, *(clock.sources if clock else [])]
 
+    def original_columns(self) -> frozenset[str]:
+        """Those that are read from a stored table's original cells."""
+        sources = [*self.input_sources(), *self.target_sources()]
+        return frozenset(source.column for source in sources if source.original)
+
     def target_sources(self) -> list[Source]:
         return [self.output.source] if isinstance(self.output, Classes) else self.output.sources

@@ -7,7 +7,8 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import Field
 
-from fitd.preprocessing.columns import Source, positions
+from fitd.preprocessing.columns import Source
+from fitd.preprocessing.matching import positions
 from fitd.preprocessing.text import Tokenizer
 
 Matrix = NDArray[Any]
@@ -24,6 +25,8 @@ class Number(Source, frozen=True):
     mean: float
     std: float
     flag_missing: bool = False
+    seen: tuple[float, float] | None = None
+    """The least and the greatest value in training."""
 
     @property
     def width(self) -> int:

@@ -9,6 +9,10 @@ import polars as pl
 AMBIGUOUS = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
 """A number whose one mark may set off either decimals or thousands."""
 
+MULTIPLIERS = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "bn": 1e9}
+SYMBOL = r"(?:US|[ACR])?\p{Sc}|%|USD|EUR|GBP|CHF"
+"""What a number may carry that says what it counts."""
+
 _PLAUSIBLE = r"^\D{0,6}\d[\d\s.,'\u2019\uff0c\uff0e]*(?:[eE][+-]?\d+)?\D{0,5}$"
 _LOOKALIKES = {
     **{chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-.,%$"},  # full-width forms
@@ -20,7 +24,7 @@ _LOOKALIKES = {
     "\N{THIN SPACE}": " ",
 }
 _CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD |EUR |GBP |CHF )"
-_DECORATION = rf"^([+-]?){_CURRENCY} ?| ?(?:\p{{Sc}}|%|USD|EUR|GBP|CHF)$"
+_DECORATION = rf"^([+-]?) ?{_CURRENCY} ?| ?(?:\p{{Sc}}|%|USD|EUR|GBP|CHF)$"
 _COMMA_GROUPS = r"^[+-]?[1-9]\d{0,2}(?:(?:,\d{3})*|(?:,\d\d)+),\d{3}(?:\.\d*)?$"  # also 1,23,456
 _POINT_GROUPS = r"^[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?$"
 _SPACE_GROUPS = r"^[+-]?[1-9]\d{0,2}(?:[ ']\d{3})+(?:[.,]\d*)?$"
@@ -37,6 +41,15 @@ def parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
         return numbers
     rest = (numbers.is_null() & cells.str.contains(_PLAUSIBLE)).arg_true()
     return numbers.scatter(rest, _parse_formatted(cells.gather(rest), decimal))
+
+
+def parse_abbreviated(cells: pl.Series, decimal: str) -> pl.Series:
+    """As `parse_numbers`, with 1.2K for 1200."""
+    suffix = rf" ?({'|'.join(MULTIPLIERS)})$"
+    factors = cells.str.extract(suffix).replace_strict(MULTIPLIERS, default=1.0)
+    numbers = parse_numbers(cells.str.replace(suffix, ""), decimal)
+    # Without the rounding, 1.001K would be 1000.9999999999999.
+    return (numbers * factors).round_sig_figs(15).zip_with(factors > 1, numbers)
 
 
 def _parse_formatted(cells: pl.Series, decimal: str) -> pl.Series:

@@ -8,9 +8,10 @@ import polars as pl
 from pydantic import BaseModel, Field
 
 from fitd.preprocessing.cells import fold, fold_name
-from fitd.preprocessing.columns import Source, positions
+from fitd.preprocessing.columns import Source
 from fitd.preprocessing.features import Matrix
 from fitd.preprocessing.inputs import Scaling
+from fitd.preprocessing.matching import positions
 
 
 class Classes(BaseModel, frozen=True):

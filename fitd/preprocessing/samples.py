@@ -10,30 +10,46 @@ import numpy as np
 import polars as pl
 from PIL import Image
 
-from fitd.errors import InvalidInputError, pointer_to
+from fitd.errors import InvalidInputError, pointer_to, suggest
 from fitd.preprocessing import pixels
-from fitd.preprocessing.columns import match_name
+from fitd.preprocessing.cells import fold_name
 from fitd.preprocessing.features import Matrix
 from fitd.preprocessing.inputs import Arrays
+from fitd.preprocessing.matching import match_name
 
 
-def as_table(rows: Any, wanted: Iterable[str]) -> pl.DataFrame:
+def as_table(rows: Any, wanted: Sequence[str]) -> pl.DataFrame:
     """The wanted columns of a DataFrame or of a list of mappings. An absent key is missing."""
     if isinstance(rows, pl.DataFrame):
         return rows
     records = as_records(rows)
-    names = list(dict.fromkeys(name for record in records for name in record))
-    if not any(match_name(column, names) for column in wanted):
+    by_key: dict[str, list[str]] = {}
+    for name in names_in(records):
+        by_key.setdefault(fold_name(str(name)), []).append(name)
+    columns = {}
+    for column in wanted:
+        if spellings := by_key.get(fold_name(column)):
+            cells = [next((r[s] for s in spellings if s in r), None) for r in records]
+            columns[column] = _column(column, cells)
+    if not columns:
         raise InvalidInputError(
             f"The rows have none of the model's columns: {', '.join(wanted)}.", pointer="/rows"
         )
-    columns = {}
-    for column in wanted:
-        spellings = [name for name in names if match_name(column, [name])]
-        if spellings:
-            cells = [next((r[s] for s in spellings if s in r), None) for r in records]
-            columns[column] = _column(column, cells)
     return pl.DataFrame(columns)
+
+
+def names_in(records: Iterable[Mapping[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(name for record in records for name in record))
+
+
+def names_to_keep(keep: Iterable[str], names: list[str]) -> list[str]:
+    """The rows' own spelling of each column that is to be echoed."""
+    found = []
+    for wanted in keep:
+        if (name := match_name(wanted, names)) is None:
+            raise InvalidInputError(f"No column {wanted!r} to keep. {suggest(wanted, names)}")
+        found.append(name)
+    return list(dict.fromkeys(found))
 
 
 def as_records(rows: Any) -> Sequence[Mapping[str, Any]]:

@@ -5,7 +5,10 @@ import polars as pl
 DAY_AND_MONTH = r"^(?:[A-Za-z]+,? )?(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?\d\d"
 """The start of a date whose day may come first or second."""
 
-_PLAUSIBLE = r"^[ -/:-~]{0,24}[0-9][ -~年月日년월일\s]{1,48}$"
+LATEST_YEAR = 2068
+"""The last year that two digits stand for, as in POSIX."""
+
+_PLAUSIBLE = r"^[ -/:-~]{0,24}[0-9][ -~年月日년월일\s]{1,72}$"
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
 )
@@ -20,12 +23,38 @@ _CLOCK = (
     r"(?:[:.](?P<second>[0-5][0-9])(?:[.,](?P<fraction>[0-9]{1,9}))?)?"
     r"(?:\s?(?P<half>[ap])\.?m\.?)?"
 )
-_ZONE = r" ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?(?: utc)?"
+_ZONE_HOURS = {
+    "z": 0,
+    "utc": 0,
+    "gmt": 0,
+    "wet": 0,
+    "west": 1,
+    "cet": 1,
+    "cest": 2,
+    "eet": 2,
+    "eest": 3,
+    "est": -5,
+    "edt": -4,
+    "cdt": -5,
+    "mst": -7,
+    "mdt": -6,
+    "pst": -8,
+    "pdt": -7,
+    "jst": 9,
+}
+"""Names with several meanings, such as CST, IST and BST, are left out."""
+_ZONE = (
+    rf" ?(?P<zone>{'|'.join(_ZONE_HOURS)})?"
+    r"(?: ?(?P<sign>[+-])(?P<zone_hour>[01]?\d)(?::?(?P<zone_minute>[0-5]\d))?"
+    r"(?: [a-z]{3,4}| \([a-z ]+\))?)?"
+)
 _MOMENT = rf"^(?P<date>.+?)(?:(?:t|,? +|_| at ){_CLOCK}{_ZONE})?$"
 
 _YEAR, _SHORT_YEAR = r"(?P<year>[12]\d{3})", r"(?P<year>[12]\d{3}|\d\d)"
 _DAY, _NAME = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})\.?"
 _DATES = (
+    rf"{_YEAR}[- ]?w(?P<week>\d\d?)(?:-?(?P<weekday>[1-7]))?",
+    rf"{_YEAR}[- ]?m(?P<month>\d\d?)",
     rf"{_YEAR}[-/.年년] ?(?P<month>\d\d?|[a-z]{{3,9}})(?:[-/.月월] ?{_DAY}[日일.]?|月)?",
     rf"{_YEAR}(?:(?P<month>\d\d)(?P<day>\d\d))?",
     rf"(?P<first>\d\d?)[-/.] ?(?P<other>\d\d?)[-/.] ?{_SHORT_YEAR}",
@@ -36,12 +65,19 @@ _DATES = (
     rf"{_YEAR}[- ]?q(?P<quarter>[1-4])",
     rf"q(?P<quarter>[1-4])[- ]{_YEAR}",
 )
-_DATE_PARTS = ("year", "month", "day", "first", "other", "quarter")
+_DATE_PARTS = ("year", "month", "day", "first", "other", "quarter", "week", "weekday")
+_YEAR_FIRST_DATE = r"(?P<year>\d\d)[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
 _ISO_FORMATS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.fZ", "%Y-%m-%d")
 _SERIAL_OF_1970 = 25_569
 
 
-def parse_times(cells: pl.Series, day_first: bool) -> pl.Series:
+def parse_times(
+    cells: pl.Series,
+    *,
+    day_first: bool = False,
+    year_first: bool = False,
+    latest_year: int = LATEST_YEAR,
+) -> pl.Series:
     """Naive microsecond datetimes from trimmed strings, null where a cell is no time."""
     if cells.str.contains(r"^[12]\d{3}-\d\d-\d\d").all():
         for iso in _ISO_FORMATS:
@@ -52,8 +88,26 @@ def parse_times(cells: pl.Series, day_first: bool) -> pl.Series:
     spellings = cells.filter(cells.str.contains(_PLAUSIBLE)).unique()
     if spellings.is_empty():
         return cells.clear(len(cells)).cast(pl.Datetime("us"))
-    times = _parse_written(spellings, day_first).fill_null(_parse_counted(spellings))
+    parts = _split(spellings)
+    dates = parts["date"].drop_nulls().unique()
+    days = _parse_dates(dates, day_first, year_first, latest_year)
+    midnight = pl.col("date").replace_strict(
+        dates, days, default=None, return_dtype=pl.Datetime("us")
+    )
+    written = midnight + _since_midnight() - pl.duration(minutes=_utc_offset())
+    times = parts.select(written).to_series().fill_null(_parse_counted(spellings))
     return cells.replace_strict(spellings, times, default=None, return_dtype=pl.Datetime("us"))
+
+
+def utc_offsets(cells: pl.Series) -> pl.Series:
+    """The minutes that each time is ahead of UTC. 0 where it names no zone."""
+    return _split(cells).select(_utc_offset()).to_series()
+
+
+def short_years(cells: pl.Series, *, year_first: bool) -> pl.Series:
+    """The year of each time that gives it in two digits, and null for the others."""
+    years = _date_parts(_split(cells)["date"], year_first)["year"].cast(pl.Int64)
+    return years.set(years >= 100, None)
 
 
 def parse_clocks(cells: pl.Series) -> pl.Series:
@@ -73,23 +127,35 @@ def _parse_iso(cells: pl.Series, iso: str) -> pl.Series:
     ).dt.replace_time_zone(None)
 
 
-def _parse_written(cells: pl.Series, day_first: bool) -> pl.Series:
+def _split(cells: pl.Series) -> pl.DataFrame:
+    """The date as written, and the parts of the time of day and the zone."""
     lowered = cells.str.to_lowercase().str.replace(_WEEKDAY, "")
-    parts = lowered.str.extract_groups(_MOMENT).struct.unnest()
-    dates = parts["date"].drop_nulls().unique()
-    midnight = pl.col("date").replace_strict(
-        dates, _parse_dates(dates, day_first), default=None, return_dtype=pl.Datetime("us")
-    )
+    return lowered.str.extract_groups(_MOMENT).struct.unnest()
+
+
+def _utc_offset() -> pl.Expr:
     east = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-    offset = pl.duration(minutes=east * (_whole("zone_hour") * 60 + _whole("zone_minute")))
-    return parts.select(midnight + _since_midnight() - offset).to_series()
+    named = pl.col("zone").replace_strict(_ZONE_HOURS, default=0, return_dtype=pl.Int64)
+    written = east * (_whole("zone_hour") * 60 + _whole("zone_minute"))
+    return pl.when(pl.col("sign").is_null()).then(60 * named).otherwise(written)
 
 
-def _parse_dates(dates: pl.Series, day_first: bool) -> pl.Series:
-    forms = [dates.str.extract_groups(f"^{form}$").struct.unnest() for form in _DATES]
-    parts = pl.select(
+def _date_parts(dates: pl.Series, year_first: bool) -> pl.DataFrame:
+    """Each date's parts, under the first form that it has."""
+    patterns = (_YEAR_FIRST_DATE, *_DATES) if year_first else _DATES
+    forms = []
+    for pattern in patterns:
+        forms.append(form := dates.str.extract_groups(f"^{pattern}$").struct.unnest())
+        dates = dates.set(form["year"].is_not_null(), None)
+    return pl.select(
         pl.coalesce(form[part] for form in forms if part in form) for part in _DATE_PARTS
     )
+
+
+def _parse_dates(
+    dates: pl.Series, day_first: bool, year_first: bool, latest_year: int
+) -> pl.Series:
+    parts = _date_parts(dates, year_first)
     first, other = _integer("first"), _integer("other")
     first_is_day = (first > 12) | ((other <= 12) & day_first)
     day = pl.coalesce(_integer("day"), pl.when(first_is_day).then(first).otherwise(other), 1)
@@ -100,9 +166,12 @@ def _parse_dates(dates: pl.Series, day_first: bool) -> pl.Series:
         pl.lit("1"),
     )
     year = _integer("year")
-    century = pl.when(year < 69).then(2000).when(year < 100).then(1900).otherwise(0)  # as in POSIX
-    written = parts.select(pl.format("{}-{}-{}", year + century, month, day)).to_series()
-    return _parse_iso(written, "%Y-%m-%d")
+    year = pl.when(year < 100).then(latest_year - (latest_year - year) % 100).otherwise(year)
+    by_month, by_week = parts.select(
+        by_month=pl.when(pl.col("week").is_null()).then(pl.format("{}-{}-{}", year, month, day)),
+        by_week=pl.format("{}-{}-{}", year, "week", pl.col("weekday").fill_null("1")),
+    )
+    return _parse_iso(by_month, "%Y-%m-%d").fill_null(_parse_iso(by_week, "%G-%V-%u"))
 
 
 def _parse_counted(cells: pl.Series) -> pl.Series:

@@ -68,6 +68,9 @@ class Data(Section):
     features: Names | None = None
     exclude: list[str] = []
     types: dict[str, Literal["number", "category", "text", "time", "id"]] = {}
+    verbatim: list[str] = Field(
+        [], description="Columns of labels to take as written: none is merged or read as missing."
+    )
     missing_values: list[Cell] | dict[str, list[Cell]] = []
     replace: dict[str, dict[str, Cell | None]] = {}
     text: Text | None = None

@@ -7,6 +7,8 @@ arrays  `<part>_x.npy` and `<part>_y.npy` for each part: C order, native byte or
         single column as a vector.
 table   `table.parquet`: Float64 or Int64 for numbers, Datetime for times, otherwise String;
         null where missing. Rows lie part after part, in the order of `parts`.
+        `original.parquet`: the same rows as they were written, for the columns in which reading
+        may have changed a cell. Absent if there are none, or if their spelling is of version 1.
 images  `images.parquet`: `name` (the path in the archive), `label` and `image` (the file's own
         bytes, known to decode). Rows lie part after part, in the order of `parts`.
 """
@@ -41,6 +43,16 @@ class ReadOptions(BaseModel):
     columns: list[str] | None = Field(None, description="Names for the columns, in order.")
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = Field(None, description="Whether 01/02/2024 is in February.")
+    year_first: bool | None = Field(
+        None, description="Whether 23-01-02 is in 2023.", exclude_if=lambda given: given is None
+    )
+    latest_year: int | None = Field(
+        None,
+        ge=1100,
+        le=2999,
+        description="The last year that two digits can stand for.",
+        exclude_if=lambda given: given is None,
+    )
     sheet: str | None = Field(None, description="A workbook's sheet, by name or number from 1.")
 
 

@@ -8,9 +8,18 @@ from typing import Literal
 import anyio
 import sqlalchemy as sa
 
-from fitd.errors import FitdError, InvalidInputError, UnavailableError
+from fitd.errors import FitdError, InvalidInputError, TooLargeError, UnavailableError
+from fitd.notice import Notice
 from fitd.preprocessing.document import Preprocessing
-from fitd.protocol import Evaluation, Failure, Inference, InferenceRequest, Prediction, StoredFile
+from fitd.protocol import (
+    AnswerOptions,
+    Evaluation,
+    Failure,
+    Inference,
+    InferenceRequest,
+    Prediction,
+    StoredFile,
+)
 from service import fleet, roster
 from service.context import Service
 from service.datasets import intake
@@ -43,27 +52,31 @@ class Asking:
         self._plugin, self._gone = plugin, gone
 
     async def predict(
-        self,
-        rows: Path | Upload,
-        options: ReadOptions,
-        keep: list[str],
-        format: Literal["json", "csv"],
+        self, rows: Path | Upload, reading: ReadOptions, options: AnswerOptions
     ) -> StoredFile:
         """`rows` is a JSON body, which only the worker parses, or a user's file."""
         service = self._service
         with service.files.scratch() as folder:
             form: Literal["json", "table", "arrays", "images"] = "json"
+            warnings: list[Notice] = []
             if isinstance(rows, Upload):
-                form, rows = await service.prediction_readers.run(
+                form, rows, warnings = await service.prediction_readers.run(
                     preparation.read_rows,
                     rows,
                     folder,
-                    options,
+                    reading,
                     service.limits,
                     self._preprocessing,
+                    options.keep,
                 )
-            samples = await self._put("samples", rows)
-        return await self._ask(Prediction(samples=samples, form=form, keep=keep, format=format))
+            question = Prediction(
+                samples=await self._put("samples", rows),
+                form=form,
+                options=options,
+                max_values=service.limits.answer_values,
+                warnings=warnings,
+            )
+        return await self._ask(question)
 
     async def evaluate(self, dataset: str) -> StoredFile:
         service = self._service
@@ -191,6 +204,8 @@ def _answer(tx: Transaction, inference_id: str) -> StoredFile | None:
 def _error(failure: Failure) -> FitdError:
     if failure.code == "invalid":  # Its hint is then the place in the request.
         return InvalidInputError(failure.message, pointer=failure.hint or None)
+    if failure.code == "too_large":
+        return TooLargeError(failure.message)
     return UnavailableError(f"The worker could not answer. {failure.message}", code=failure.code)
 
 

@@ -26,6 +26,7 @@ from fitd.preprocessing.features import (
     Tokens,
 )
 from fitd.preprocessing.inputs import Arrays, Input, Series
+from fitd.preprocessing.matching import as_numerals
 from workers.exports import text
 from workers.training.step import Tensor
 
@@ -93,7 +94,8 @@ class Encoders:
 
     def _places(self, feature: Category, column: Tensor) -> Tensor:
         """What each cell that the feature knows means is asked of the feature itself."""
-        given = [*feature.replace, *feature.missing_values, *feature.categories, ""]
+        numerals = as_numerals(pl.Series(feature.categories))
+        given = [*numerals, *feature.replace, *feature.missing_values, *feature.categories, ""]
         table = _as_column(feature, given)
         one_hot, missing = feature.encode(table), feature.labels(table).is_null().to_numpy()
         meanings = np.where(one_hot.any(axis=1), one_hot.argmax(axis=1), _UNLISTED)
@@ -105,8 +107,14 @@ class Encoders:
         if not given:
             return tf.fill(tf.shape(column), -1)
         if not _is_numeric(source):
-            places = {key: place for place, key in enumerate(cells.fold(pl.Series(given)))}
-            return self.text.look_up(self.text.folded(column), places, -1)
+            exact, folded = (
+                {key: place for place, key in enumerate(keys)}
+                for keys in (given, cells.fold(pl.Series(given)))
+            )
+            places = self.text.look_up(tf.strings.strip(column), exact, -1)
+            return tf.where(
+                places < 0, self.text.look_up(self.text.folded(column), folded, -1), places
+            )
         known = cells.as_numbers(pl.Series(given), cells.Spelling()).to_numpy()
         blank = tf.math.is_nan(column)[:, None] & (np.array(given) == "")
         equal = (column[:, None] == known) | blank

@@ -1,10 +1,8 @@
 """The inference process. It starts on demand, with any accelerator hidden from it."""
 
 import traceback
-from functools import partial
 
-from fitd import bundle
-from fitd.errors import FitdError
+from fitd.errors import FitdError, TooLargeError
 from fitd.protocol import Failure
 from workers import failures
 from workers.child import Parent
@@ -24,10 +22,11 @@ def main() -> None:
     while True:
         order: Infer = parent.receive()
         try:
-            file = order.inference.bundle
-            oracle._bundles.get(file.sha256, file.bytes, partial(bundle.load, order.paths[file]))
+            oracle.load(order)
             parent.send(Loaded())
-            order.answer.write_bytes(oracle.answer(order))
+            oracle.answer(order)
+        except TooLargeError as error:
+            parent.send(Failure(code="too_large", message=error.detail, hint=""))
         except FitdError as error:
             pointer = next(iter(error.faults), "")
             parent.send(Failure(code="invalid", message=error.detail, hint=pointer))

@@ -31,4 +31,5 @@ def write_findings(folder: Path, report: dict[str, Any], predictions: list[pl.Da
         pydantic_core.to_json(report, indent=1, inf_nan_mode="null")
     )
     if predictions:
-        (folder / "predictions.csv").write_bytes(spreadsheet.to_csv(pl.concat(predictions)))
+        table = pl.concat(predictions, how="diagonal")  # A part's dataset may lack the ids.
+        (folder / "predictions.csv").write_bytes(spreadsheet.to_csv(table))

@@ -2,22 +2,21 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 import fitd
 from fitd.preprocessing import pixels
-from fitd.preprocessing.columns import read_columns
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.inputs import Arrays, Series, Table
 from fitd.preprocessing.outputs import Classes, Numbers
+from fitd.preprocessing.stored import StoredTable
 from fitd.protocol import DataPlan, Part, Selection, StoredFile
 from workers.cached_files import open_cached, sha256_of
 from workers.training.examples import Array, Examples, Field, Rows
@@ -56,62 +55,93 @@ class Encoder:
         if not isinstance(series, Series) or series.clock is None:
             return None
         columns = [source.column for source in series.clock.sources]
-        table = read_columns(self.paths[self.plan.parts[part].files["table"]], columns)
-        return series.clock.arrange(table)[0]
+        return series.clock.arrange(self._table(self.plan.parts[part]).read(columns))[0]
+
+    def ids(self, part: Part) -> pl.DataFrame:
+        """What names each stored row: an image's file, or a table's id columns."""
+        selection = self.plan.parts[part]
+        if "images" in selection.files:
+            return self._table(selection).read(["name"]).rename({"name": "file"})
+        if not self.plan.id_columns:
+            return pl.DataFrame()
+        return self._table(selection, self.plan.id_columns).read(self.plan.id_columns)
 
     def _fields(self, selection: Selection) -> tuple[Field, Field]:
         samples, output = self.plan.preprocessing.input, self.plan.preprocessing.output
         files = selection.files
         if isinstance(samples, Series):
             assert isinstance(output, Numbers)
-            return self._windows(files["table"], samples, output)
+            return self._windows(selection, samples, output)
         if isinstance(samples, Table):
-            file = files["table"]
-            x = self._encoded(file, samples, map(samples.encode, self._chunks(file, samples)))
-            y = self._encoded(file, output, map(output.encode, self._chunks(file, samples)))
+            sources = list(files.values())
+            inputs = self._chunks(selection, self._input_columns(), samples)
+            targets = self._chunks(selection, self._target_columns(), samples)
+            x = self._encoded(sources, samples, map(samples.encode, inputs))
+            y = self._encoded(sources, output, map(output.encode, targets))
         else:
             file = files.get("images") or files["x"]
             if samples.kind == "images":
-                x = self._encoded(file, samples, self._pictures(file, samples))
+                x = self._encoded([file], samples, self._pictures(selection, samples))
             else:
                 x = self._stored(file)
             if isinstance(output, Numbers) and output.reconstructs:
-                y = self._encoded(file, self.plan.preprocessing, _array_targets(x.array, output))
+                y = self._encoded([file], self.plan.preprocessing, _array_targets(x.array, output))
             elif samples.kind == "images":
-                y = self._encoded(file, output, map(output.encode, self._chunks(file, samples)))
+                labels = self._chunks(selection, self._target_columns(), samples)
+                y = self._encoded([file], output, map(output.encode, labels))
             else:
-                targets = self._stored(files["y"]).array
-                y = self._encoded(files["y"], output, _array_targets(targets, output))
+                stored = self._stored(files["y"]).array
+                y = self._encoded([files["y"]], output, _array_targets(stored, output))
         return _field(x, samples.shape), _field(y, output.shape)
 
-    def _windows(self, file: StoredFile, series: Series, output: Numbers) -> tuple[Field, Field]:
+    def _windows(
+        self, selection: Selection, series: Series, output: Numbers
+    ) -> tuple[Field, Field]:
         def whole(encode: Callable[[pl.Series | None, pl.DataFrame], Array]) -> Iterator[Array]:
-            columns = [source.column for source in self.plan.preprocessing.input_sources()]
-            yield encode(*series.arrange(read_columns(self.paths[file], columns)))
+            yield encode(*series.arrange(self._table(selection).read(self._input_columns())))
 
-        x = self._encoded(file, series, whole(series.encode))
-        y = self._encoded(file, self.plan.preprocessing, whole(lambda _, rows: output.encode(rows)))
+        sources = list(selection.files.values())
+        x = self._encoded(sources, series, whole(series.encode))
+        targets = whole(lambda _, rows: output.encode(rows))
+        y = self._encoded(sources, self.plan.preprocessing, targets)
         back, ahead = row_offsets(self.plan.preprocessing)
         return _field(x, series.shape, back), _field(y, output.shape, ahead)
 
-    def _chunks(self, file: StoredFile, samples: Table | Arrays) -> Iterator[pl.DataFrame]:
-        size = int(np.clip(_BYTES_A_CHUNK // (8 * np.prod(samples.shape)), 16, 2**16))
-        with pq.ParquetFile(self.paths[file], pre_buffer=False) as stored:
-            for batch in stored.iter_batches(size):
-                yield pl.DataFrame(batch)
+    def _input_columns(self) -> list[str]:
+        return [source.column for source in self.plan.preprocessing.input_sources()]
 
-    def _pictures(self, file: StoredFile, samples: Arrays) -> Iterator[Array]:
+    def _target_columns(self) -> list[str]:
+        return [source.column for source in self.plan.preprocessing.target_sources()]
+
+    def _table(
+        self, selection: Selection, as_written: Collection[str] | None = None
+    ) -> StoredTable:
+        paths = {role: self.paths[file] for role, file in selection.files.items()}
+        if as_written is None:
+            as_written = self.plan.preprocessing.original_columns()
+        return StoredTable(paths.get("table") or paths["images"], paths.get("original"), as_written)
+
+    def _chunks(
+        self, selection: Selection, columns: list[str], samples: Table | Arrays
+    ) -> Iterator[pl.DataFrame]:
+        rows = int(np.clip(_BYTES_A_CHUNK // (8 * np.prod(samples.shape)), 16, 2**16))
+        yield from self._table(selection).batches(columns, rows)
+
+    def _pictures(self, selection: Selection, samples: Arrays) -> Iterator[Array]:
         height, width, channels = samples.shape
-        for chunk in self._chunks(file, samples):
+        for chunk in self._chunks(selection, ["image"], samples):
             yield np.stack([pixels.decode(i, (height, width, channels)) for i in chunk["image"]])
 
     def _stored(self, file: StoredFile) -> _Mapped:
         path = self.paths[file]
         return _Mapped(path.name, np.asarray(np.load(path, mmap_mode="r")))
 
-    def _encoded(self, file: StoredFile, encoder: BaseModel, chunks: Iterable[Array]) -> _Mapped:
+    def _encoded(
+        self, files: list[StoredFile], encoder: BaseModel, chunks: Iterable[Array]
+    ) -> _Mapped:
         """`chunks` is lazy, and is run only if the cache lacks the result."""
-        key = f"{fitd.__version__} {_ENCODING_VERSION} {file.sha256} {encoder.model_dump_json()}"
+        hashes = " ".join(file.sha256 for file in files)
+        key = f"{fitd.__version__} {_ENCODING_VERSION} {hashes} {encoder.model_dump_json()}"
         path = self.cache / f"{hashlib.sha256(key.encode()).hexdigest()}.npy"
         with open_cached(path, _ends_in_its_digest, lambda to: self._write(to, chunks)) as cached:
             np.lib.format.read_magic(cached)

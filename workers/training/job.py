@@ -182,8 +182,9 @@ class Job:
                 held_out = outcome(trainer, feed, output, after_call)
                 scores[part] = held_out.scores
                 findings[part] = report.examine(held_out, output, feeds["train"].examples)
-                times = self._encoder.times(part)
-                predictions.append(tabulate(part, feed.examples.rows, times, held_out, output))
+                rows, times = feed.examples.rows, self._encoder.times(part)
+                ids = self._encoder.ids(part)
+                predictions.append(tabulate(part, rows, times, ids, held_out, output))
         for part, found in findings.items():
             if shortfall := report.shortfall(found):
                 self._channel.warn(

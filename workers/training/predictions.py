@@ -3,18 +3,29 @@
 import numpy as np
 import polars as pl
 
+from fitd.preprocessing.cells import as_strings
 from fitd.preprocessing.outputs import Classes, Numbers
 from fitd.protocol import Part
 from workers.training.examples import Rows
 from workers.training.scoring import Outcome
 
 _MOST_OUTPUTS = 64
+_MAX_CLASSES = 100
+_OWN_NAMES = ("truth", "prediction", "probability")
 
 
 def tabulate(
-    part: Part, rows: Rows, times: pl.Series | None, outcome: Outcome, output: Classes | Numbers
+    part: Part,
+    rows: Rows,
+    times: pl.Series | None,
+    ids: pl.DataFrame,
+    outcome: Outcome,
+    output: Classes | Numbers,
 ) -> pl.DataFrame:
-    """A forecast has a line for each window and step, placed at the row that it predicts."""
+    """A forecast has a line for each window and step, placed at the row that it predicts.
+
+    `times` and `ids` have a line for every stored row.
+    """
     truth, answers = outcome.truth, outcome.answers
     columns: dict[str, object] = {}
     if isinstance(output, Classes) and output.multi_label:
@@ -28,6 +39,9 @@ def tabulate(
         columns["truth"] = labels.gather(truth)
         columns["prediction"] = labels.gather(outcome.guesses)
         columns["probability"] = answers.max(axis=1).astype(np.float32)
+        if len(labels) <= _MAX_CLASSES:
+            for index, label in enumerate(output.labels):
+                columns[f"probability_{label}"] = answers[:, index].astype(np.float32)
     else:
         if output.horizon:
             columns["step"] = np.tile(output.horizon.steps, len(rows))
@@ -40,5 +54,8 @@ def tabulate(
             suffix = f"_{name}" if len(names) > 1 else ""
             columns[f"truth{suffix}"] = truth[:, index]
             columns[f"prediction{suffix}"] = answers[:, index]
+    for column in ids:
+        is_taken = column.name.startswith(_OWN_NAMES) or column.name in ("row", "split")
+        columns["input_" * is_taken + column.name] = as_strings(column.gather(rows))
     where = {"row": rows + 1} if times is None else {"time": times.gather(rows)}
     return pl.DataFrame({**where, "split": pl.repeat(part, len(rows), eager=True), **columns})

@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fitd.preprocessing import cells
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.features import (
     CYCLE_SECONDS,
@@ -32,13 +31,15 @@ def fit_number(source: Source, table: pl.DataFrame) -> Number | None:
     if numbers.n_unique() < 2:
         return None
     values = numbers.drop_nulls().to_numpy()
-    fill, squash = float(np.median(values)), None
+    fill, squash, seen = float(np.median(values)), None, (values.min(), values.max())
     if numbers.n_unique() > 10 and abs(numbers.skew() or 0) > _HEAVY_SKEW:
         squash = float(np.median(np.abs(values[values != 0])))
         values = np.arcsinh(values / squash)
     mean, std = moments(values)
     flag = numbers.has_nulls()
-    return Number(**dict(source), fill=fill, squash=squash, mean=mean, std=std, flag_missing=flag)
+    return Number(
+        **dict(source), fill=fill, squash=squash, mean=mean, std=std, flag_missing=flag, seen=seen
+    )
 
 
 def moments(values: NDArray[Any]) -> tuple[float, float]:
@@ -53,9 +54,7 @@ def fit_category(source: Source, table: pl.DataFrame) -> Category | None:
     kept = counts["value"].head(_MOST_CATEGORIES)
     if labels.n_unique() < 2 or kept.is_empty():
         return None
-    return Category(
-        **dict(source), categories=list(kept.filter(cells.fold(kept).is_first_distinct()))
-    )
+    return Category(**dict(source), categories=source.distinct(kept))
 
 
 def fit_time(source: Source, table: pl.DataFrame) -> Time | None:

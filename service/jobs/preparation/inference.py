@@ -1,20 +1,13 @@
 """Other data, brought to a model whose preprocessing is already fitted."""
 
 from pathlib import Path
-from typing import Literal
 
-import polars as pl
-
-from fitd.errors import InvalidInputError
 from fitd.preprocessing.document import Preprocessing
-from fitd.preprocessing.inputs import Arrays, Series, Table
+from fitd.preprocessing.inputs import Series, Table
 from fitd.preprocessing.outputs import Classes
-from service.datasets import readers
-from service.datasets.profile import Column, ReadOptions, Upload
 from service.jobs.preparation import arrays, labels, series, splits, tables, targets
 from service.jobs.preparation.columns import check_conventions
 from service.jobs.preparation.sources import Fitted, StoredDataset, write_split
-from service.limits import Limits
 
 
 def prepare_evaluation(
@@ -24,7 +17,7 @@ def prepare_evaluation(
     samples, output = preprocessing.input, preprocessing.output
     dataset.require_kind(preprocessing.kind, "/dataset")
     check_conventions(dataset, preprocessing.input_sources(), "/dataset")
-    rows = dataset.held_out("test", "/dataset")
+    rows = dataset.with_original(preprocessing.original_columns()).held_out("test", "/dataset")
     if isinstance(samples, Series):
         rows = series.windows(rows, preprocessing)
     elif isinstance(samples, Table):
@@ -41,37 +34,3 @@ def prepare_evaluation(
         labels.require_known(output.source.labels(found), output.labels, "given", "/dataset")
     parts = write_split(splits.in_order({"test": rows}), split_file)
     return Fitted(preprocessing=preprocessing, parts=parts)
-
-
-def read_rows(
-    upload: Upload, into: Path, options: ReadOptions, limits: Limits, preprocessing: Preprocessing
-) -> tuple[Literal["table", "arrays", "images"], Path]:
-    """A file of rows to predict, in its stored form."""
-    known = [
-        Column(
-            name=s.column, type=s.stored_as or "text", spelling=s.spelling, missing=0, distinct=0
-        )
-        for s in preprocessing.input_sources()
-    ]
-    profile = readers.read_samples(upload, into, options, limits, known)
-    (path,) = into.iterdir()
-    takes_pixels = isinstance(preprocessing.input, Arrays) and preprocessing.input.kind == "images"
-    if profile.kind != preprocessing.kind and not (takes_pixels and profile.kind == "arrays"):
-        raise InvalidInputError(
-            f"The file's kind is {profile.kind}, and the model was trained on the kind "
-            f"{preprocessing.kind}.",
-            pointer="/file",
-        )
-    if profile.dialect and profile.dialect.header is False and not options.columns:
-        _make_room_for_targets(path, preprocessing)
-    return profile.kind, path
-
-
-def _make_room_for_targets(path: Path, preprocessing: Preprocessing) -> None:
-    """In a headerless file without the target, the columns after it have moved up one place."""
-    samples, answers = preprocessing.input, {s.column for s in preprocessing.target_sources()}
-    table = pl.read_parquet(path)
-    if isinstance(samples, Table) and table.width == samples.columns - len(answers):
-        places = (f"column_{number}" for number in range(1, samples.columns + 1))
-        table.columns = [name for name in places if name not in answers][: table.width]
-        table.write_parquet(path)

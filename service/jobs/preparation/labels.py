@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from fitd.errors import InvalidInputError, suggest
-from fitd.preprocessing import cells
-from fitd.preprocessing.columns import Source, positions
+from fitd.preprocessing.columns import Source
+from fitd.preprocessing.matching import positions
 from fitd.preprocessing.outputs import Classes
 from fitd.protocol import Part
 from service.jobs.preparation.sources import Slice
@@ -19,8 +19,7 @@ _NEGATIVES = {"0", "-1", "false", "f", "no", "n", "neg", "negative"}
 
 def fit_classes(source: Source, labels: pl.Series, positive: str | None, pointer: str) -> Classes:
     """Classes in natural order, except that of two the positive one comes second."""
-    spelled = labels.drop_nulls().unique().sort()
-    distinct = spelled.filter(cells.fold(spelled).is_first_distinct()).to_list()
+    distinct = source.distinct(labels.drop_nulls().unique().sort())
     if len(distinct) < 2:
         raise InvalidInputError(
             f"The target has only the values {distinct}, so there is nothing to learn.",

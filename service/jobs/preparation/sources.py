@@ -1,9 +1,10 @@
 """What a preparation starts from, and what it gives."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,15 +13,17 @@ from pydantic import BaseModel
 
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
-from fitd.preprocessing.columns import read_columns
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.outputs import Classes, Numbers, same_targets
+from fitd.preprocessing.stored import StoredTable
 from fitd.protocol import DataPlan, Part, Selection, StoredFile
 from fitd.spec.data import Data
 from service.datasets.profile import Profile
 
 Rows = NDArray[np.int64]
 Target = TypeVar("Target", Classes, Numbers)
+
+_open_table = functools.lru_cache(maxsize=8)(StoredTable)
 
 
 class StoredDataset(BaseModel, frozen=True):
@@ -29,6 +32,11 @@ class StoredDataset(BaseModel, frozen=True):
     profile: Profile
     files: dict[str, StoredFile]
     root: Path
+    as_written: frozenset[str] = frozenset()
+    """The columns of a table that this job reads from its original cells."""
+
+    def with_original(self, columns: Iterable[str]) -> Self:
+        return self.model_copy(update={"as_written": frozenset(columns)})
 
     def part(self, part: Part, pointer: str) -> "Slice":
         sizes = self.profile.parts
@@ -36,7 +44,8 @@ class StoredDataset(BaseModel, frozen=True):
             files = {"x": self.files[f"{part}_x"], "y": self.files[f"{part}_y"]}
             return Slice(self, files, np.arange(sizes[part]), pointer)
         start = sum(sizes[earlier] for earlier in list(sizes)[: list(sizes).index(part)])
-        return Slice(self, self.files, np.arange(start, start + sizes[part]), pointer)
+        files = {k: file for k, file in self.files.items() if k != "original" or self.as_written}
+        return Slice(self, files, np.arange(start, start + sizes[part]), pointer)
 
     def held_out(self, part: Part, pointer: str) -> "Slice":
         """This dataset in the role of `part`: its own part of that name if it has one."""
@@ -67,8 +76,9 @@ class Slice:
 
     def table(self, columns: Iterable[str]) -> pl.DataFrame:
         """These rows of those columns that the dataset has."""
-        (file,) = self.files.values()
-        whole = read_columns(self.dataset.root / file.key, columns)
+        paths = {name: self.dataset.root / file.key for name, file in self.files.items()}
+        values = paths.get("table") or paths["images"]
+        whole = _open_table(values, paths.get("original"), self.dataset.as_written).read(columns)
         return whole[self.rows] if whole.width else whole
 
     def only(self, which: NDArray[Any]) -> "Slice":
@@ -112,6 +122,7 @@ class Fitted(BaseModel):
     parts: dict[Part, Selection]
     filled_in: dict[str, Any] = {}
     """The fields of `data` that were inferred."""
+    id_columns: list[str] = []
     class_counts: list[int] | None = None
     targets_within_one: bool = False
     """Whether numbers lie between 0 and 1, so that a cross-entropy can take them."""
@@ -119,7 +130,11 @@ class Fitted(BaseModel):
 
     def plan(self, split: StoredFile, sha256: str) -> DataPlan:
         return DataPlan(
-            preprocessing=self.preprocessing, parts=self.parts, split=split, sha256=sha256
+            preprocessing=self.preprocessing,
+            parts=self.parts,
+            split=split,
+            id_columns=self.id_columns,
+            sha256=sha256,
         )
 
 

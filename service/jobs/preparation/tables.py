@@ -9,10 +9,11 @@ import polars as pl
 
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
-from fitd.preprocessing.columns import Source, match_name
+from fitd.preprocessing.columns import Source
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Category, Feature, Number, Time, Tokens
 from fitd.preprocessing.inputs import Scaling, Table
+from fitd.preprocessing.matching import match_name
 from fitd.preprocessing.outputs import Numbers
 from fitd.spec.data import Text
 from service.jobs.preparation import encoders, labels, splits, suspicions
@@ -72,6 +73,7 @@ def fit(request: Request, split_file: Path) -> Fitted:
         preprocessing=preprocessing,
         parts=write_split(parts, split_file),
         filled_in=filled_in,
+        id_columns=columns.ids(),
         class_counts=labels.count_classes(classes, parts, read) if classes else None,
         warnings=warnings,
     )
@@ -189,7 +191,8 @@ def _fit_features(
             if feature := fit_feature(source, columns.type(name), table, text):
                 features.append(feature)
                 warnings += _suspect(feature, table, answers)
-    if dull := [name for name in names if name not in {f.column for f in features}]:
+    used = {feature.column for feature in features}
+    if dull := [name for name in names if name not in used]:
         warnings.append(left_out(dull, "constant, or with no value that recurs"))
     if not features:
         raise InvalidInputError(

@@ -19,6 +19,7 @@ _FITTED = (
     "features",
     "exclude",
     "types",
+    "verbatim",
     "missing_values",
     "replace",
     "text",

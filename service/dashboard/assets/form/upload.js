@@ -15,6 +15,8 @@ const OVERRIDES = [
   { name: "columns", label: "Column names", hint: "In order, between commas" },
   { name: "decimal", label: "Decimal mark", options: [DETECT, [".", "Point"], [",", "Comma"]] },
   { name: "day_first", label: "Day before month", options: YES_OR_NO },
+  { name: "year_first", label: "Two-digit year first", options: YES_OR_NO },
+  { name: "latest_year", label: "Latest two-digit year", hint: "Such as 2030" },
   { name: "sheet", label: "Sheet", hint: "By name, or number from 1" },
 ];
 

@@ -7,7 +7,7 @@ formats       which kind a file is; each gives a `source.Source` of string cells
   parquet
 layout        where the table starts in the `grid` of a text file or sheet, and its header
 body          which rows below the header are data
-staging       the first pass, with a `survey` of what each column's cells look like
+staging       the first pass, with a `survey` of what each column's cells and `dates` look like
 plan          how each column is therefore read, under the file's `conventions`
 conversion    the second pass
 description   the stored columns' types and counts

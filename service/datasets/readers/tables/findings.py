@@ -15,6 +15,7 @@ _NOTICES_PER_CODE = 10
 
 @dataclass
 class _Tally:
+    column: str | None
     count: int = 0
     lines: list[int] = field(default_factory=list)
 
@@ -22,6 +23,7 @@ class _Tally:
 @dataclass(frozen=True)
 class Findings:
     _file: str = ""
+    _column: str | None = None
     _tallies: dict[tuple[str, str, str], _Tally] = field(default_factory=dict)
     _examples: dict[str, str] = field(default_factory=dict)
 
@@ -32,6 +34,10 @@ class Findings:
     def within(self, file: str) -> "Findings":
         """A view that names the file in what it notes, for when there are several."""
         return replace(self, _file=f"{file}: ")
+
+    def about(self, column: str) -> "Findings":
+        """A view that marks what it notes as concerning that column."""
+        return replace(self, _column=column)
 
     def note(self, code: str, what: str, remedy: str = "", count: int = 0) -> None:
         """Note something that has no line. `what` is a sentence without its full stop."""
@@ -54,7 +60,11 @@ class Findings:
             if seen[code] <= _NOTICES_PER_CODE:
                 message = f"{what}{_where(tally)}. {remedy}".strip()
                 count, lines = tally.count or None, tuple(tally.lines)
-                notices.append(Notice(code=code, message=message, count=count, lines=lines))
+                notices.append(
+                    Notice(
+                        code=code, message=message, column=tally.column, count=count, lines=lines
+                    )
+                )
         for code, total in seen.items():
             if (more := total - _NOTICES_PER_CODE) > 0:
                 message = f"There are {more} more warnings of the kind {code!r}."
@@ -62,7 +72,7 @@ class Findings:
         return notices
 
     def _tally(self, code: str, what: str, remedy: str) -> _Tally:
-        return self._tallies.setdefault((code, self._file + what, remedy), _Tally())
+        return self._tallies.setdefault((code, self._file + what, remedy), _Tally(self._column))
 
 
 def quoted(names: Iterable[str]) -> str:

@@ -6,26 +6,28 @@ second converts them.
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import get_args
 
 import polars as pl
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fitd.errors import InvalidInputError
 from fitd.preprocessing.cells import fold_name
 from service.datasets.profile import Column, Part, Profile, ReadOptions, Upload
 from service.datasets.readers.tables.conventions import Conventions
-from service.datasets.readers.tables.conversion import convert
+from service.datasets.readers.tables.conversion import as_written, convert
 from service.datasets.readers.tables.description import describe
 from service.datasets.readers.tables.findings import Findings, quoted
 from service.datasets.readers.tables.plan import Plan, plan_column
 from service.datasets.readers.tables.source import LINE, Request
 from service.datasets.readers.tables.staging import Stage, StagedColumn, StagedFile
 from service.limits import Limits
+
+_PLAIN_ARROW = pl.CompatLevel.oldest()
 
 
 def read_table(
@@ -35,11 +37,12 @@ def read_table(
     limits: Limits,
     known: Sequence[Column] = (),
 ) -> Profile:
-    """Write the uploads, which are not compressed, to `table.parquet` in `into`.
+    """Write the uploads, which are not compressed, to `into`, in the form that `profile` gives.
 
     `known` is for rows to predict: the columns that the model was trained on. Those are read as
     they were then, and any others are kept as strings. So is every column of a headerless file
-    that is too narrow for `known`, since its columns may have moved.
+    that is too narrow for `known`, since its columns may have moved. `original.parquet` then has
+    every column.
     """
     request = Request(options, limits, known, Findings())
     parts: list[Part] = [part for part in get_args(Part) if part in uploads]
@@ -56,10 +59,11 @@ def read_table(
         else:
             plans = [plan_column(column, conventions, request) for column in columns]
 
-        stored = Path(folder) / "table.parquet"
-        _write(_converted(stage.files, plans), stored)
-        described = describe(stored, plans)
-        stored.replace(into / stored.name)
+        originals = [plan for plan in plans if known or plan.may_change_cells]
+        stored = _write(_converted(stage.files, plans, originals), Path(folder))
+        described = describe(stored[0], plans)
+        for path in stored:
+            path.replace(into / path.name)
     return Profile(
         kind="table",
         parts={part: file.rows for part, file in zip(parts, stage.files, strict=True)},
@@ -92,19 +96,25 @@ def _may_have_moved(columns: list[StagedColumn], request: Request) -> bool:
     return bool(lacking) and all(re.fullmatch(r"column_\d+", name) for name in names)
 
 
-def _converted(files: list[StagedFile], plans: list[Plan]) -> Iterator[pa.Table]:
+def _converted(
+    files: list[StagedFile], plans: list[Plan], originals: list[Plan]
+) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Each batch of each stored file, under that file's name."""
     for file in files:
         for batch in file.drain():
-            lines = batch[LINE]
-            columns = [
-                convert(file.cells(batch, plan.name), lines, plan, file.findings) for plan in plans
-            ]
-            yield pl.DataFrame(columns).to_arrow(compat_level=pl.CompatLevel.oldest())
+            lines, cells = batch[LINE], {plan.name: file.cells(batch, plan.name) for plan in plans}
+            values = [convert(cells[plan.name], lines, plan, file.findings) for plan in plans]
+            yield "table", pl.DataFrame(values)
+            if originals:
+                yield "original", pl.DataFrame([as_written(cells[p.name], p) for p in originals])
 
 
-def _write(tables: Iterator[pa.Table], path: Path) -> None:
-    first = next(tables)
-    with pq.ParquetWriter(path, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
+def _write(batches: Iterator[tuple[str, pl.DataFrame]], folder: Path) -> list[Path]:
+    writers: dict[Path, pq.ParquetWriter] = {}
+    with ExitStack() as opened:
+        for name, batch in batches:
+            path, table = folder / f"{name}.parquet", batch.to_arrow(compat_level=_PLAIN_ARROW)
+            if path not in writers:
+                writers[path] = opened.enter_context(pq.ParquetWriter(path, table.schema))
+            writers[path].write_table(table)
+    return list(writers)

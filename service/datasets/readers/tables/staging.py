@@ -15,6 +15,8 @@ from service.datasets.readers.tables.names import check_same_columns, distinct_n
 from service.datasets.readers.tables.source import Request
 from service.datasets.readers.tables.survey import Survey
 
+_TEXT_FORMATS = ("csv", "tsv", "whitespace")
+
 
 @dataclass
 class StagedColumn:
@@ -23,7 +25,7 @@ class StagedColumn:
     is_index: bool
     """Whether it comes first and alone has no name, as pandas and R write row labels."""
     is_declared_string: bool
-    survey: Survey = field(default_factory=Survey)
+    survey: Survey
 
     @property
     def is_filled(self) -> bool:
@@ -73,7 +75,11 @@ class Stage:
                 is_named = bool(header[place]) if any(header) else place < len(header) - 1
                 is_index = place == 0 and any(header) and not is_named
                 is_string = place in source.declared_strings
-                self.columns.append(StagedColumn(name, is_named, is_index, is_string))
+                survey = Survey(are_typed=not is_string)
+                self.columns.append(StagedColumn(name, is_named, is_index, is_string, survey))
+        if source.dialect.format in _TEXT_FORMATS:
+            for column in self.columns:
+                column.survey.are_typed = False
 
         places = {fold_name(name): place for place, name in enumerate(names)}
         file = StagedFile(source.dialect, request.findings, places)

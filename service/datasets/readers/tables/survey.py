@@ -8,16 +8,17 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from fitd.preprocessing.cells import NO_VALUE
-from fitd.preprocessing.numerals import AMBIGUOUS, parse_numbers
-from fitd.preprocessing.times import DAY_AND_MONTH, parse_clocks, parse_times
+from fitd.preprocessing.cells import NO_VALUE, as_strings
+from fitd.preprocessing.numerals import AMBIGUOUS, SYMBOL, parse_numbers
+from fitd.preprocessing.times import parse_clocks, parse_times
+from service.datasets.readers.tables.dates import DateSurvey
 
 Mark = Literal[".", ","]
 
 _OTHER_MARK: dict[Mark, Mark] = {".": ",", ",": "."}
 _MOST_LABELS = 20_000
 _LONGEST_LABEL = 200
-_FEW_NUMBERS = 12
+_FEW_NUMBERS, _MANY_NUMBERS = 12, 32
 _CODE = r"^(?:0[0-9]+|[0-9]{19,})$"
 _WITH_UNIT = r"^(?P<number>.*?\d)\s?(?P<unit>[\p{L}°℃℉][\p{L}°/²³.]{0,7})$"
 _UNSPACED_SCRIPTS = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -35,26 +36,37 @@ class Survey:
     are_integers: bool = True
     has_codes: bool = False
     """Whether some digits would lose something as a number, such as a leading zero."""
+    are_canonical: bool = True
+    """Whether the integers are written as they would be printed: not +5, nor 007."""
+    are_typed: bool = False
+    """Whether the file's format holds every cell as a number, which has no text of its own."""
     few_numbers: set[str] = field(default_factory=set)
-    """The distinct numbers, for as long as `has_few_numbers`."""
+    """The distinct numbers, until there are `has_many_numbers`."""
     marks: set[Mark] = field(default_factory=set)
     """The decimal marks that some number shows beyond doubt."""
     doubtful_number: str | None = None
     units: Counter[str] = field(default_factory=Counter)
+    symbols: Counter[str] = field(default_factory=Counter)
+    """The currency and percent signs on the numbers."""
 
     times: int = 0
     clocks: int = 0
-    day_orders: set[bool] = field(default_factory=set)
-    """The values of `day_first` that some date shows beyond doubt."""
-    doubtful_date: str | None = None
+    dates: DateSurvey = field(default_factory=DateSurvey)
 
     labels: Counter[str] | None = field(default_factory=Counter)
     """The cells that are not plain numbers, unless they are too many or too long."""
     words: float = 0
+    other_cells: set[str] = field(default_factory=set)
+    """The first few distinct cells that are no numbers."""
 
     @property
     def has_few_numbers(self) -> bool:
         return len(self.few_numbers) <= _FEW_NUMBERS
+
+    @property
+    def has_many_numbers(self) -> bool:
+        """More than a category would keep."""
+        return len(self.few_numbers) > _MANY_NUMBERS
 
     @property
     def is_plain(self) -> bool:
@@ -71,6 +83,7 @@ class Survey:
             self._add_plain(cells.filter(pl.Series(is_plain)), np.abs(numbers[is_plain]).max())
         if is_plain.all():
             return
+        self.are_typed = False
         counts = cells.filter(pl.Series(~is_plain)).alias("cell").value_counts()
         is_absent = counts["cell"].is_in(list(NO_VALUE))
         self.absent.update(dict(counts.filter(is_absent).iter_rows()))
@@ -82,15 +95,18 @@ class Survey:
         self.numbers += len(numbers)
         self.plain += len(numbers)
         self.words += len(numbers)
-        may_be_codes = largest >= 2**63
         if self.are_integers:
             integers = numbers.cast(pl.Int64, strict=False)
             self.are_integers &= not integers.has_nulls()
-            may_be_codes = may_be_codes or (integers.cast(pl.String) != numbers).any()
-        if may_be_codes and not self.has_codes:
+            self.are_canonical &= (integers.cast(pl.String) == numbers).all()
+        if self.are_typed and not (self.are_integers and self.are_canonical):
+            printed = as_strings(numbers.cast(pl.Float64))
+            is_padded = printed.str.contains(AMBIGUOUS) & (numbers == printed + "0")
+            self.are_typed = ((numbers == printed) | is_padded).all()
+        if (largest >= 2**63 or not self.are_canonical) and not self.has_codes:
             self.has_codes = numbers.str.contains(_CODE).any()
-        if self.has_few_numbers:
-            self.few_numbers.update(numbers.unique()[: _FEW_NUMBERS + 1].to_list())
+        if not self.has_many_numbers:
+            self.few_numbers.update(numbers.unique()[: _MANY_NUMBERS + 1].to_list())
         if not self.are_integers and "." not in self.marks:
             if any("." in n and not re.match(AMBIGUOUS, n) for n in numbers[:20].to_list()):
                 self.marks.add(".")
@@ -105,6 +121,9 @@ class Survey:
         self._add_labels(counts)
         if is_open:
             counts = self._add_numbers(counts)
+        if len(self.other_cells) < _FEW_NUMBERS:
+            self.other_cells.update(counts["cell"].head(_FEW_NUMBERS))
+        if is_open:
             counts = self._add_times(counts) if counts.height else counts
             if counts.height:
                 self._add_units(counts)
@@ -131,8 +150,10 @@ class Survey:
             numbers = counts.filter(is_number)
             self.numbers += int(numbers["count"].sum())
             self.are_integers = False
-            if self.has_few_numbers:
-                self.few_numbers.update(numbers["cell"].head(_FEW_NUMBERS + 1))
+            if not self.has_many_numbers:
+                self.few_numbers.update(numbers["cell"].head(_MANY_NUMBERS + 1))
+            symbols = numbers.group_by(pl.col("cell").str.extract(SYMBOL, 0)).sum().drop_nulls()
+            self.symbols.update(dict(symbols.iter_rows()))
             self._add_marks(numbers["cell"])
         return counts.filter(~is_number)
 
@@ -148,21 +169,16 @@ class Survey:
                 self.marks.add(mark)
 
     def _add_times(self, counts: pl.DataFrame) -> pl.DataFrame:
-        is_time = parse_times(counts["cell"], day_first=False).is_not_null()
-        self.times += int(counts["count"].filter(is_time).sum())
-        dates = counts["cell"].filter(is_time).str.extract(f"({DAY_AND_MONTH}(?:\\d\\d)?)", 1)
-        for date in dates.drop_nulls().unique().sort():
-            self._add_order(date)
+        cells = counts["cell"]
+        is_time = parse_times(cells).is_not_null()
+        if not is_time.all():
+            is_time |= self.dates.need_year_first(cells.set(is_time, None))
+        if is_time.any():
+            self.times += int(counts["count"].filter(is_time).sum())
+            self.dates.add(cells.filter(is_time))
         rest = counts.filter(~is_time)
         self.clocks += int(rest["count"].filter(parse_clocks(rest["cell"]).is_not_null()).sum())
         return rest
-
-    def _add_order(self, date: str) -> None:
-        first, second = map(int, re.findall(r"\d+", date)[:2])
-        if max(first, second) > 12:
-            self.day_orders.add(first > 12)
-        elif first != second:
-            self.doubtful_date = self.doubtful_date or date
 
     def _add_units(self, counts: pl.DataFrame) -> None:
         parts = counts["cell"].str.extract_groups(_WITH_UNIT).struct.unnest()

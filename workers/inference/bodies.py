@@ -1,0 +1,120 @@
+"""The rows of a request for predictions, and the body of its answer."""
+
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import polars as pl
+import pydantic_core
+
+from fitd import spreadsheet
+from fitd.errors import InvalidInputError
+from fitd.notice import Notice
+from fitd.preprocessing.document import Preprocessing
+from fitd.preprocessing.inputs import Table
+from fitd.preprocessing.samples import as_records, names_in, names_to_keep
+from fitd.protocol import AnswerOptions, Prediction
+
+Record = dict[str, Any]
+
+
+def read_rows(
+    question: Prediction, path: Path, preprocessing: Preprocessing
+) -> tuple[Any, Iterator[Record]]:
+    """The rows, and what to echo beside each prediction."""
+    keep = question.options.keep
+    if keep and not (isinstance(preprocessing.input, Table) or question.form == "images"):
+        raise InvalidInputError(
+            "`keep` echoes the columns of a table's rows, or the `file` of each image in an "
+            "archive. Leave it out here."
+        )
+    match question.form:
+        case "table":
+            table = pl.read_parquet(path)
+            return table["inputs"].struct.unnest(), iter(table["kept"] if keep else repeat({}))
+        case "images":
+            table, echoed = pl.read_parquet(path), names_to_keep(keep, ["file"])
+            return table["image"].to_list(), (dict.fromkeys(echoed, n) for n in table["name"])
+        case "arrays":
+            return np.load(path, mmap_mode="r"), repeat({})
+    rows = _read_json(path)
+    if not (keep and rows):
+        return rows, repeat({})
+    names = names_to_keep(keep, names_in(as_records(rows)))
+    return rows, ({name: row.get(name) for name in names} for row in rows)
+
+
+def _read_json(path: Path) -> list[Any]:
+    try:
+        body = pydantic_core.from_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        raise InvalidInputError(
+            f"The body is not JSON: {error}. Send a file as the multipart field `file`."
+        ) from None
+    if not isinstance(body, dict) or not isinstance(rows := body.get("rows"), list):
+        raise InvalidInputError('The body must be {"rows": [...]}.', pointer="/rows")
+    return rows
+
+
+def write(
+    out: BinaryIO,
+    batches: Iterable[list[Record]],
+    kept: Iterator[Record],
+    warnings: list[Notice],
+    options: AnswerOptions,
+) -> None:
+    """A batch at a time, so that the answer is never in memory whole."""
+    if options.format == "json":
+        out.write(b'{"predictions":[')
+        for number, batch in enumerate(batches):
+            records = [_beside(next(kept), prediction) for prediction in batch]
+            out.write(b"," * (number > 0) + _json(records)[1:-1])
+        out.write(b'],"warnings":' + _json(warnings) + b"}")
+        return
+    out.write(_json(warnings) + b"\n")
+    for number, batch in enumerate(batches):
+        records = [
+            _beside(_as_text(next(kept)), _flatten(prediction, ranked=bool(options.top_k)))
+            for prediction in batch
+        ]
+        table = pl.DataFrame(records, infer_schema_length=None, strict=False)
+        out.write(spreadsheet.to_csv(table, header=number == 0))
+
+
+def _beside(kept: Record, prediction: Record) -> Record:
+    if not kept:
+        return prediction
+    echoed = {f"input_{name}" if name in prediction else name: cell for name, cell in kept.items()}
+    return echoed | prediction
+
+
+def _as_text(kept: Record) -> Record:
+    """So that 1 beside 2.5 does not become 1.0."""
+    return {
+        name: cell if cell is None or isinstance(cell, str) else _json(cell).decode()
+        for name, cell in kept.items()
+    }
+
+
+def _flatten(prediction: Record, *, ranked: bool) -> Record:
+    """With `ranked`, rows differ in their labels, so the columns go by rank."""
+    flat: Record = {}
+    for key, value in prediction.items():
+        if key == "probabilities" and ranked:
+            for rank, (label, probability) in enumerate(value.items(), 1):
+                flat |= {f"label_{rank}": label, f"probability_{rank}": probability}
+        elif key == "probabilities":
+            flat |= {f"probability_{label}": each for label, each in value.items()}
+        elif key == "values":
+            flat |= value
+        elif key == "value" and isinstance(value, list):
+            flat |= {f"value_{index}": each for index, each in enumerate(np.ravel(value).tolist())}
+        else:
+            flat[key] = _json(value).decode() if isinstance(value, list | dict) else value
+    return flat
+
+
+def _json(body: object) -> bytes:
+    return pydantic_core.to_json(body, inf_nan_mode="null")
