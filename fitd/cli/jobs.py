@@ -28,10 +28,8 @@ def jobs(client: "Client", as_json: bool, limit: int, **filters: Any) -> None:
     """List jobs, newest first."""
 
     def row(job: "Job") -> list[object]:
-        metrics = job.metrics or {}
-        loss = next((name for name in ("val_loss", "loss") if name in metrics), None)
         epochs = f"{job.progress['epoch']}/{job.progress['epochs']}"
-        return [job.id, job.name, job.status, epochs, metrics.get(loss or ""), job.created_at]
+        return [job.id, job.name, job.status, epochs, views.loss(job), job.created_at]
 
     header = ["ID", "NAME", "STATUS", "EPOCHS", "LOSS", "CREATED"]
     views.listing(client.jobs(**filters), limit, as_json, "jobs", header, row)

@@ -41,6 +41,15 @@ def epoch_line(row: "Epoch", epochs: int) -> str:
     return f"Epoch {row['epoch']:{len(str(epochs))}}/{epochs}  {figures.scores(row['metrics'])}"
 
 
+def loss(shown: "Job") -> float | None:
+    """Of the kept weights, or else the latest epoch; on the validation rows if there are any."""
+    if shown.result:
+        parts = shown.result["scores"]
+        return parts.get("validation", parts.get("train", {})).get("loss")
+    metrics = shown.metrics or {}
+    return metrics.get("val_loss", metrics.get("loss"))
+
+
 def job(shown: "Job") -> None:
     progress, device, error = shown.progress, shown.device, shown.error
     eta = progress["eta_seconds"]
@@ -60,7 +69,7 @@ def job(shown: "Job") -> None:
             "Device": device and f"{device['replicas']} x {device['kind']}, {device['precision']}",
             "Attempt": str(shown.attempt) if shown.attempt > 1 else None,
             "Epochs": f"{progress['epoch']} of {progress['epochs']}{left}",
-            "Metrics": figures.scores(shown.metrics or {}),
+            "Metrics": None if shown.result else figures.scores(shown.metrics or {}),
             "Created": figures.local_time(shown.created_at),
         }
     )

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from benchmarks.cluster import FITD, free_port, until
 from fitd.cli import main
 from tests.samples import as_csv, customers
-from tests.stand_in import epoch, failure, progress
+from tests.stand_in import epoch, failure, progress, success
 
 HOSTILE = "\x1b]0;title\x07[bold]:smile:[/x]\r\n\x9b2J"
 DEFUSED = r"\x1b]0;title\x07[bold]:smile:[/x]\r\n\x9b2J"
@@ -94,6 +94,26 @@ def test_a_job_is_steered_and_its_end_is_the_exit_code(fitd, worker, spec):
     typed = {"_FITD_COMPLETE": "bash_complete", "COMP_WORDS": "fitd logs j", "COMP_CWORD": "2"}
     assert fitd(env=typed).stdout.split() == [f"plain,{again}", f"plain,{job}"]
     assert fitd(env=typed | {"FITD_URL": f"http://127.0.0.1:{free_port()}"}).output.strip() == ""
+
+
+def test_a_finished_job_shows_the_score_of_its_kept_weights(fitd, api, worker, spec):
+    job = api.submit(spec)
+    worker.claim()
+    worker.report(
+        epoch(1) | {"metrics": {"loss": 0.3, "val_loss": 0.21}},
+        epoch(2) | {"metrics": {"loss": 0.1, "val_loss": 0.49}},
+    )
+    assert "\t0.4900\t" in fitd("jobs").stdout
+    assert "val_loss 0.4900" in fitd("show", job).stdout
+
+    ending = success(epochs=2)
+    ending["result"] |= {
+        "epoch": 1,
+        "scores": {"train": {"loss": 0.3}, "validation": {"loss": 0.21}},
+    }
+    worker.report(ending).raise_for_status()
+    for shown in (fitd("jobs").stdout, fitd("show", job).stdout):
+        assert ("0.2100" in shown, "0.4900" in shown) == (True, False), shown
 
 
 def test_a_sweep_is_followed_to_its_best_trial(fitd, worker, spec):
