@@ -11,6 +11,9 @@ from workers.training.scoring import Outcome
 
 _MOST_CLASSES_IN_A_MATRIX = 256
 _NUMBERS_FOR_A_BASELINE = 2**22
+_IMBALANCE = 1.5
+"""Classes are imbalanced where one has this many times the training rows of another."""
+_LEAST_AUC, _STANDARD_ERRORS = 0.55, 2
 
 
 def examine(outcome: Outcome, output: Classes | Numbers, train: Examples) -> dict[str, Any]:
@@ -20,14 +23,26 @@ def examine(outcome: Outcome, output: Classes | Numbers, train: Examples) -> dic
 
 
 def shortfall(findings: dict[str, Any]) -> str | None:
-    """Says so if the model does no better than the baseline."""
+    """Says so if the model does no better than the baseline.
+
+    On imbalanced classes a good model may seldom find the rare one the likelier, and so gain no
+    accuracy. There it is enough that it ranks the rows better than chance could.
+    """
     baseline = findings["baseline"]
     key, sign = ("accuracy", 1) if "accuracy" in baseline else ("mae", -1)
     if sign * findings[key] > sign * baseline[key]:
         return None
-    return (
+    said = (
         f"its {key} is {findings[key]:.4g}, and the baseline's ({baseline['method']}) "
         f"is {baseline[key]:.4g}"
+    )
+    if "roc_auc" not in baseline:
+        return said
+    if findings["roc_auc"] > findings["roc_auc_by_chance"]:
+        return None
+    return (
+        f"{said}; its ROC AUC is {findings['roc_auc']:.4g}, and chance alone may reach "
+        f"{findings['roc_auc_by_chance']:.4g}"
     )
 
 
@@ -36,14 +51,16 @@ def _classes(outcome: Outcome, output: Classes, train: Examples) -> dict[str, An
     known = _training_targets(train)
     if output.multi_label:
         names, trivial = list(map(str, range(output.shape[0]))), known.mean(axis=0) > 0.5
+        sizes = np.stack([known.sum(axis=0), (1 - known).sum(axis=0)])
         rows, guessed, hits = (each.sum(axis=0) for each in (truth, guess, truth * guess))
     else:
-        names, trivial = output.labels, np.bincount(known.ravel()).argmax()
+        sizes = np.bincount(known.ravel())
+        names, trivial = output.labels, sizes.argmax()
         truth, guess = truth.ravel(), guess.ravel()
         rows, guessed, hits = (
             np.bincount(each, minlength=count) for each in (truth, guess, truth[truth == guess])
         )
-    findings = {
+    findings: dict[str, Any] = {
         "accuracy": float(np.mean(truth == guess)),
         "baseline": {"method": "most common class", "accuracy": float(np.mean(truth == trivial))},
         "classes": [
@@ -57,10 +74,51 @@ def _classes(outcome: Outcome, output: Classes, train: Examples) -> dict[str, An
             for index, label in enumerate(names)
         ],
     }
+    if ranking := _ranking(outcome, output, rows, guessed, hits):
+        findings |= ranking
+        if (sizes.max(axis=0) >= _IMBALANCE * sizes.min(axis=0)).any():
+            findings["baseline"]["roc_auc"] = 0.5
     if count <= _MOST_CLASSES_IN_A_MATRIX and not output.multi_label:
         pairs = np.bincount(truth.astype(np.int64) * count + guess, minlength=count**2)
         findings["confusion_matrix"] = pairs.reshape(count, count).tolist()
     return findings
+
+
+def _ranking(
+    outcome: Outcome, output: Classes, rows: Array, guessed: Array, hits: Array
+) -> dict[str, float]:
+    """The mean ROC AUC of each class against the rest, and how high chance may bring it.
+
+    `rows`, `guessed` and `hits` are counts for each class. Empty if no class can be scored.
+    """
+    truth, answers = outcome.truth, outcome.answers
+    total = len(truth) if output.multi_label else truth.size
+    scored = np.flatnonzero((rows > 0) & (rows < total))
+    if not len(scored):
+        return {}
+    inside = rows[scored].astype(np.float64)
+    outside = total - inside
+    if output.multi_label:
+        areas = [_roc_auc(truth[:, each] == 1, answers[:, each, 1]) for each in scored]
+    elif output.shape:
+        # A map keeps only its likeliest classes, which make a curve of one point.
+        areas = list((1 + hits[scored] / inside - (guessed - hits)[scored] / outside) / 2)
+    else:
+        areas = [_roc_auc(truth == each, answers[:, each]) for each in scored]
+    # Mann-Whitney's variance. Of classes that exclude each other, the last adds no evidence.
+    variance = np.mean((total + 1) / (12 * inside * outside))
+    error = math.sqrt(variance / (len(scored) - (not output.multi_label)))
+    return {
+        "roc_auc": float(np.mean(areas)),
+        "roc_auc_by_chance": min(max(0.5 + _STANDARD_ERRORS * error, _LEAST_AUC), 1),
+    }
+
+
+def _roc_auc(positive: Array, scores: Array) -> float:
+    """The chance that a positive row scores above a negative one. A tie counts half."""
+    inside, outside = np.sort(scores[positive]), np.sort(scores[~positive])
+    beaten = np.searchsorted(outside, inside, "left") + np.searchsorted(outside, inside, "right")
+    return float(beaten.mean() / (2 * len(outside)))
 
 
 def _training_targets(train: Examples) -> Array:

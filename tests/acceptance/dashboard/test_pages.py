@@ -106,6 +106,17 @@ def test_pause_resume_fail_retry_and_delete(page, api, spec, worker):
     assert api.get(f"/v1/jobs/{job}").status_code == 404
 
 
+def test_imbalanced_classes_are_judged_by_their_auc(page, api, spec, worker):
+    baseline = {"method": "most common class", "accuracy": 0.92, "roc_auc": 0.5}
+    part = {"accuracy": 0.92, "roc_auc": 0.86, "baseline": baseline, "classes": []}
+    job = api.submit(spec)
+    worker.claim()
+    succeed(worker, {"report.json": json.dumps({"validation": part, "test": part})})
+    page.goto(f"/#/jobs/{job}")
+    expect(page.locator(".tiles")).to_contain_text("36.0 points above the baseline's 0.5")
+    expect(page.locator(".tiles")).not_to_contain_text("no better")
+
+
 def test_results_of_other_shapes(page, api, spec, worker):
     """No confusion matrix, no predictions, and an artifact that the dashboard has not heard of."""
     classes = [{"label": AWKWARD, "rows": 3, "iou": 0.5}]

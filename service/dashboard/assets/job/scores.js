@@ -23,10 +23,14 @@ export function highlights({ job, report }) {
   const scored = heldOut(report).flatMap((part) =>
     comparisons(report[part]).map((each) => ({ part, ...each })),
   );
+  // Only imbalanced classes have a baseline's AUC, and there accuracy may hide what was learned.
+  const byAuc = scored.some((each) => each.name === "accuracy" && each.model <= each.baseline);
+  const ranked = byAuc ? scored.filter(({ name }) => name === "roc_auc") : [];
   const first = scored.filter(({ name }) => name === scored[0].name);
+  const shown = ranked.length ? ranked : first.length > 1 ? first : scored;
   return h(
     "div.tiles",
-    (first.length > 1 ? first : scored).map(({ part, name, model, baseline }) =>
+    shown.map(({ part, name, model, baseline }) =>
       tile(`${part} ${name}`, score(model), verdict(name, model, baseline)),
     ),
     tile(
