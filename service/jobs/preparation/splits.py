@@ -55,6 +55,12 @@ def lay_out(request: Request) -> Layout:
             if part in train.profile.parts:
                 message = f"`{part}_split` is given, so the dataset's own {part} part is not used."
                 warnings.append(Notice(code="part_unused", message=message))
+    if sum(fractions.values()) >= 1:
+        raise InvalidInputError(
+            f"A `test_split` of {data.test_split:g} and the default `validation_split` of "
+            f"{_DEFAULT_VALIDATION} leave no rows to train on. Lower either.",
+            pointer="/data/test_split",
+        )
     return Layout(train.part("train", "/data/dataset"), given, fractions, warnings)
 
 
@@ -62,12 +68,11 @@ def in_order(parts: Mapping[Part, Slice]) -> dict[Part, Slice]:
     """Train, validation, test. None of them may be empty."""
     for part, rows in parts.items():
         if not len(rows.rows):
+            split = part if part != "train" else "test" if "test" in parts else "validation"
             raise InvalidInputError(
-                f"No rows are left for the {part} part. Change the splits (`validation_split` may "
-                "be 0), or give more data.",
-                pointer="/data/validation_split"
-                if rows.pointer == "/data/dataset"
-                else rows.pointer,
+                f"No rows are left for the {part} part. Change the splits (either may be 0), or "
+                "give more data.",
+                pointer=f"/data/{split}_split" if rows.pointer == "/data/dataset" else rows.pointer,
             )
     order: tuple[Part, ...] = ("train", "validation", "test")
     return {part: parts[part] for part in order if part in parts}
@@ -91,6 +96,11 @@ def at_random(
         taken = spare[strides.astype(np.int64)]
         parts[part] = pool.only(np.sort(left[taken]))
         left = np.delete(left, taken)
+    if len(left) == 1 and len(pool.rows) > 2:
+        raise InvalidInputError(
+            f"The splits leave one of {len(pool.rows)} rows to train on. Lower them.",
+            pointer=f"/data/{max(fractions, key=fractions.__getitem__)}_split",
+        )
     return {"train": pool.only(np.sort(left)), **parts}
 
 
@@ -106,7 +116,14 @@ def by_hash(
     for part, fraction in fractions.items():
         parts[part] = pool.only((place >= start) & (place < start + fraction))
         start += fraction
-    return {"train": pool.only(place >= start), **parts}
+    parts["train"] = pool.only(place >= start)
+    if empty := [part for part, rows in parts.items() if not len(rows.rows)]:
+        raise InvalidInputError(
+            f"The column has {len(places)} different values, and none falls in the {empty[0]} "
+            "part. Change the splits or `split_seed`, or choose a column with more values.",
+            pointer="/data/split_by",
+        )
+    return parts
 
 
 def _place(key: str, seed: int) -> float:

@@ -10,7 +10,7 @@ from fitd.notice import Notice
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.inputs import Arrays, Scaling
 from fitd.preprocessing.outputs import Classes, Numbers
-from service.jobs.preparation import labels
+from service.jobs.preparation import labels, tasks
 from service.jobs.preparation.extents import Extent, chunks_of, extent_of
 from service.jobs.preparation.sources import Request, Slice
 
@@ -35,10 +35,17 @@ def fit(request: Request, pool: Slice, warnings: list[Notice]) -> Classes | Numb
         return _by_place(request, pool, shape, warnings) or Numbers(sources=[], shape=shape)
     if (data.task or ("classification" if profile.classes else "regression")) == "classification":
         found = _LABEL.labels(read_labels(pool))
-        return labels.fit_classes(_LABEL, found, data.positive_class, "/data/dataset")
+        pointer = tasks.blame_for_classes(data.task, _LABEL, found, "/data/dataset")
+        return labels.fit_classes(_LABEL, found, data.positive_class, pointer)
     if profile.kind == "images":
         raise InvalidInputError(
             "Images in folders have classes. Leave it out.", pointer="/data/task"
+        )
+    if pool.array("y").dtype.kind in "US":
+        raise InvalidInputError(
+            f"Regression needs targets that are numbers, and these are labels such as "
+            f'{str(pool.array("y")[0])!r}. Set "task": "classification", or leave it out.',
+            pointer="/data/task",
         )
     return Numbers(sources=[], shape=[1])
 
