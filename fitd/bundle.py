@@ -6,7 +6,6 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from fitd.errors import InvalidInputError
 from fitd.preprocessing import samples
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Matrix
-from fitd.preprocessing.inputs import Arrays, Series, Table
+from fitd.preprocessing.inputs import Arrays, Series, Table, history_length
 from fitd.preprocessing.outputs import Classes, Numbers
 
 VERSION = 2
@@ -81,6 +80,8 @@ class Bundle:
         assert isinstance(output, Numbers)
         assert output.horizon
         times, arranged = series.arrange(history)
+        end = history_length(arranged, output.sources) or len(arranged)
+        arranged = arranged.head(end)
         covered = min(len(arranged), _MOST_STEPS_A_ROW * len(history))
         if covered < series.window:
             raise InvalidInputError(
@@ -95,18 +96,15 @@ class Bundle:
                     "history.",
                     pointer="/rows",
                 )
-        window = series.encode(times, arranged)[None, -series.window :]
+        past = None if times is None else times.head(end)
+        window = series.encode(past, arranged)[None, -series.window :]
         values = output.decode(self._run(window), window)[0]
         steps = output.horizon.steps
         ahead: list[Any] = [None] * len(steps)
-        if times is not None and series.clock and series.clock.step:
-            ahead = series.clock.after(times[-1], np.array(steps, float)).to_list()
+        if times is not None and series.clock:
+            ahead = series.clock.forecast_times(times.slice(end - 1), steps)
         return [
-            {
-                "step": step,
-                "time": f"{time.isoformat()}Z" if isinstance(time, datetime) else time,
-                "values": _by_column(output, row),
-            }
+            {"step": step, "time": time, "values": _by_column(output, row)}
             for step, time, row in zip(steps, ahead, values, strict=True)
         ]
 

@@ -7,6 +7,7 @@ import polars as pl
 from pydantic import BaseModel, Field
 
 from fitd.preprocessing.clock import Clock
+from fitd.preprocessing.columns import Source
 from fitd.preprocessing.features import (
     Category,
     Cycle,
@@ -97,6 +98,12 @@ class Series(BaseModel, frozen=True):
         if times is not None and self.cycles:
             parts += phases(unix_seconds(times), self.cycles)
         return np.column_stack(parts).astype(np.float32)
+
+
+def history_length(arranged: pl.DataFrame, targets: list[Source]) -> int:
+    """How many of a series' rows have happened: all up to the last one that has any target."""
+    known = [target.numbers(arranged).is_not_null().arg_true() for target in targets]
+    return max((rows[-1] + 1 for rows in known if len(rows)), default=0)
 
 
 Input = Annotated[Arrays | Table | Series, Field(discriminator="kind")]

@@ -9,13 +9,14 @@ import polars as pl
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing.clock import Clock
+from fitd.preprocessing.columns import Source
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Category, Number, unix_seconds
-from fitd.preprocessing.inputs import Series
+from fitd.preprocessing.inputs import Series, history_length
 from fitd.preprocessing.outputs import Horizon, Numbers, same_targets
 from fitd.protocol import Part
 from fitd.spec.data import Forecast, Text
-from service.jobs.preparation import encoders, splits, suspicions, tables, timing
+from service.jobs.preparation import encoders, panels, splits, suspicions, tables, tasks, timing
 from service.jobs.preparation.columns import Columns, blamed_on, left_out
 from service.jobs.preparation.sources import Fitted, Request, Rows, Slice, write_split
 
@@ -32,19 +33,23 @@ def fit(request: Request, split_file: Path) -> Fitted:
     clock_names = columns.names(forecast.time, "forecast", "time")
     names = columns.features(clock_names, warnings)
     table = pool.table([*columns.targets, *clock_names, *names])
+    targets = [columns.source(name) for name in columns.targets]
+    tasks.require_numbers(targets, table, "/data/target")
 
     kept = request.inherited and request.inherited.input
     with blamed_on(pool):
         clock = kept.clock if isinstance(kept, Series) else None
         clock = clock or (timing.fit_clock(columns, clock_names, table) if clock_names else None)
-        warnings += timing.repairs(clock, table) if clock else []
+        if clock:
+            panels.require_one_series(pool, clock, targets)
+            warnings += timing.repairs(clock, table)
         times, arranged = _unfitted(clock).arrange(table)
-        bounds = _bounds(len(arranged), layout.fractions, forecast.steps)
+        bounds = _bounds(history_length(arranged, targets), layout.fractions, forecast.steps)
         known = arranged.head(bounds["train"][1])
         fixed = shape[0] if len(shape := request.wants.shape or []) == 2 else None
         window = forecast.window or fixed or _default_window(len(known), forecast.steps)
         _check_length(len(known), window, forecast.steps)
-        output = _fit_output(request, columns, known, window, warnings)
+        output = _fit_output(request, targets, known, window, warnings)
         features = _fit_features(columns, names, known, output, warnings)
         has_dates = times is not None and clock is not None and clock.form != "number"
         cycles = encoders.cycles_in(unix_seconds(times.head(len(known)))) if has_dates else []  # type: ignore[union-attr]
@@ -64,6 +69,7 @@ def fit(request: Request, split_file: Path) -> Fitted:
         )
         for part, (a, b) in bounds.items()
     }
+    _require_windows(parts, bounds, forecast.steps)
     parts |= {part: windows(rows, preprocessing) for part, rows in layout.given.items()}
     if skipped := len(arranged) - window + 1 - last - len(ends):
         message = f"{skipped} windows are left out, since a value that they predict is missing."
@@ -85,6 +91,8 @@ def windows(rows: Slice, preprocessing: Preprocessing) -> Slice:
     assert isinstance(output, Numbers)
     _require_one_part(rows)
     with blamed_on(rows):
+        if series.clock:
+            panels.require_one_series(rows, series.clock, output.sources)
         table = rows.table(source.column for source in preprocessing.input_sources())
         times, arranged = series.arrange(table)
         series.encode(times, arranged)
@@ -141,16 +149,33 @@ def _check_length(length: int, window: int, steps: list[int]) -> None:
     if length < window + steps[-1] + 1:
         raise InvalidInputError(
             f"The training rows cover {length} steps, too few for a window of {window} and "
-            f"{steps[-1]} steps ahead. Shorten the window or the horizon.",
+            f"{steps[-1]} steps ahead. Shorten the window or the horizon, or hold out less.",
             pointer="/data/forecast/window",
         )
 
 
+def _require_windows(
+    parts: Mapping[Part, Slice], bounds: Mapping[Part, tuple[int, int]], steps: list[int]
+) -> None:
+    for part, rows in parts.items():
+        if not len(rows.rows):
+            start, end = bounds[part]
+            raise InvalidInputError(
+                f"The {part} part covers {end - start} steps, and gaps or missing values leave no "
+                f"window there with a target at all {len(steps)} steps ahead. Shorten the "
+                "horizon, change the splits, or fill the gaps.",
+                pointer="/data/forecast/horizon",
+            )
+
+
 def _fit_output(
-    request: Request, columns: Columns, known: pl.DataFrame, window: int, warnings: list[Notice]
+    request: Request,
+    targets: list[Source],
+    known: pl.DataFrame,
+    window: int,
+    warnings: list[Notice],
 ) -> Numbers:
     forecast = request.data.forecast or Forecast()
-    targets = [columns.source(name) for name in columns.targets]
     horizon = Horizon(
         steps=forecast.steps,
         relative=request.wants.default_model if forecast.relative is None else forecast.relative,

@@ -8,11 +8,13 @@ import polars as pl
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing.cells import Spelling, as_times
-from fitd.preprocessing.clock import Clock
+from fitd.preprocessing.clock import Clock, microseconds
 from fitd.preprocessing.columns import Source
+from fitd.preprocessing.opening_hours import DAY
+from service.jobs.preparation import closures
 from service.jobs.preparation.columns import Columns
 
-_DAY_MICROSECONDS = 86_400e6
+_CLOCK_CHANGE = DAY / 24
 _MOST_SLOTS_A_ROW = 4
 _LEAST_ON_THE_GRID = 0.9
 
@@ -24,10 +26,16 @@ def fit_clock(columns: Columns, names: list[str], table: pl.DataFrame) -> Clock:
     if len(times) < 3:
         raise _unusable("Fewer than three rows have a time.")
     if clock.form != "number":
-        month_ends = bool((times == times.dt.month_end()).all())
-        clock = clock.model_copy(update={"unit": _unit(times), "month_ends": month_ends})
+        clock = clock.model_copy(update={"time_of_day": _time_of_day(clock, times)})
+        local = clock.local(times).unique().sort()
+        unit, month_ends = _unit(local), bool((local == local.dt.month_end()).all())
+        found = None if unit == "month" else closures.fit(microseconds(local))
+        if found and not (unit == "weekday" and found.steps_a_week == 5):
+            weekly = {"unit": "microsecond", "step": found.step, "opening_hours": found.hours}
+            return clock.model_copy(update=weekly)
+        clock = clock.model_copy(update={"unit": unit, "month_ends": month_ends})
 
-    ticks = clock.ticks(times)
+    ticks = np.unique(clock.ticks(times))
     step = float(np.percentile(np.diff(ticks), 50, method="lower"))
     slots = (ticks - ticks[0]) / step
     on_grid = np.mean(np.abs(slots - np.rint(slots)) < 0.25) >= _LEAST_ON_THE_GRID
@@ -53,8 +61,21 @@ def _form(sources: list[Source], table: pl.DataFrame) -> Literal["time", "parts"
     return "parts"
 
 
+def _time_of_day(clock: Clock, times: pl.Series) -> float | None:
+    """Of rows that are local days apart, if they had a UTC offset or show the clocks changing."""
+    local = microseconds(clock.local(times))
+    if np.percentile(np.diff(local), 10) < DAY - _CLOCK_CHANGE:
+        return None
+    found, counts = np.unique(local % DAY, return_counts=True)
+    usual = found[counts.argmax()]
+    changed = np.isin((found - usual) % DAY, [_CLOCK_CHANGE, DAY - _CLOCK_CHANGE])
+    regular = counts.max() + counts[changed].sum() >= _LEAST_ON_THE_GRID * len(times)
+    zoned = clock.sources[0].spelling.utc_offset or changed.any()
+    return float(usual) if regular and zoned else None
+
+
 def _unit(times: pl.Series) -> Literal["microsecond", "weekday", "month"]:
-    days = np.diff(times.dt.epoch("us").to_numpy()) / _DAY_MICROSECONDS
+    days = np.diff(microseconds(times)) / DAY
     if days.min() >= 28 and np.median(days) >= 30:
         return "month"
     daily = np.median(days) == days.min() == 1
@@ -74,10 +95,11 @@ def _unusable(cause: str) -> InvalidInputError:
 
 
 def repairs(clock: Clock, table: pl.DataFrame) -> list[Notice]:
-    times = clock.read(table)
-    grid, rows = clock.arrange(table)
-    timeless, gaps = times.null_count(), rows.null_count()
-    repeats = len(table) - timeless - (len(rows) - gaps)
+    read = clock.read(table)
+    times, (grid, rows) = read.drop_nulls(), clock.arrange(table)
+    ticks = clock.ticks(times)
+    closed, timeless, gaps = np.isnan(ticks), read.null_count(), rows.null_count()
+    repeats = int((~closed).sum()) - (len(rows) - gaps)
     notices = []
 
     def note(code: str, count: int, message: str) -> None:
@@ -85,11 +107,19 @@ def repairs(clock: Clock, table: pl.DataFrame) -> list[Notice]:
             notices.append(Notice(code=code, message=message, count=count))
 
     note("missing_time", timeless, f"{timeless} rows have no time and are left out.")
-    backwards = int((np.diff(clock.ticks(times.drop_nulls())) < 0).sum())
+    backwards = int((np.diff(ticks[~closed]) < 0).sum())
     note("rows_sorted", backwards, "The rows were not in time order, and have been sorted.")
+    if strays := int(closed.sum()):
+        note(
+            "closed_times",
+            strays,
+            f"{strays} rows fall on a day or at an hour when the series is usually closed (the "
+            f"first at {times.filter(closed)[0]}). They are left out, and forecasts skip such "
+            "times. To make every row a step, leave `data.forecast.time` out.",
+        )
     if repeats:
-        kept = pl.int_range(len(table), eager=True).is_in(rows.drop_nulls().to_list())
-        first = times.filter(~kept).drop_nulls()[0]
+        kept = read.is_not_null().arg_true().is_in(rows.drop_nulls().to_list()).to_numpy()
+        first = times.filter(~kept & ~closed)[0]
         note(
             "duplicate_times",
             repeats,
