@@ -7,8 +7,6 @@ import polars as pl
 
 from fitd.notice import Notice
 
-_ROWS = 100_000
-
 
 def sentinel(name: str, numbers: pl.Series) -> list[Notice]:
     """A whole number that recurs far outside a column's other values."""
@@ -29,37 +27,3 @@ def sentinel(name: str, numbers: pl.Series) -> list[Notice]:
             )
             return [Notice(code="likely_sentinel", message=message, count=int(count))]
     return []
-
-
-def leak(name: str, feature: pl.Series, target: pl.Series) -> list[Notice]:
-    """A column that settles the target almost alone. Classes come as integers."""
-    pairs = pl.DataFrame({"x": feature, "y": target}).drop_nulls()
-    if len(pairs) < max(30, len(feature) / 2):
-        return []
-    pairs = pairs.gather_every(-(-len(pairs) // _ROWS))
-    if not (_same_classes(pairs) if target.dtype.is_integer() else _same_numbers(pairs)):
-        return []
-    message = (
-        f"Column {name!r} all but gives the target away. If it will not be known when you "
-        "predict, add it to `data.exclude`."
-    )
-    return [Notice(code="target_leak", message=message)]
-
-
-def _same_classes(pairs: pl.DataFrame) -> bool:
-    if pairs["x"].dtype.is_numeric() and pairs["x"].n_unique() > len(pairs) / 10:
-        # Sorted by the feature, each class then lies in one run.
-        return (
-            pairs.sort("x", pl.int_range(pl.len()).hash())["y"].rle().len() <= pairs["y"].n_unique()
-        )
-    if pairs["x"].n_unique() > len(pairs) / 5:
-        return False
-    guessed = pairs.group_by("x", "y").len().group_by("x").agg(pl.col("len").max())["len"].sum()
-    trivial = pairs["y"].value_counts()["count"].to_numpy().max()
-    return bool(len(pairs) - int(guessed) < 0.01 * (len(pairs) - trivial))
-
-
-def _same_numbers(pairs: pl.DataFrame) -> bool:
-    if not pairs["x"].dtype.is_numeric():
-        return False
-    return bool(abs(pairs.select(pl.corr("x", "y", method="spearman")).item()) > 0.995)

@@ -11,12 +11,13 @@ from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing.columns import Source, match_name
 from fitd.preprocessing.document import Preprocessing
-from fitd.preprocessing.features import Category, Feature, Number, Time, Tokens
+from fitd.preprocessing.features import Feature, Number, Time, Tokens
 from fitd.preprocessing.inputs import Scaling, Table
 from fitd.preprocessing.outputs import Numbers
 from fitd.spec.data import Text
-from service.jobs.preparation import encoders, labels, splits, suspicions
+from service.jobs.preparation import encoders, labels, splits, suspicions, tasks
 from service.jobs.preparation.columns import Columns, blamed_on, left_out
+from service.jobs.preparation.leaks import LeakCheck
 from service.jobs.preparation.sources import Fitted, Request, Slice, write_split
 
 _MOST_NUMBERED_CLASSES = 20
@@ -29,6 +30,9 @@ def fit(request: Request, split_file: Path) -> Fitted:
     columns = Columns(data, layout.pool, warnings)
     targets = [columns.source(name) for name in columns.targets]
     classify = _is_classification(request, columns, layout.pool, warnings)
+    if not classify:
+        pointer = "/data/task" if len(targets) == 1 and data.task else "/data/target"
+        tasks.require_numbers(targets, layout.pool.table(columns.targets), pointer)
     pool = with_targets(layout.pool, targets, classify, warnings)
     given = {p: with_targets(rows, targets, classify, warnings) for p, rows in layout.given.items()}
 
@@ -38,7 +42,8 @@ def fit(request: Request, split_file: Path) -> Fitted:
     classes = None
     if classify:
         found = targets[0].labels(read(pool))
-        classes = labels.fit_classes(targets[0], found, data.positive_class, "/data/target")
+        pointer = tasks.blame_for_classes(data.task, targets[0], found, "/data/target")
+        classes = labels.fit_classes(targets[0], found, data.positive_class, pointer)
         classes = request.settled(classes)
     grouping = columns.names(data.split_by, "split_by")
     if grouping:
@@ -179,7 +184,10 @@ def _fit_features(
 ) -> list[Feature]:
     text = request.data.text or Text()
     texts = [name for name in names if columns.type(name) == "text"]
+    leaks = LeakCheck(answers)
     if request.wants.ids == "always":
+        for name in texts[:1]:
+            warnings += leaks.feature(columns.source(name), "text", train.table([name]))
         return [_fit_sequence(request, columns, texts, names, train, warnings)]
 
     features: list[Feature] = []
@@ -188,7 +196,10 @@ def _fit_features(
         with blamed_on(train, name):
             if feature := fit_feature(source, columns.type(name), table, text):
                 features.append(feature)
-                warnings += _suspect(feature, table, answers)
+            if isinstance(feature, Number):
+                warnings += suspicions.sentinel(name, feature.numbers(table))
+            warnings += leaks.feature(source, columns.type(name), table)
+    warnings += leaks.unused_ids(request.data, columns, train)
     if dull := [name for name in names if name not in {f.column for f in features}]:
         warnings.append(left_out(dull, "constant, or with no value that recurs"))
     if not features:
@@ -245,11 +256,3 @@ def _values(feature: Source, table: pl.DataFrame) -> pl.Series:
     if isinstance(feature, Number):
         return feature.numbers(table)
     return feature.times(table) if isinstance(feature, Time) else feature.labels(table)
-
-
-def _suspect(feature: Feature, table: pl.DataFrame, answers: pl.Series) -> list[Notice]:
-    if not isinstance(feature, Number | Category):
-        return []
-    values = _values(feature, table)
-    sentinel = suspicions.sentinel(feature.column, values) if isinstance(feature, Number) else []
-    return sentinel + suspicions.leak(feature.column, values, answers)
