@@ -108,8 +108,6 @@ def match(
     message = f"These layers start afresh: {', '.join(node.name for node in fresh)}."
     if new_head:
         message = f"The target differs from the earlier job's. {message}"
-    if frozen := [node.name for node in fresh if not node.layer.trainable]:
-        message += f" Frozen, {', '.join(frozen)} will stay random."
     warnings = [Notice(code="new_head" if new_head else "fresh_layers", message=message)]
     return Inheritance(bundle=earlier.bundle, layers=layers), warnings if fresh else []
 
