@@ -7,7 +7,6 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from datetime import datetime
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -20,10 +19,10 @@ from fitd import __version__, plugins
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.predictions import Predictions, log_warnings
-from fitd.preprocessing import doubts, samples
+from fitd.preprocessing import doubts, repairs, samples
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Matrix
-from fitd.preprocessing.inputs import Arrays, Series, Table
+from fitd.preprocessing.inputs import Arrays, Series, Table, history_length
 from fitd.preprocessing.outputs import Classes, Numbers
 
 VERSION = 2
@@ -72,7 +71,8 @@ class Predictor:
             return rows, []
         columns = [source.column for source in self._preprocessing.input_sources()]
         table = samples.as_table(rows, columns)
-        return table, doubts.about(self._preprocessing, lambda _: table)
+        notices = doubts.about(self._preprocessing, lambda _: table)
+        return table, notices + repairs.in_history(self._preprocessing, table)
 
     def answer_values(self, rows: int) -> int:
         """How many numbers the predictions for so many rows hold."""
@@ -126,6 +126,8 @@ class Predictor:
         assert isinstance(output, Numbers)
         assert output.horizon
         times, arranged = series.arrange(history)
+        end = history_length(arranged, output.sources) or len(arranged)
+        arranged = arranged.head(end)
         covered = min(len(arranged), _MOST_STEPS_A_ROW * len(history))
         if covered < series.window:
             raise InvalidInputError(
@@ -140,18 +142,15 @@ class Predictor:
                     "history.",
                     pointer="/rows",
                 )
-        window = series.encode(times, arranged)[None, -series.window :]
+        past = None if times is None else times.head(end)
+        window = series.encode(past, arranged)[None, -series.window :]
         values = output.decode(self._run(window), window)[0]
         steps = output.horizon.steps
         ahead: list[Any] = [None] * len(steps)
-        if times is not None and series.clock and series.clock.step:
-            ahead = series.clock.after(times[-1], np.array(steps, float)).to_list()
+        if times is not None and series.clock:
+            ahead = series.clock.forecast_times(times.slice(end - 1), steps)
         return [
-            {
-                "step": step,
-                "time": f"{time.isoformat()}Z" if isinstance(time, datetime) else time,
-                "values": _by_column(output, row),
-            }
+            {"step": step, "time": time, "values": _by_column(output, row)}
             for step, time, row in zip(steps, ahead, values, strict=True)
         ]
 

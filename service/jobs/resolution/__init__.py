@@ -17,6 +17,7 @@ from service.datasets import intake
 from service.jobs import preparation
 from service.jobs.preparation import Fitted, Request
 from service.jobs.resolution import (
+    freezing,
     inheritance,
     keras_json,
     network,
@@ -101,6 +102,7 @@ def _settle(
     if earlier:
         taken_over, notes = inheritance.match(nodes, earlier, new_head=new_head)
         warnings += notes
+    warnings += freezing.warnings(nodes, taken_over)
     loss, metrics, output, cautions = objective.resolve(spec, nodes, fitted)
     resolved = ResolvedSpec.model_validate(
         {
