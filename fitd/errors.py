@@ -13,15 +13,20 @@ FitdError
 """
 
 import difflib
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import ClassVar
+
+MOST_FAULTS = 20
+_LONGEST_NAME = 200
+"""Only so much of a name is compared, since comparing takes quadratic time."""
 
 
 class FitdError(Exception):
     """An expected failure. `detail` names the cause and the remedy.
 
     `faults` maps a JSON Pointer into the request to what is wrong there; `pointer` is the
-    short way to give one.
+    short way to give one. Only the first `MOST_FAULTS` are kept.
     """
 
     status: ClassVar[int] = 500
@@ -38,7 +43,8 @@ class FitdError(Exception):
         super().__init__(detail)
         self.detail = detail
         self.code = code or self.code
-        self.faults = dict(faults or {}) if pointer is None else {pointer: detail}
+        faults = (faults or {}) if pointer is None else {pointer: detail}
+        self.faults = dict(itertools.islice(faults.items(), MOST_FAULTS))
 
 
 class InvalidInputError(FitdError, ValueError):
@@ -80,7 +86,7 @@ class DiskFullError(FitdError):
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name or, failing that, lists some."""
     by_folded = {option.casefold(): option for option in known}
-    if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+    if nearest := difflib.get_close_matches(name[:_LONGEST_NAME].casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     options = [repr(option) for option in by_folded.values()]
     return f"Choose from {', '.join(options[:12])}{', …' if len(options) > 12 else ''}."

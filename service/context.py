@@ -1,13 +1,16 @@
 """The parts of a running service process."""
 
-import asyncio
-from collections.abc import Callable, Coroutine
+import functools
+from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import Any, TypeVar
+from typing import ParamSpec, TypeVar
+
+import anyio
 
 from service.access import Gate
 from service.isolation import Isolation
 from service.settings import Settings
+from service.sharing import SharedWork
 from service.storage.database import Database
 from service.storage.files import Files
 from service.storage.pages import new_id
@@ -16,6 +19,7 @@ from service.storage.sqlite import sole_use
 from service.storage.stores import open_store
 from service.storage.upgrade import upgrade
 
+Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
 
@@ -40,22 +44,19 @@ class Service:
         self.readers, self.fitters = Isolation(self.limits), Isolation(self.limits)
         self.prediction_readers = Isolation(self.limits)
         self.open_streams = 0
-        self._shared: dict[str, asyncio.Task[Any]] = {}
+        self.shared = SharedWork()
+        # Few, since each busy thread competes with the event loop for the GIL.
+        self._computing = anyio.CapacityLimiter(2)
 
-    def shared(
-        self, key: str, work: Callable[[], Coroutine[Any, Any, Returned]]
-    ) -> asyncio.Future[Returned]:
-        """One run of `work` for all who ask at the same time. It goes on if they stop waiting.
-
-        Another process may be running it too, so it must be safe to do twice.
-        """
-        if key not in self._shared:
-            self._shared[key] = task = asyncio.create_task(work())
-            task.add_done_callback(lambda _: self._shared.pop(key))
-        return asyncio.shield(self._shared[key])
-
-    def is_busy_with(self, key: str) -> bool:
-        return key in self._shared
+    async def compute(
+        self,
+        work: Callable[Arguments, Returned],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Returned:
+        """Runs work that grows with a request's size in a thread, so that others are answered."""
+        call = functools.partial(work, *args, **kwargs)
+        return await anyio.to_thread.run_sync(call, limiter=self._computing)
 
     def close(self) -> None:
         self._opened.close()

@@ -21,6 +21,9 @@ from service.context import Service
 
 log = logging.getLogger(__name__)
 
+_SWITCH_SECONDS = 0.0005
+"""How long a busy thread may keep the GIL from the event loop. Python's default is 5 ms."""
+
 
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
@@ -33,6 +36,7 @@ def serve(service: Service, host: str, port: int, worker_arguments: list[str] | 
     """Returns the exit code."""
     _require_token_beyond_loopback(service, host)
     _allow_many_connections()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     with _listen(host, port) as listener:
         return asyncio.run(_run(service, listener, worker_arguments))
 

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import sqlalchemy as sa
+from pydantic import ValidationError
 
 from fitd.errors import NotFoundError
 from fitd.protocol import DataPlan, StoredFile
@@ -44,7 +45,10 @@ def named_files(tx: Transaction) -> set[StoredFile]:
     kept = {row.id for row in tx.run(sa.select(datasets.c.id))}
     may_run = jobs.c.status.in_([*UNENDED, "failed", "cancelled"])
     for row in tx.run(sa.select(plans.c.plan).join(jobs).where(may_run)):
-        split = DataPlan.model_validate_json(row.plan).split
+        try:
+            split = DataPlan.model_validate_json(row.plan).split
+        except ValidationError:
+            continue  # It will never run.
         if split.key.split("/")[1] in kept:
             named.add(split)
     return named

@@ -14,7 +14,7 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, InitErrorDetails, PydanticCustomError, core_schema
 
-from fitd.errors import suggest
+from fitd.errors import MOST_FAULTS, suggest
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Natural = Annotated[int, Field(ge=0, lt=2**31)]
@@ -24,6 +24,14 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_.-]*$", max_length=100)]
 Shape = tuple[int, ...]
+
+MOST_ITEMS = 100_000
+"""In any one list or map of a request."""
+Item = TypeVar("Item")
+LongList = Annotated[list[Item], Field(max_length=MOST_ITEMS, fail_fast=True)]
+LongMap = Annotated[dict[str, Item], Field(max_length=MOST_ITEMS, fail_fast=True)]
+"""These two stop at their first faulty item, since there may be thousands."""
+PerAxis = Annotated[list[Item], Field(max_length=16)]
 
 
 def refuse(faults: Mapping[str, str]) -> ValidationError:
@@ -51,7 +59,7 @@ class Section(BaseModel):
     @classmethod
     def _refuse_unknown_fields(cls, given: Any) -> Any:
         if isinstance(given, dict) and (unknown := [k for k in given if k not in cls.model_fields]):
-            known = cls.model_fields
+            known, unknown = cls.model_fields, unknown[:MOST_FAULTS]
             raise refuse({k: f"Unknown field {k!r}. {suggest(k, known)}" for k in unknown})
         return given
 

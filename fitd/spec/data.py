@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from fitd.spec.augment import AnyAugmentation
-from fitd.spec.base import Fraction, Natural, Section, refuse
+from fitd.spec.base import Fraction, LongList, LongMap, Natural, Section, refuse
 
 
 def _as_written(given: Any) -> Any:
@@ -15,7 +15,7 @@ def _as_written(given: Any) -> Any:
 
 
 Cell = Annotated[str, BeforeValidator(_as_written, json_schema_input_type=str | float | bool)]
-Names = Annotated[list[str], Field(min_length=1)]
+Names = Annotated[LongList[str], Field(min_length=1)]
 Steps = Annotated[int, Field(ge=1, le=100_000)]
 Side = Annotated[int, Field(ge=1, le=4096)]
 
@@ -30,7 +30,7 @@ class Text(Section):
 class Forecast(Section):
     time: str | Names | None = None
     window: Steps | None = None
-    horizon: Steps | Annotated[list[Steps], Field(min_length=1)] = 1
+    horizon: Steps | Annotated[LongList[Steps], Field(min_length=1)] = 1
     train_every_step: bool = False
     relative: bool | None = Field(
         None, description="Predict the change from the last value. On with the default model."
@@ -62,14 +62,14 @@ class Data(Section):
 
     scale: Literal["auto", "none", "standardize"] = "auto"
     image: Image | None = None
-    augment: list[AnyAugmentation] | None = None
+    augment: Annotated[list[AnyAugmentation], Field(max_length=100)] | None = None
 
     target: str | Names | None = None
     features: Names | None = None
-    exclude: list[str] = []
-    types: dict[str, Literal["number", "category", "text", "time", "id"]] = {}
-    missing_values: list[Cell] | dict[str, list[Cell]] = []
-    replace: dict[str, dict[str, Cell | None]] = {}
+    exclude: LongList[str] = []
+    types: LongMap[Literal["number", "category", "text", "time", "id"]] = {}
+    missing_values: LongList[Cell] | LongMap[LongList[Cell]] = []
+    replace: LongMap[LongMap[Cell | None]] = {}
     text: Text | None = None
     forecast: Forecast | None = None
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fitd.spec.base import Count, NonNegative, Positive, Section, refuse
+from fitd.spec.base import Count, LongMap, NonNegative, Positive, Section, refuse
 from fitd.spec.data import Data
 from fitd.spec.losses import AnyLoss
 from fitd.spec.metrics import AnyMetric
@@ -25,7 +25,7 @@ Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
 
 class JobSpec(Section):
     name: Text | None = None
-    metadata: Annotated[dict[Text, Text], Field(max_length=MOST_METADATA)] = {}
+    metadata: Annotated[dict[Text, Text], Field(max_length=MOST_METADATA, fail_fast=True)] = {}
 
     data: Data
     model: AnyModel | None = None
@@ -39,7 +39,7 @@ class JobSpec(Section):
     batch_size: BatchSize | None = None
     batch_size_per_replica: BatchSize | None = None
     shuffle: bool = True
-    class_weight: Literal["balanced"] | dict[str, NonNegative] | None = None
+    class_weight: Literal["balanced"] | LongMap[NonNegative] | None = None
     early_stopping: Watch | None = None
     keep: Literal["best", "last"] | None = None
     precision: Literal["auto"] | Precision = "auto"

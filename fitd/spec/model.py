@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Discriminator, Field, Tag
 
 from fitd.errors import InvalidInputError, pointer_to
-from fitd.spec.base import Count, Fraction, Identifier, Section, Shape
-from fitd.spec.layers import AnyLayer, containers, core, graph, reshaping
+from fitd.spec.base import Count, Fraction, Identifier, LongMap, Section, Shape
+from fitd.spec.layers import containers, core, graph, reshaping
 from fitd.spec.layers.base import Layer, Node, ShapeError
+from fitd.spec.layers.catalog import Layers
 from fitd.spec.layers.convolution import Convolution
 from fitd.spec.layers.external import APPLICATIONS, Application, ApplicationName, Arguments, Plugin
 from fitd.spec.presets import PRESETS, InputShape, Preset, Samples
@@ -16,7 +17,7 @@ from fitd.spec.presets import PRESETS, InputShape, Preset, Samples
 class Stack(Section):
     """Layers in order, the output layer last. Each takes the one before, or its `inputs`."""
 
-    layers: Annotated[list[AnyLayer], Field(min_length=1)]
+    layers: Layers
     input_shape: InputShape | None = None
 
     def trace(self, shape: Shape = ()) -> list[Node]:
@@ -41,7 +42,7 @@ class Stack(Section):
 
 
 class FromKeras(Section):
-    keras: dict[str, Any] | str = Field(description="What `model.to_json()` gives.")
+    keras: LongMap[Any] | str = Field(description="What `model.to_json()` gives.")
     input_shape: InputShape | None = None
 
 

@@ -5,19 +5,24 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fitd.errors import InvalidInputError, pointer_to
+from fitd.errors import MOST_FAULTS, InvalidInputError, pointer_to
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
 def parse(model: type[Parsed], document: Any) -> Parsed:
-    """`document` as a `model`, or an error with the first fault at each place."""
+    """`document` as a `model`, or an error with one fault at each of the first faulty places."""
     try:
-        return model.model_validate(document)
+        return model.model_validate(document, context={"faulty_layers": 0})
     except ValidationError as invalid:
         faults: dict[str, str] = {}
-        for error in invalid.errors():
-            faults.setdefault(_pointer(error, document), _explain(error))
+        for error in invalid.errors(include_url=False, include_input=False):
+            at = _pointer(error, document)
+            if at not in faults and len(faults) == MOST_FAULTS:
+                break
+            # Where a field takes one value or a list, the list's fault comes second.
+            if at not in faults or error["type"] == "too_long":
+                faults[at] = _explain(error)
         detail = " ".join(f"{at or 'The body'}: {why}" for at, why in list(faults.items())[:5])
         raise InvalidInputError(detail, faults=faults) from None
 
@@ -42,6 +47,8 @@ def _explain(error: ErrorDetails) -> str:
             return f"{error['loc'][-1]!r} is required."
         case "model_type" | "dict_type":
             return "Give a JSON object."
+        case "too_long":
+            return f"Give at most {error['ctx']['max_length']:,} items."
         case _:
             message = error["msg"].removeprefix("Value error, ")
             return message if message.endswith((".", "?")) else f"{message}."

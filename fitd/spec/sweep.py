@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictFloat, StrictInt, model_validator
 
-from fitd.spec.base import Section, refuse
+from fitd.spec.base import LongMap, Section, refuse
 from fitd.spec.job import Seed, Text
 
 MOST_TRIALS = 1000
@@ -42,10 +42,10 @@ class Parameter(Section):
 
 class SweepSpec(Section):
     name: Text | None = None
-    job: dict[str, Any] = Field(description="A job spec.")
-    parameters: Annotated[dict[str, Parameter], Field(min_length=1, max_length=32)] = Field(
-        description="By dotted path into the job, such as `model.layers.0.units`."
-    )
+    job: LongMap[Any] = Field(description="A job spec.")
+    parameters: Annotated[
+        dict[str, Parameter], Field(min_length=1, max_length=32, fail_fast=True)
+    ] = Field(description="By dotted path into the job, such as `model.layers.0.units`.")
     method: Literal["grid", "random", "tpe"] = "tpe"
     trials: Annotated[int, Field(ge=1, le=MOST_TRIALS)] | None = Field(
         None, description="20 unless given; for a grid, all of it."

@@ -9,8 +9,13 @@ import yaml
 from fastapi import Request
 
 from fitd.errors import InvalidInputError, TooLargeError
+from fitd.spec.base import MOST_ITEMS
 from fitd.specfile import from_yaml
+from service.context import Service
 from service.limits import Limits
+
+_MOST_YAML_VALUES = 40_000
+"""YAML is read in Python, hundreds of times slower than JSON."""
 
 
 async def chunks(request: Request, limit: int, name: str) -> AsyncIterator[bytes]:
@@ -36,10 +41,15 @@ async def read_document(request: Request, limits: Limits) -> Any:
     """JSON whatever the content type says, since `curl -d` says something else; or YAML."""
     body = await read_bytes(request, limits.body_bytes)
     is_yaml = "yaml" in request.headers.get("content-type", "").lower()
+    service: Service = request.app.state.service
+    return await service.compute(_decode, body, is_yaml, limits)
+
+
+def _decode(body: bytes, is_yaml: bool, limits: Limits) -> Any:
     try:
         text = body.decode(json.detect_encoding(body))
         if is_yaml:
-            _check_nesting(text, limits)
+            _check_yaml(text, limits)
             text = json.dumps(from_yaml(text))
         document = pydantic_core.from_json(text, allow_inf_nan=False)
     except InvalidInputError:
@@ -51,8 +61,7 @@ async def read_document(request: Request, limits: Limits) -> Any:
         raise InvalidInputError(
             f"The body is not {'YAML' if is_yaml else 'JSON'}: {error}. {hint}", code="malformed"
         ) from None
-    if _depth(document) > limits.nesting:
-        raise _too_deep(limits)
+    _check_size(document, limits)
     return document
 
 
@@ -62,20 +71,37 @@ def described(schema: str, example: Any) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": content}}}
 
 
-def _check_nesting(text: str, limits: Limits) -> None:
+def _check_yaml(text: str, limits: Limits) -> None:
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    depth = 0
+    depth = values = 0
     for event in yaml.parse(text, loader):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > limits.nesting:
             raise _too_deep(limits)
+        if (values := values + isinstance(event, yaml.NodeEvent)) > _MOST_YAML_VALUES:
+            raise InvalidInputError(
+                f"The YAML has over {_MOST_YAML_VALUES:,} keys and values. Send it as JSON.",
+                code="limit_exceeded",
+            )
 
 
-def _depth(node: Any) -> int:
-    if not isinstance(node, dict | list):
-        return 0
-    return 1 + max(map(_depth, node.values() if isinstance(node, dict) else node), default=0)
+def _check_size(document: Any, limits: Limits) -> None:
+    level = [[document]]
+    for _ in range(limits.nesting + 1):
+        if any(len(items) > MOST_ITEMS for items in level):
+            raise InvalidInputError(
+                f"A list or object in the body has over {MOST_ITEMS:,} items. Give fewer.",
+                code="limit_exceeded",
+            )
+        level = [
+            list(item.values()) if isinstance(item, dict) else item
+            for items in level
+            for item in items
+            if isinstance(item, (dict, list))
+        ]
+    if level:
+        raise _too_deep(limits)
 
 
 def _too_deep(limits: Limits) -> InvalidInputError:

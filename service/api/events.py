@@ -74,7 +74,7 @@ async def _follow(
                     f"id: {e.number}\nevent: {e.type}\ndata: {e.data}\n\n" for e in events
                 )
                 number = events[-1].number if events else number
-                if job.status == "running" and job.progress != shown:
+                if job.status == "running" and job.progress and job.progress != shown:
                     shown = job.progress
                     text += f"event: progress\ndata: {records.progress(job).model_dump_json()}\n\n"
                 yield text

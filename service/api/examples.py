@@ -42,6 +42,7 @@ EXAMPLES: dict[str, Any] = {
         "warnings": [],
         "error": None,
         **dict.fromkeys(["created_at", "started_at", "finished_at"], _TIME),
+        "paused_seconds": 0,
     },
     "EpochView": {
         "epoch": 10,

@@ -1,12 +1,13 @@
 """The workers' routes. They are private, and each is safe to repeat."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import anyio
 from fastapi import APIRouter, Header, Path, Request, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from fitd import protocol
 from fitd.errors import InvalidInputError, NotFoundError
@@ -30,7 +31,23 @@ from service.storage.database import Transaction
 
 router = APIRouter(prefix="/internal", include_in_schema=False)
 
+
+def _storable(given: Any) -> Any:
+    """Python reads NaN and lone surrogates from JSON, and can neither store nor send them."""
+    match given:
+        case str():
+            return given.encode(errors="backslashreplace").decode()
+        case float() if not math.isfinite(given):
+            return None
+        case list():
+            return [_storable(item) for item in given]
+        case dict():
+            return {_storable(key): _storable(value) for key, value in given.items()}
+    return given
+
+
 Work = TypeVar("Work", bound=BaseModel)
+Storable = Annotated[Work, BeforeValidator(_storable)]
 Lease = Annotated[str, Header(alias=protocol.LEASE_HEADER)]
 WorkerId = Annotated[str, Path(max_length=100)]
 Sha256 = Annotated[str, Path(pattern="^[0-9a-f]{64}$")]
@@ -38,7 +55,11 @@ Sha256 = Annotated[str, Path(pattern="^[0-9a-f]{64}$")]
 
 @router.post("/workers/{worker_id}/claim")
 async def claim_job(
-    worker_id: WorkerId, body: ClaimRequest, request: Request, service: TheService, caller: Anyone
+    worker_id: WorkerId,
+    body: Storable[ClaimRequest],
+    request: Request,
+    service: TheService,
+    caller: Anyone,
 ) -> Response:
     db, settings = service.db, service.settings
     checked_in = False
@@ -78,7 +99,7 @@ async def renew_job(job_id: str, known: Directive, lease: Lease, service: TheSer
 
 
 @router.post("/jobs/{job_id}/reports", status_code=204)
-async def report(job_id: str, body: Report, lease: Lease, service: TheService) -> None:
+async def report(job_id: str, body: Storable[Report], lease: Lease, service: TheService) -> None:
     for spent in await service.db.write_for(leases.apply, job_id, lease, body, service.settings):
         await anyio.to_thread.run_sync(service.files.remove, spent)
 
@@ -142,7 +163,7 @@ async def answer_inference(
 
 @router.post("/inferences/{inference_id}/failure", status_code=204)
 async def fail_inference(
-    inference_id: str, body: Failure, lease: Lease, service: TheService
+    inference_id: str, body: Storable[Failure], lease: Lease, service: TheService
 ) -> None:
     await service.db.write(inferences.settle, inference_id, lease, body)
 

@@ -12,6 +12,7 @@ from fitd.protocol import Part
 from fitd.spec.job import MOST_METADATA
 from fitd.spec.summary import Summary
 from service.api.bodies import described, read_document
+from service.api.disconnects import while_connected
 from service.api.parameters import (
     After,
     Anyone,
@@ -25,6 +26,7 @@ from service.api.parameters import (
 )
 from service.jobs import control, records, submission
 from service.jobs.records import JobView
+from service.jobs.resolution import Resolved
 from service.jobs.sample_types import sample_dtype
 from service.jobs.states import UNENDED, Status, state_topic
 from service.storage.pages import Page
@@ -52,23 +54,30 @@ async def submit_job(
 ) -> JobView:
     """Checks the spec against its data, fills in the defaults, and queues the job."""
     document = await read_document(request, service.limits)
-    return _located(await submission.submit(service, caller, idempotency_key, document), response)
+    submitting = submission.submit(service, caller, idempotency_key, document)
+    return _located(await while_connected(request, submitting), response)
 
 
-@router.post("/jobs/validate", openapi_extra=_SPEC)
-async def validate_job(request: Request, service: TheService, caller: Anyone) -> Validation:
+@router.post("/jobs/validate", response_model=Validation, openapi_extra=_SPEC)
+async def validate_job(request: Request, service: TheService, caller: Anyone) -> Response:
     """What submitting would do, without making a job."""
-    resolved = await submission.validate(
-        service, caller, await read_document(request, service.limits), keep=False
-    )
+    document = await read_document(request, service.limits)
+    validating = submission.validate(service, caller, document, keep=False)
+    resolved = await while_connected(request, validating)
+    dtype = await anyio.to_thread.run_sync(sample_dtype, service.files, resolved.plan)
+    answer = await service.compute(_describe, resolved, dtype)
+    return Response(answer, media_type="application/json")
+
+
+def _describe(resolved: Resolved, dtype: str) -> str:
     return Validation(
         spec=resolved.spec.model_dump(mode="json"),
         summary=Summary.of(resolved.spec.model.trace()),
         warnings=resolved.warnings,
         rows={part: each.rows for part, each in resolved.plan.parts.items()},
         preprocessing=resolved.plan.preprocessing.model_dump(mode="json"),
-        sample_dtype=await anyio.to_thread.run_sync(sample_dtype, service.files, resolved.plan),
-    )
+        sample_dtype=dtype,
+    ).model_dump_json()
 
 
 @router.get("/jobs")

@@ -69,7 +69,7 @@ async def _handle(request: Request, error: Exception) -> Response:
             detail = f"{error.detail}: {request.method} {request.url.path}. See /openapi.json."
             return _problem(error.status_code, code, detail, [], dict(error.headers or {}))
         case ClientDisconnect():
-            return _problem(400, "disconnected", "The body was cut short.", [], None)
+            return _problem(400, "disconnected", "The client hung up before the answer.", [], None)
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             return respond(disk_full())
         case OSError():

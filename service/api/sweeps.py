@@ -3,6 +3,7 @@
 from fastapi import Request, Response
 
 from service.api.bodies import described, read_document
+from service.api.disconnects import while_connected
 from service.api.parameters import (
     After,
     IdempotencyKey,
@@ -35,7 +36,8 @@ async def submit_sweep(
 ) -> SweepView:
     """Each trial is an ordinary job."""
     document = await read_document(request, service.limits)
-    sweep = await submission.submit(service, caller, idempotency_key, document)
+    submitting = submission.submit(service, caller, idempotency_key, document)
+    sweep = await while_connected(request, submitting)
     response.headers["Location"] = f"/v1/sweeps/{sweep.id}"
     return sweep
 

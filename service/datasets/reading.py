@@ -29,13 +29,15 @@ def start(
     service: Service, dataset_id: str, received: Received
 ) -> asyncio.Future[FitdError | None]:
     """The future has the error, if the upload was refused."""
-    return service.shared(dataset_id, lambda: _read_through_outages(service, dataset_id, received))
+    return service.shared.start(
+        dataset_id, lambda: _read_through_outages(service, dataset_id, received)
+    )
 
 
 async def resume(service: Service) -> None:
     """Goes on with uploads that were accepted, and that no living process is reading."""
     for row in await service.db.read(records.unread, service.id, service.leads):
-        if not service.is_busy_with(row.id):
+        if row.id not in service.shared:
             await service.db.write(records.adopt, row.id, service.id)
             start(service, row.id, Received.model_validate(row.upload))
 
@@ -44,7 +46,7 @@ async def build(service: Service, name: str) -> None:
     def read(into: Path) -> Awaitable[Profile]:
         return service.readers.run(builtin.build, name, into, service.limits)
 
-    await service.shared(name, lambda: _store(service, name, read))
+    await service.shared.start(name, lambda: _store(service, name, read))
 
 
 async def remove_files(service: Service, dataset_id: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from fitd import protocol
-from fitd.errors import ConflictError
+from fitd.errors import ConflictError, InvalidInputError
 from fitd.protocol import Directive, Failure, Report, StoredFile
 from service import fleet
 from service.jobs import queue, states
@@ -69,6 +69,7 @@ def apply(
     changes = _Changes({"reports": report.number, "warnings": list(job.warnings)})
     checkpoints = [job.checkpoint["file"]["key"]] if job.checkpoint else []
     for message in report.messages:
+        _check_epoch(message)
         _note(job, message, changes)
         if isinstance(message, protocol.Checkpointed):
             checkpoints.append(message.file.key)
@@ -114,7 +115,8 @@ def _note(job: Row, message: protocol.Message, changes: _Changes) -> None:
             changes.news.append(("epoch", row))
             values["metrics"] = message.metrics
         case protocol.Progress():
-            values["progress"] = message.model_dump(exclude={"kind", "trained_seconds"})
+            place = message.model_dump(exclude={"kind", "trained_seconds"})
+            values["progress"] = (job.progress or {}) | place
             values["trained_seconds"] = message.trained_seconds
         case protocol.Log():
             changes.lines.append(message.text)
@@ -160,6 +162,13 @@ def _release(tx: Transaction, job: Row, **values: Any) -> Row:
 
 def key_for(job_id: str, sha256: str) -> str:
     return f"jobs/{job_id}/{sha256}"
+
+
+def _check_epoch(message: protocol.Message) -> None:
+    """The database's integers have 32 bits."""
+    epoch = getattr(message, "epochs", getattr(message, "epoch", 0))
+    if not 0 <= epoch < 2**31:
+        raise InvalidInputError(f"The report's `{message.kind}` message has an impossible epoch.")
 
 
 def _check_own(job: Row, file: StoredFile) -> None:

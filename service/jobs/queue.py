@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from fitd.protocol import Claim, ClaimRequest, DataPlan, Device, StoredFile
 from fitd.spec.job import ResolvedSpec
 from service import fleet
-from service.jobs import states
+from service.jobs import states, stored
 from service.settings import Settings
 from service.storage.database import Row, Transaction
 from service.storage.tables import jobs, plans, turns
@@ -55,19 +55,27 @@ def claim(
     """Repeating a request gives the job that it got before."""
     job = tx.first(_BY_LEASE, {"lease": request.lease})
     expiry = tx.now + settings.lease_seconds
-    if job is not None:
-        states.update(tx, job, lease_expires_at=expiry)
-    elif fleet.is_alive(tx, worker_id) and (job := tx.first(_next_for(request.device))):
-        job = _start(tx, job, worker_id, request, expiry)
+    if job is None and fleet.is_alive(tx, worker_id):
+        job = tx.first(_next_for(request.device))
     if job is None:
         return None
+    try:
+        spec, plan = spec_of(job), plan_of(tx, job.id)
+    except stored.UnreadableJobError as error:
+        states.move(tx, job, "failed", error=error.failure.model_dump())
+        tx.topics.add(states.QUEUE_TOPIC)  # The waiting claim then tries the next job.
+        return None
+    if job.status == "running":
+        states.update(tx, job, lease_expires_at=expiry)
+    else:
+        job = _start(tx, job, spec, worker_id, request, expiry)
     return Claim(
         job=job.id,
         lease=request.lease,
         lease_seconds=settings.lease_seconds,
         attempt=job.attempt,
-        spec=ResolvedSpec.model_validate(job.spec),
-        data=plan_of(tx, job.id),
+        spec=spec,
+        data=plan,
         batch_size=job.device["batch_size"],
         precision=job.device["precision"],
         checkpoint=job.checkpoint and StoredFile.model_validate(job.checkpoint["file"]),
@@ -75,8 +83,14 @@ def claim(
     )
 
 
+def spec_of(job: Row) -> ResolvedSpec:
+    with stored.validating(job.id):
+        return ResolvedSpec.model_validate(job.spec)
+
+
 def plan_of(tx: Transaction, job_id: str) -> DataPlan:
-    return DataPlan.model_validate_json(tx.scalar(_PLAN, {"job": job_id}))
+    with stored.validating(job_id):
+        return DataPlan.model_validate_json(tx.scalar(_PLAN, {"job": job_id}))
 
 
 @functools.lru_cache(64)
@@ -89,7 +103,14 @@ def _next_for(device: Device) -> sa.Executable:
     return first.with_for_update(skip_locked=True)
 
 
-def _start(tx: Transaction, job: Row, worker_id: str, request: ClaimRequest, expiry: float) -> Row:
+def _start(
+    tx: Transaction,
+    job: Row,
+    spec: ResolvedSpec,
+    worker_id: str,
+    request: ClaimRequest,
+    expiry: float,
+) -> Row:
     device = request.device.model_dump(exclude={"bfloat16", "plugins"})
     job = states.move(
         tx,
@@ -101,7 +122,7 @@ def _start(tx: Transaction, job: Row, worker_id: str, request: ClaimRequest, exp
         reports=0,
         attempt=job.lost_attempts + 1,
         trained_before_claim=job.trained_seconds,
-        device={**(job.device or _first_fit(job, request.device)), **device, "worker": worker_id},
+        device={**(job.device or _first_fit(spec, request.device)), **device, "worker": worker_id},
         started_at=job.started_at or tx.now,
     )
     # Last, since other claims wait for this row from here to the commit.
@@ -109,13 +130,12 @@ def _start(tx: Transaction, job: Row, worker_id: str, request: ClaimRequest, exp
     return job
 
 
-def _first_fit(job: Row, device: Device) -> dict[str, object]:
+def _first_fit(spec: ResolvedSpec, device: Device) -> dict[str, object]:
     """What the first worker fixes for good, so that a resume elsewhere trains the same job."""
-    spec = job.spec
     automatic = "mixed_bfloat16" if device.bfloat16 else "float32"
     return {
-        "batch_size": spec["batch_size"] or spec["batch_size_per_replica"] * device.replicas,
-        "precision": automatic if spec["precision"] == "auto" else spec["precision"],
+        "batch_size": spec.batch_size or (spec.batch_size_per_replica or 1) * device.replicas,
+        "precision": automatic if spec.precision == "auto" else spec.precision,
     }
 
 

@@ -11,6 +11,7 @@ from fitd.errors import ConflictError, NotFoundError, suggest
 from fitd.notice import Notice
 from fitd.protocol import Failure, Result, Scores, StoredFile
 from fitd.spec.job import Accelerator, Precision
+from service.jobs import stored
 from service.jobs.queue import QueuePlace, place_in_queue
 from service.jobs.states import UNENDED, Status
 from service.storage.database import Row, Transaction
@@ -59,6 +60,10 @@ class JobView(BaseModel):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+    paused_seconds: float = Field(
+        0,
+        description="Paused or back in the queue, from `started_at` to the last change of status.",
+    )
 
 
 class EpochView(BaseModel):
@@ -80,7 +85,9 @@ def view(tx: Transaction, job: Row) -> JobView:
     return JobView.model_validate(
         {
             **job._asdict(),
-            "metadata": job.spec["metadata"],
+            "spec": stored.spec_fields(job),
+            "metadata": stored.metadata(job),
+            "paused_seconds": round((job.progress or {}).get("paused_seconds", 0), 3),
             "done": job.status not in UNENDED,
             "queue": place_in_queue(tx, job) if job.status == "queued" else None,
             "progress": progress(job),
@@ -95,7 +102,7 @@ def render(tx: Transaction, job_id: str) -> tuple[bytes, bool]:
 
 
 def progress(job: Row) -> ProgressView:
-    reported = {"epochs": job.spec["epochs"], **(job.progress or {})}
+    reported = {"epochs": stored.epochs(job), **(job.progress or {})}
     if job.status != "running":
         reported["eta_seconds"] = 0 if job.status == "succeeded" else None
     return ProgressView.model_validate(reported)

@@ -5,7 +5,7 @@
      │  ▼              │
     queued ◀───────▶ running ──▶ succeeded, failed
 
-Any of the three can be cancelled.
+Any of the three can be cancelled. A queued job fails if its stored spec cannot be read.
 """
 
 import json
@@ -23,7 +23,7 @@ from service.webhooks import records as webhooks
 Status = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 
 MOVES: dict[Status, set[Status]] = {
-    "queued": {"running", "paused", "cancelled"},
+    "queued": {"running", "paused", "failed", "cancelled"},
     "running": {"queued", "paused", "succeeded", "failed", "cancelled"},
     "paused": {"queued", "cancelled"},
 }
@@ -57,10 +57,22 @@ def move(tx: Transaction, job: Row, status: Status, **values: Any) -> Row:
     if status not in UNENDED:
         values["finished_at"] = tx.now
         tx.topics |= {ending_topic(job.sweep)} if job.sweep else set()
+    if job.started_at is not None:
+        values["progress"] = _with_pauses(job, status, tx.now)
     moved = update(tx, job, status=status, events=job.events + 1, **values)
     if status not in UNENDED:
         webhooks.announce_end(tx, moved)
     return _announce(tx, job, moved)
+
+
+def _with_pauses(job: Row, status: Status, now: float) -> dict[str, Any]:
+    """The `progress` of a job that has started, which also counts its time away from a worker."""
+    progress = dict(job.progress or {})
+    if (since := progress.pop("paused_at", None)) is not None:
+        progress["paused_seconds"] = progress.get("paused_seconds", 0) + now - since
+    if status in ("queued", "paused"):
+        progress["paused_at"] = now
+    return progress
 
 
 def announce_status(tx: Transaction, job: Row) -> Row:

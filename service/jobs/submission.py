@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from fitd.errors import BusyError, ConflictError, ForbiddenError
 from fitd.notice import Notice
 from fitd.protocol import StoredFile
-from fitd.spec.job import JobSpec, ResolvedSpec
+from fitd.spec.job import JobSpec
 from service.access import Caller
 from service.context import Service
 from service.jobs import control, leases, queue, records, states
@@ -54,7 +54,7 @@ async def retry(service: Service, caller: Caller, key: str | None, job_id: str) 
     old = await service.db.read(control.own, job_id, caller)
     if old.status not in ("failed", "cancelled"):
         raise ConflictError(f"Only a failed or cancelled job is retried; this one is {old.status}.")
-    spec, successor = ResolvedSpec.model_validate(old.spec), new_id("job")
+    spec, successor = await service.compute(queue.spec_of, old), new_id("job")
     _check_priority(spec, caller)
     carried = await anyio.to_thread.run_sync(_carry_over, service, old, successor)
 

@@ -24,7 +24,7 @@ class Replay:
 
     @classmethod
     def of(cls, owner: str | None, key: str | None, document: Any) -> Self:
-        canonical = json.dumps(document, sort_keys=True).encode()
+        canonical = json.dumps(document if key else None, sort_keys=True).encode()
         return cls(owner, key, hashlib.sha256(canonical).hexdigest())
 
     def find(self, tx: Transaction) -> str | None:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import sqlalchemy as sa
 
-from fitd.errors import BusyError, FitdError
+from fitd.errors import BusyError, DiskFullError, FitdError, InvalidInputError
 from fitd.processes import request_id
+from fitd.spec.parsing import parse
 from fitd.spec.sweep import SweepSpec
 from service import fleet
 from service.context import Service
 from service.jobs import records as job_records
-from service.jobs import states, submission
+from service.jobs import states, stored, submission
 from service.jobs.resolution import Resolved, read, resolve
 from service.storage.database import Row, Transaction
 from service.storage.faults import OutageError
@@ -52,8 +53,8 @@ class _Standing:
 
 def start(service: Service, sweep_id: str) -> None:
     """Only in the process that leads. That one finds the sweep by itself in a moment."""
-    if service.leads and not service.is_busy_with(sweep_id):
-        service.shared(sweep_id, lambda: _conduct(service, sweep_id))
+    if service.leads and sweep_id not in service.shared:
+        service.shared.start(sweep_id, lambda: _conduct(service, sweep_id))
 
 
 async def resume(service: Service) -> None:
@@ -66,7 +67,7 @@ async def resume(service: Service) -> None:
 async def _conduct(service: Service, sweep_id: str) -> None:
     request_id.set(None)  # It outlives the request that started it.
     # Only pruning needs every epoch. Otherwise there is nothing to do until a trial ends.
-    prunes = (await service.db.read(records.find, sweep_id)).spec["prune"]
+    prunes = (await service.db.read(records.find, sweep_id)).spec.get("prune")
     with service.signals.watch(sweep_id if prunes else states.ending_topic(sweep_id)) as changed:
         while service.leads and not service.signals.closing:
             try:
@@ -79,8 +80,8 @@ async def _conduct(service: Service, sweep_id: str) -> None:
                 if standing.room:
                     await _launch(service, standing)
                     continue
-            except BusyError:
-                pass  # The queue is full for now.
+            except (BusyError, DiskFullError):
+                pass  # The queue or the disk is full for now.
             except OutageError as outage:
                 outage.report()
             except Exception:
@@ -96,7 +97,15 @@ def _take_stock(tx: Transaction, sweep_id: str) -> _Standing | None:
     if sweep.status != "running":
         return None
     records.settle(tx, sweep)
-    spec, made = SweepSpec.model_validate(sweep.spec), records.trials_of(tx, sweep_id)
+    made = records.trials_of(tx, sweep_id)
+    try:
+        spec = parse(SweepSpec, sweep.spec)
+    except InvalidInputError as error:
+        why = f"This version of fitd cannot read the stored sweep. Submit it again. {error.detail}"
+        trial = {"sweep_id": sweep_id, "number": len(made), "point": {}}
+        tx.run(trials.insert().values(**trial, state="fail", error=why))
+        records.stop(tx, sweep, "failed")
+        return None
     running = [trial for trial in made if trial.state == "running"]
     left = sweep.spec["trials"] - len(made)
     if not running and not left:
@@ -119,7 +128,7 @@ def _prune(tx: Transaction, standing: _Standing, hopeless: list[int]) -> None:
     for number in hopeless:
         job, curve = job_records.find(tx, standing.trials[number].job_id), standing.curves[number]
         # One that has trained all its epochs has nothing left to save.
-        if job.status in states.UNENDED and len(curve) < job.spec["epochs"]:
+        if job.status in states.UNENDED and len(curve) < stored.epochs(job):
             records.update_trial(tx, job.id, state="pruned", objective=curve[-1], curve=curve)
             states.move(tx, job, "cancelled")
 
@@ -130,12 +139,16 @@ async def _launch(service: Service, standing: _Standing) -> None:
     trial: dict[str, Any] = {"sweep_id": sweep.id, "number": len(standing.trials), "point": point}
     resolved: Resolved | None = None
     try:
-        job = vary({**spec.job, "webhook": sweep.webhook}, records.parameters_at(spec, point))
+        parameters = records.parameters_at(sweep.spec, point)
+        job = await service.compute(vary, {**spec.job, "webhook": sweep.webhook}, parameters)
         resolved = await resolve(service, *await read(service, job))
-    except OutageError:
+    except (OutageError, DiskFullError):
         raise
     except FitdError as error:  # Values that are each fine may not go together.
         trial |= {"state": "fail", "error": error.detail}
+    except Exception:
+        log.exception("A trial could not be made", extra={"action": "error", "sweep": sweep.id})
+        trial |= {"state": "fail", "error": "fitd failed unexpectedly. See the service's log."}
 
     def record(tx: Transaction) -> None:
         overtaken = tx.count(trials, trials.c.sweep_id == sweep.id) > trial["number"]

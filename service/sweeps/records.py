@@ -8,7 +8,6 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from fitd.errors import ConflictError, NotFoundError
-from fitd.spec.sweep import SweepSpec
 from service.access import Caller
 from service.jobs import states
 from service.jobs.records import epoch_page
@@ -48,15 +47,17 @@ def trials_of(tx: Transaction, sweep_id: str) -> Sequence[Row]:
     return tx.all(sa.select(trials).where(trials.c.sweep_id == sweep_id).order_by(trials.c.number))
 
 
-def parameters_at(spec: SweepSpec, point: Mapping[str, Any]) -> dict[str, Any]:
+def parameters_at(spec: Mapping[str, Any], point: Mapping[str, Any]) -> dict[str, Any]:
+    """`spec` is as it is stored, so that a sweep is shown even if that no longer validates."""
     return {
-        path: each.values[point[path]] if each.values else point[path]
-        for path, each in spec.parameters.items()
+        path: each["values"][point[path]] if each.get("values") else point[path]
+        for path, each in spec.get("parameters", {}).items()
+        if path in point
     }
 
 
 def view(tx: Transaction, sweep: Row) -> SweepView:
-    spec = SweepSpec.model_validate(sweep.spec)
+    spec = sweep.spec
     shown = [
         TrialView(
             job=trial.job_id,
@@ -68,9 +69,14 @@ def view(tx: Transaction, sweep: Row) -> SweepView:
         for trial in trials_of(tx, sweep.id)
     ]
     finished = [trial for trial in shown if trial.objective is not None and not trial.pruned]
-    pick = max if spec.direction == "maximize" else min
+    pick = max if spec.get("direction") == "maximize" else min
     best = pick(finished, key=lambda trial: trial.objective or 0, default=None)
-    facts = {"name": spec.name, "done": sweep.status != "running", "trials": shown, "best": best}
+    facts = {
+        "name": spec.get("name"),
+        "done": sweep.status != "running",
+        "trials": shown,
+        "best": best,
+    }
     return SweepView.model_validate(sweep._asdict() | facts)
 
 
@@ -89,15 +95,20 @@ def end(tx: Transaction, sweep_id: str, status: str) -> None:
     tx.topics |= {sweep_id, states.state_topic(sweep_id)}
 
 
+def stop(tx: Transaction, sweep: Row, status: str) -> None:
+    """Ends a sweep early, and cancels its unended trials."""
+    settle(tx, sweep)
+    unended = sa.select(jobs).where(jobs.c.sweep == sweep.id, jobs.c.status.in_(states.UNENDED))
+    for job in tx.all(unended):
+        states.move(tx, job, "cancelled")
+    end(tx, sweep.id, status)
+
+
 def cancel(tx: Transaction, sweep_id: str, caller: Caller) -> SweepView:
     sweep = find(tx, sweep_id)
     caller.require_owner(sweep.owner, "a sweep")
     if sweep.status == "running":
-        settle(tx, sweep)
-        unended = sa.select(jobs).where(jobs.c.sweep == sweep_id, jobs.c.status.in_(states.UNENDED))
-        for job in tx.all(unended):
-            states.move(tx, job, "cancelled")
-        end(tx, sweep_id, "cancelled")
+        stop(tx, sweep, "cancelled")
     elif sweep.status != "cancelled":
         raise ConflictError(f"The sweep has {sweep.status}, and that is final.", code="ended")
     return show(tx, sweep_id)
@@ -113,8 +124,8 @@ def settle(tx: Transaction, sweep: Row) -> None:
     ended = sa.select(jobs).join(trials).where(trials.c.sweep_id == sweep.id)
     ended = ended.where(trials.c.state == "running", jobs.c.status.not_in(states.UNENDED))
     for job in tx.all(ended):
-        values = curve(tx, job.id, sweep.spec["objective"])
-        score = values[job.result["epoch"] - 1] if job.result else None
+        values = curve(tx, job.id, sweep.spec.get("objective", ""))
+        score = dict(enumerate(values, start=1)).get(job.result["epoch"]) if job.result else None
         if score is None:
             why = job.error["message"] if job.error else f"The job {job.status} with no objective."
             update_trial(tx, job.id, state="fail", error=why)

@@ -31,7 +31,8 @@ async def submit(service: Service, caller: Caller, key: str | None, document: An
     replay = Replay.of(caller.owner, key, {"sweep": document})
     if key and (answer := await service.db.read(replay.find)):
         return SweepView.model_validate_json(answer)
-    spec, datasets = await _resolve(service, caller, parse(SweepSpec, document))
+    asked = await service.compute(parse, SweepSpec, document)
+    spec, datasets = await _resolve(service, caller, asked)
 
     def create(tx: Transaction) -> SweepView:
         if answer := replay.find(tx):
@@ -64,16 +65,17 @@ async def _resolve(service: Service, caller: Caller, spec: SweepSpec) -> tuple[S
     higher_is_better = _check_objective(objective, base)
     datasets, parameters = base.spec.data.datasets, dict(spec.parameters)
     for path, each in spec.parameters.items():
-        tried = [base]
+        tried = [base.spec.data]
         for value in each.extremes[1:]:
-            tried.append(await _try(service, caller, spec, {**first, path: value}, path))
-            _check_objective(objective, tried[-1])
-            datasets |= tried[-1].spec.data.datasets
+            trial = await _try(service, caller, spec, {**first, path: value}, path)
+            _check_objective(objective, trial)
+            tried.append(trial.spec.data)
+            datasets |= trial.spec.data.datasets
         if (field := path.removeprefix("data.")) in _DATASET_FIELDS:
-            parameters[path] = Parameter(values=[getattr(t.spec.data, field) for t in tried])
+            parameters[path] = Parameter(values=[getattr(data, field) for data in tried])
     filled_in = {
         "parameters": parameters,
-        "job": _pinned(spec.job, base.spec),
+        "job": await service.compute(_pinned, spec.job, base.spec),
         "trials": trials,
         "objective": objective,
         "direction": spec.direction or ("maximize" if higher_is_better else "minimize"),
@@ -90,7 +92,7 @@ async def _try(
     changed: str | None,
 ) -> Resolved:
     """A fault is laid on the parameter that was changed, or that it lies in, or else on the job."""
-    job = vary(spec.job, values)
+    job = await service.compute(vary, spec.job, values)
     try:
         return await job_submission.validate(service, caller, job)
     except OutageError:
@@ -99,7 +101,7 @@ async def _try(
         at = next(iter(error.faults), "")
         inside = (path for path in values if _overlap(at, pointer_to(*path.split("."))))
         if culprit := changed or next(inside, None):
-            detail = f"With {culprit} = {values[culprit]!r}: {error.detail}"
+            detail = f"With {culprit} = {values[culprit]!r:.200}: {error.detail}"
             faults = {pointer_to("parameters", culprit): detail}
         else:
             detail, faults = error.detail, {f"/job{at}": why for at, why in error.faults.items()}

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from fitd.protocol import Log
 from fitd.spec.webhook import Webhook
+from service.jobs import stored
 from service.storage.database import Row, Transaction
 from service.storage.pages import new_id
 from service.storage.tables import deliveries, jobs, logs, webhooks
@@ -25,7 +26,7 @@ def attach(tx: Transaction, job_id: str, webhook: Webhook | None) -> None:
 
 def of_job(tx: Transaction, job_id: str) -> Webhook | None:
     row = tx.first(_OF_JOB, {"job": job_id})
-    return Webhook(url=row.url, secret=row.secret) if row else None
+    return Webhook.model_construct(url=row.url, secret=row.secret) if row else None
 
 
 def announce_end(tx: Transaction, job: Row) -> None:
@@ -35,7 +36,7 @@ def announce_end(tx: Transaction, job: Row) -> None:
     message = {
         "type": f"job.{job.status}",
         "timestamp": f"{datetime.fromtimestamp(tx.now, UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
-        "data": {name: getattr(job, name) for name in _TOLD} | {"metadata": job.spec["metadata"]},
+        "data": {name: getattr(job, name) for name in _TOLD} | {"metadata": stored.metadata(job)},
     }
     delivery = {"id": new_id("msg"), "job_id": job.id, "body": json.dumps(message)}
     tx.run(deliveries.insert(), {**delivery, **webhook.model_dump(), "due_at": tx.now})

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
 from fitd.errors import suggest
-from fitd.spec.base import Component, NonNegative, OneOf, Positive, Probability, snake_case
+from fitd.spec.base import Component, NonNegative, OneOf, PerAxis, Positive, Probability, snake_case
 
 
 def _named(noun: str, literal: Any, *, if_null: str | None = None) -> BeforeValidator:
@@ -117,7 +117,7 @@ Regularizer = Annotated[Penalty, PENALTIES] | None
 
 
 Axis = Annotated[int, Field(ge=-5, le=4)]
-Axes = Axis | list[Axis]
+Axes = Axis | PerAxis[Axis]
 
 
 class Bound(Component):

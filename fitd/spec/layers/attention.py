@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
-from fitd.spec.base import Count, Fraction, Shape
+from fitd.spec.base import Count, Fraction, PerAxis, Shape
 from fitd.spec.layers.arguments import Constraint, Initializer, Regularizer, VectorInitializer
 from fitd.spec.layers.base import Extent, Layer, ShapeError, listing
 
@@ -38,7 +38,7 @@ class MultiHeadAttention(Attending):
     key_dim: Count
     value_dim: Count | None = None
     use_bias: bool = True
-    output_shape: Count | list[Count] | None = None
+    output_shape: Count | PerAxis[Count] | None = None
     kernel_initializer: Initializer = "glorot_uniform"
     bias_initializer: VectorInitializer = "zeros"
     kernel_regularizer: Regularizer = None

@@ -1,14 +1,14 @@
 """Layers that hold layers. Keras's weights files follow this nesting, so it is kept."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict
 
 from fitd.spec.base import Shape
 from fitd.spec.layers import graph
 from fitd.spec.layers.base import Extent, Layer, ShapeError
-from fitd.spec.layers.catalog import LAYERS, AnyLayer
+from fitd.spec.layers.catalog import LAYERS, AnyLayer, Layers
 
 
 class Container(Layer):
@@ -20,7 +20,7 @@ class Container(Layer):
 class Functional(Container):
     """A model inside a model. Its layers have names of their own, and `input` is its input."""
 
-    layers: Annotated[list[AnyLayer], Field(min_length=1)]
+    layers: Layers
 
     def extent(self, shapes: Sequence[Shape]) -> Extent:
         nodes = graph.trace(self.layers, shapes[0])
@@ -64,7 +64,3 @@ def leaves(layers: Sequence[Layer]) -> Iterator[Layer]:
     """Every layer that is no container, however deep it lies."""
     for layer in flatten(layers):
         yield from leaves([layer.layer]) if isinstance(layer, TimeDistributed) else [layer]
-
-
-def count(layers: Sequence[Layer]) -> int:
-    return sum(1 for _ in leaves(layers))

@@ -3,7 +3,7 @@
 import math
 from typing import ClassVar, Literal
 
-from fitd.spec.base import Count, Natural, Shape
+from fitd.spec.base import Count, Natural, PerAxis, Shape
 from fitd.spec.layers.arguments import Constraint, Initializer, Regularizer
 from fitd.spec.layers.base import Layer, ShapeError, per_axis
 from fitd.spec.layers.core import Affine, Biased
@@ -24,10 +24,10 @@ def slide(shape: Shape, window: Shape, strides: Shape, padding: str, field: str)
 
 
 class Filtering(Biased):
-    kernel_size: Count | list[Count]
-    strides: Count | list[Count] = 1
+    kernel_size: Count | PerAxis[Count]
+    strides: Count | PerAxis[Count] = 1
     padding: Literal["valid", "same", "causal"] = "valid"
-    dilation_rate: Count | list[Count] = 1
+    dilation_rate: Count | PerAxis[Count] = 1
 
     def _window(self, shape: Shape) -> tuple[Shape, Shape]:
         """How far the kernel reaches, and how far it moves, along each spatial axis."""
@@ -80,7 +80,7 @@ class Transposed(Filtering, Affine):
     """There is none in 3-D: TensorFlow with oneDNN trains one, and then fails to run it."""
 
     filters: Count
-    output_padding: Natural | list[Natural] | None = None
+    output_padding: Natural | PerAxis[Natural] | None = None
 
     def shape_after(self, shape: Shape) -> Shape:
         kernel, strides = self._window(shape)

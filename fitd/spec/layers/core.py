@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from fitd.spec.base import Count, Fraction, NonNegative, Probability, Shape
+from fitd.spec.base import Count, Fraction, NonNegative, PerAxis, Probability, Shape
 from fitd.spec.layers.arguments import (
     ActivationFunction,
     Constraint,
@@ -48,7 +48,7 @@ class EinsumDense(Layer):
     weighted: ClassVar = True
 
     equation: Annotated[str, Field(pattern="^[a-z]{2,6},[a-z]{1,6}->[a-z]{2,6}$")]
-    output_shape: Count | list[Count | None]
+    output_shape: Count | PerAxis[Count | None]
     activation: ActivationFunction = "linear"
     bias_axes: Annotated[str, Field(pattern="^[a-z]{1,5}$")] | None = None
     kernel_initializer: Initializer = "glorot_uniform"
@@ -126,7 +126,7 @@ class PReLU(Elementwise):
     alpha_initializer: VectorInitializer = "zeros"
     alpha_regularizer: Regularizer = None
     alpha_constraint: Constraint = None
-    shared_axes: list[Count] | None = None
+    shared_axes: PerAxis[Count] | None = None
 
     def parameters(self, shape: Shape) -> int:
         shared = {axis_of(axis, shape, "shared_axes") for axis in self.shared_axes or []}

@@ -72,7 +72,7 @@ def _known_application(name: str) -> str:
 
 
 ApplicationName = Annotated[str, AfterValidator(_known_application)]
-Arguments = Annotated[dict[Identifier, JsonValue], Field(max_length=100)]
+Arguments = Annotated[dict[Identifier, JsonValue], Field(max_length=100, fail_fast=True)]
 
 
 class External(Layer):

@@ -1,6 +1,7 @@
 """Following a sample through layers, without Keras."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from fitd.errors import suggest
@@ -72,21 +73,20 @@ def activations(nodes: Sequence[Node]) -> int:
 
 def _names(layers: Sequence[Layer]) -> list[str]:
     """Each layer's own name, or else one after its type: `dense`, `dense_1`, …"""
-    given = [layer.name for layer in layers]
-    names: list[str] = []
-    taken = set(given)
+    given = {layer.name for layer in layers}
+    names: dict[str, None] = {}
+    numbers = Counter[str]()
     for index, layer in enumerate(layers):
-        if (name := layer.name) and given.index(name) != index:
+        if (name := layer.name) in names:
             raise ShapeError(f"Two layers are named {name!r}. Rename one.", "layers", index, "name")
         if name and (name == INPUT or name.startswith("fitd_")):
             raise ShapeError(
                 f"The name {name!r} is reserved. Choose another.", "layers", index, "name"
             )
         stem = snake_case(layer.type)
-        name, number = layer.name or stem, 0
-        while not layer.name and name in taken:
-            number += 1
-            name = f"{stem}_{number}"
-        names.append(name)
-        taken.add(name)
-    return names
+        name = layer.name or stem
+        while not layer.name and (name in given or name in names):
+            numbers[stem] += 1
+            name = f"{stem}_{numbers[stem]}"
+        names[name] = None
+    return list(names)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import ClassVar
 
-from fitd.spec.base import Shape
+from fitd.spec.base import PerAxis, Shape
 from fitd.spec.layers.base import Extent, Layer, ShapeError, axis_of, listing, per_axis
 
 
@@ -66,7 +66,7 @@ class Concatenate(Merge):
 class Dot(Merge):
     takes: ClassVar = range(2, 3)
 
-    axes: int | list[int]
+    axes: int | PerAxis[int]
     normalize: bool = False
 
     def extent(self, shapes: Sequence[Shape]) -> Extent:

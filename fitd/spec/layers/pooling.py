@@ -2,14 +2,14 @@
 
 from typing import ClassVar, Literal
 
-from fitd.spec.base import Count, Shape
+from fitd.spec.base import Count, PerAxis, Shape
 from fitd.spec.layers.base import Layer, per_axis
 from fitd.spec.layers.convolution import slide
 
 
 class Pooling(Layer):
-    pool_size: Count | list[Count] = 2
-    strides: Count | list[Count] | None = None
+    pool_size: Count | PerAxis[Count] = 2
+    strides: Count | PerAxis[Count] | None = None
     padding: Literal["valid", "same"] = "valid"
 
     def shape_after(self, shape: Shape) -> Shape:

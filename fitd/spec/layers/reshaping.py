@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from fitd.spec.base import Count, Natural, Shape
+from fitd.spec.base import Count, Natural, PerAxis, Shape
 from fitd.spec.layers.base import Layer, ShapeError, per_axis
 
 
@@ -33,7 +33,7 @@ class Reshape(Layer):
 
 
 class Permute(Layer):
-    dims: list[Count]
+    dims: PerAxis[Count]
 
     def shape_after(self, shape: Shape) -> Shape:
         if sorted(self.dims) != list(range(1, len(shape) + 1)):
@@ -51,7 +51,7 @@ class RepeatVector(Layer):
 
 
 class UpSampling(Layer):
-    size: Count | list[Count] = 2
+    size: Count | PerAxis[Count] = 2
 
     def shape_after(self, shape: Shape) -> Shape:
         if len(shape) == 2 and not isinstance(self.size, int):
@@ -85,7 +85,7 @@ class Resizing(Layer):
         return (self.height, self.width, shape[-1])
 
 
-Margins = Natural | list[Natural | tuple[Natural, Natural]]
+Margins = Natural | PerAxis[Natural | tuple[Natural, Natural]]
 """For every edge; for both edges of each axis; or for each edge. In 1-D, a list is the two ends."""
 
 

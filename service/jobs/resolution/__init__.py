@@ -1,6 +1,7 @@
 """Resolving a spec against its data. A job that gets through here can run."""
 
 import hashlib
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import anyio
@@ -14,7 +15,7 @@ from fitd.spec.job import JobSpec, ResolvedSpec
 from fitd.spec.parsing import parse
 from service.context import Service
 from service.datasets import intake
-from service.jobs import preparation
+from service.jobs import preparation, stored
 from service.jobs.preparation import Fitted, Request
 from service.jobs.resolution import (
     inheritance,
@@ -43,9 +44,15 @@ async def read(service: Service, document: Any) -> tuple[JobSpec, Earlier | None
     """A request's spec, and the job that it starts from."""
     earlier = None
     if isinstance(document, dict) and isinstance(job_id := document.get("init_from"), str):
-        earlier = await service.db.read(inheritance.find, job_id)
-        document = inheritance.with_data(document, earlier)
-    return parse(JobSpec, document), earlier
+        with stored.validating(job_id):
+            earlier = await service.db.read(inheritance.find, job_id)
+    return await service.compute(_parse, document, earlier, service.limits), earlier
+
+
+def _parse(document: Any, earlier: Earlier | None, limits: Limits) -> JobSpec:
+    if isinstance(document, dict):
+        restrictions.check_length(document.get("model"), limits)
+    return parse(JobSpec, inheritance.with_data(document, earlier) if earlier else document)
 
 
 async def resolve(
@@ -55,12 +62,15 @@ async def resolve(
     if earlier:
         inheritance.check_data(spec.data, earlier)
         spec = inheritance.with_defaults(spec, earlier, "model", "batch_size")
-    with keras_json.translated(spec, service.limits) as (spec, notes):
-        restrictions.check_length(spec, service.limits)
+    with ExitStack() as stack:
+        translation = keras_json.translated(spec, service.limits)
+        spec, notes = await service.compute(stack.enter_context, translation)
         request = await _request(service, spec, earlier)
         prepared = await _prepare(service, request, keep)
         spec = spec.model_copy(update={"data": request.data})
-        resolved, plan, warnings = _settle(spec, prepared, request, earlier, service.limits)
+        resolved, plan, warnings = await service.compute(
+            _settle, spec, prepared, request, earlier, service.limits
+        )
     return Resolved(resolved, plan, [*notes, *warnings])
 
 
@@ -149,4 +159,4 @@ async def _prepare(service: Service, request: Request, keep: bool) -> _Prepared:
 
             return await anyio.to_thread.run_sync(store)
 
-    return await service.shared(f"{key} {keep}", fetch_or_fit)
+    return await service.shared.wait_for(f"{key} {keep}", fetch_or_fit)

@@ -1,10 +1,11 @@
 """What a model may not be, though its shapes fit."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from fitd.errors import InvalidInputError, pointer_to
 from fitd.spec.job import JobSpec
-from fitd.spec.layers import containers, graph
+from fitd.spec.layers import graph
 from fitd.spec.layers.attention import Attending
 from fitd.spec.layers.base import Layer, Node
 from fitd.spec.layers.convolution import Filtering
@@ -13,15 +14,23 @@ from fitd.spec.layers.external import External, Plugin
 from fitd.spec.layers.pooling import GlobalPooling, Pooling
 from fitd.spec.layers.recurrent import Bidirectional, Recurrent
 from fitd.spec.layers.reshaping import Flatten, Permute
-from fitd.spec.model import Stack
 from service.limits import Limits
 
 Path = tuple[str | int, ...]
 
 
-def check_length(spec: JobSpec, limits: Limits) -> None:
-    if isinstance(spec.model, Stack):
-        _check_limit(containers.count(spec.model.layers), limits, "layers", "/model/layers")
+def check_length(model: Any, limits: Limits) -> None:
+    """`model` is as the request gives it: counting layers costs far less than parsing them."""
+    _check_limit(_count_layers(model), limits, "layers", "/model/layers")
+
+
+def _count_layers(given: Any) -> int:
+    """A container counts as the layers in it."""
+    if not isinstance(given, dict):
+        return 1
+    if isinstance(inner := given.get("layers"), list):
+        return sum(map(_count_layers, inner)) or 1
+    return _count_layers(given.get("layer"))
 
 
 def check_size(nodes: Sequence[Node], limits: Limits) -> None:

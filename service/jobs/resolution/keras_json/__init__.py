@@ -14,6 +14,7 @@ from fitd.notice import Notice
 from fitd.spec.job import JobSpec
 from fitd.spec.model import FromKeras
 from fitd.spec.parsing import parse
+from service.jobs.resolution import restrictions
 from service.jobs.resolution.keras_json import settings
 from service.jobs.resolution.keras_json.entries import ROOT, Entry
 from service.jobs.resolution.keras_json.models import Translation
@@ -29,7 +30,7 @@ def translated(spec: JobSpec, limits: Limits) -> Iterator[tuple[JobSpec, list[No
         return
     root = Entry(_document(spec.model.keras), ROOT)
     screen(root, limits.nesting)
-    translation = Translation()
+    translation = Translation(limits.layers)
     try:
         layers, origins, shape = translation.whole(root)
         fields = settings.compiled(root, spec)
@@ -51,6 +52,7 @@ def translated(spec: JobSpec, limits: Limits) -> Iterator[tuple[JobSpec, list[No
         warnings.append(Notice(code="augmentation_moved", message=message))
     try:
         given = {field: getattr(spec, field) for field in spec.model_fields_set}
+        restrictions.check_length(fields["model"], limits)
         yield parse(JobSpec, given | fields), warnings
     except InvalidInputError as error:
         raise _laid_on(error, places | {"/model": root}) from None

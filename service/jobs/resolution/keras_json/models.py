@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from fitd.errors import InvalidInputError
 from fitd.spec.augment import AUGMENTATIONS
 from fitd.spec.layers import LAYERS
 from fitd.spec.layers.graph import INPUT
@@ -22,7 +23,7 @@ from service.jobs.resolution.keras_json.calls import (
     tensors_in,
 )
 from service.jobs.resolution.keras_json.components import Spec, component
-from service.jobs.resolution.keras_json.entries import PLUGIN, Entry
+from service.jobs.resolution.keras_json.entries import PLUGIN, ROOT, Entry
 
 _MODELS = {"Sequential": "Sequential", "Functional": "Functional", "Model": "Functional"}
 _MASKS = ("mask", "query_mask", "value_mask", "key_mask")
@@ -37,7 +38,8 @@ _DONE_FOR_YOU = {
 
 
 class Translation:
-    def __init__(self) -> None:
+    def __init__(self, most_layers: int) -> None:
+        self._most_layers, self._layers = most_layers, 0
         self.augmentations: list[Spec] = []
         self._learning, self._masking = False, False
         """Whether a layer with weights, or one that makes a mask, has been met."""
@@ -66,7 +68,19 @@ class Translation:
         if model.kind != "Sequential":
             return self._graph(model)
         entries = [entry for entry in _entries(model) if entry.kind != "InputLayer"]
-        return [(self._layer(entry), entry) for entry in entries]
+        return [(self._layer(self._counted(entry)), entry) for entry in entries]
+
+    def _counted(self, entry: Entry) -> Entry:
+        """Stops at the limit, before the rest has been translated."""
+        self._layers += entry.kind not in _MODELS
+        if self._layers > self._most_layers:
+            raise InvalidInputError(
+                f"The model has more layers than the limit of {self._most_layers:,}. Make it "
+                "smaller, or raise FITD_MAX_LAYERS.",
+                code="limit_exceeded",
+                pointer=ROOT,
+            )
+        return entry
 
     def _graph(self, model: Entry) -> list[tuple[Spec, Entry]]:
         entries = {entry.value["name"]: entry for entry in _entries(model)}
@@ -80,7 +94,7 @@ class Translation:
         names, uses = {(starts[0].layer, 0): INPUT}, Counter[str]()
         placed: list[tuple[Spec, Entry]] = []
         for key, call, sources in _in_order(entries, ends[0]):
-            entry = entries[key[0]]
+            entry = self._counted(entries[key[0]])
             spec = (
                 self._operation(entry, call)
                 if operations.is_operation(entry)

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from fitd.spec.base import MOST_ITEMS
 from service.jobs.resolution.keras_json.entries import PLUGIN, Entry
 
 _KERAS = re.compile(r"(keras|tf_keras|tensorflow\.keras|tensorflow\.python\.keras)(\.\w+)*")
@@ -22,10 +23,13 @@ def screen(entry: Entry, levels: int) -> None:
         return
     if not levels:
         raise entry.refusal("It nests deeper than any model does.", "limit_exceeded")
+    if len(value) > MOST_ITEMS:
+        raise entry.refusal(f"It lists over {MOST_ITEMS:,} items. Give fewer.", "limit_exceeded")
     if isinstance(value, dict) and (fault := _fault(value)):
         raise entry.refusal(f"{fault}, and a spec runs no code. Use Keras's own layers, {PLUGIN}")
     for key in value if isinstance(value, dict) else range(len(value)):
-        screen(entry.child(key), levels - 1)
+        if isinstance(value[key], str | dict | list):
+            screen(entry.child(key), levels - 1)
 
 
 def _fault(thing: dict[str, Any]) -> str | None:
