@@ -16,6 +16,7 @@ class Receiver(ThreadingHTTPServer):
         self.host = f"127.0.0.1:{self.server_port}"
         self.webhook = {"url": f"http://{self.host}/private-path", "secret": SECRET}
         self.status, self.calls, self.answering = 204, [], threading.Event()
+        self.retry_after = None
         self.answering.set()
         threading.Thread(target=self.serve_forever, args=[0.01]).start()
 
@@ -38,6 +39,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.answering.wait()
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
+        if self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
 
     def log_message(self, *_):

@@ -1,10 +1,12 @@
 """S3 and Google Cloud Storage, through obstore. It finds keys and endpoints in the environment."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from obstore import exceptions, store
 
@@ -12,23 +14,30 @@ from service.storage.faults import OutageError
 from service.storage.stores import PIECE_BYTES
 
 _PIECES_AT_ONCE = 4
+_CHUNK_BYTES = 2**18
 _MOST_PIECES = 9_000
 """S3 takes 10,000 in one upload."""
+_TRANSFER_TIME = timedelta(minutes=15)
+"""For a request that carries a piece. Four at once then need 0.3 Mbit/s."""
+_CLIENT_OPTIONS = (
+    "allow_http", "allow_invalid_certificates", "connect_timeout", "http1_only", "http2_only",
+    "pool_idle_timeout", "pool_max_idle_per_host", "proxy_ca_certificate", "proxy_excludes",
+    "proxy_url", "timeout", "user_agent",
+)  # fmt: skip
 
 
 class Bucket:
     def __init__(self, url: str) -> None:
         self.name = url
-        # Briefly: whoever gets our 503 tries again, and holds no thread of ours meanwhile.
-        with _explained():
-            self._objects = store.from_url(
-                url, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
-            )
+        self._objects = _open(url)
+        self._transfers = _open(
+            url, client_options={"timeout": _TRANSFER_TIME, **_client_options(url)}
+        )
 
     def put(self, key: str, source: Path, *, spare: bool = False) -> None:
         piece = max(PIECE_BYTES, source.stat().st_size // _MOST_PIECES)
         with _explained():
-            self._objects.put(key, source, chunk_size=piece, max_concurrency=_PIECES_AT_ONCE)
+            self._transfers.put(key, source, chunk_size=piece, max_concurrency=_PIECES_AT_ONCE)
 
     def size(self, key: str) -> int:
         with _explained():
@@ -40,8 +49,9 @@ class Bucket:
         for start in span[::PIECE_BYTES]:
             with _explained():
                 end = min(start + PIECE_BYTES, span.stop)
-                piece = bytes(self._objects.get_range(key, start=start, end=end))
-            yield piece
+                piece = self._transfers.get(key, options={"range": (start, end)})
+                # Passed on as it comes, so that a slow line does not look like silence.
+                yield from map(bytes, piece.stream(min_chunk_size=_CHUNK_BYTES))
 
     def remove(self, key: str) -> None:
         with suppress(FileNotFoundError), _explained():
@@ -56,6 +66,21 @@ class Bucket:
                     name = each["path"].removeprefix(f"{prefix}/").partition("/")[0]
                     changed[name] = max(changed.get(name, 0), each["last_modified"].timestamp())
         return [name for name, when in changed.items() if when < before]
+
+
+def _open(url: str, **options: Any) -> store.ObjectStore:
+    # Briefly: whoever gets our 503 tries again, and holds no thread of ours meanwhile.
+    retries: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
+    with _explained():
+        opened: store.ObjectStore = store.from_url(url, retry_config=retries, **options)
+    return opened
+
+
+def _client_options(url: str) -> dict[str, str]:
+    """Those of the environment. Given any option, obstore no longer looks there for the rest."""
+    prefix = "AWS" if url.startswith("s3") else "GOOGLE"
+    found = {name: os.environ.get(f"{prefix}_{name.upper()}") for name in _CLIENT_OPTIONS}
+    return {name: value for name, value in found.items() if value}
 
 
 @contextmanager

@@ -6,6 +6,8 @@ import functools
 import hmac
 import logging
 import time
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
 
 import httpx
 
@@ -21,10 +23,18 @@ log = logging.getLogger(__name__)
 PAUSES = (1, 5, 30, 120, 600, 1800, 2 * 3600, 6 * 3600, 16 * 3600)
 """In seconds, after each try that failed."""
 ANSWER_SECONDS = 10
+_LONGEST_PAUSE = 24 * 3600
 _AT_ONCE = 32
 _LOOK_SECONDS = 60
 
 _trusted = functools.cache(httpx.create_ssl_context)
+
+
+class _Fault(NamedTuple):
+    text: str
+    """In our own words: a library's may quote the URL."""
+    final: bool = False
+    retry_after: float = 0
 
 
 async def deliver(service: Service) -> None:
@@ -49,18 +59,19 @@ async def _try(service: Service, delivery: Row) -> None:
         action, line = "abandoned", "The webhook was not sent: its host is no longer allowed."
     elif (fault := await _post(delivery)) is None:
         action, line = "delivered", "The webhook was delivered."
+    elif fault.final:
+        action, line = "abandoned", f"The webhook {fault.text}, so it will not be sent again."
     elif delivery.tries < len(PAUSES):
-        pause = PAUSES[delivery.tries]
-        action, line = "failed", f"The webhook {fault}. It will be sent again in {pause:g} s."
+        pause = max(PAUSES[delivery.tries], min(fault.retry_after, _LONGEST_PAUSE))
+        action, line = "failed", f"The webhook {fault.text}. It will be sent again in {pause:g} s."
     else:
-        action, line = "abandoned", f"The webhook {fault}. That was the last try."
+        action, line = "abandoned", f"The webhook {fault.text}. That was the last try."
     await service.db.write(records.settle, delivery, line, pause)
     level = logging.INFO if action == "delivered" else logging.WARNING
     log.log(level, line, extra={"action": f"webhook.{action}", "job": delivery.job_id})
 
 
-async def _post(delivery: Row) -> str | None:
-    """What went wrong, in our own words: a library's may quote the URL."""
+async def _post(delivery: Row) -> _Fault | None:
     url, body = httpx.URL(delivery.url), delivery.body.encode()
     local = url.host in ("127.0.0.1", "localhost", "::1")
     try:
@@ -73,11 +84,26 @@ async def _post(delivery: Row) -> str | None:
             ) as answer,
         ):
             redirect = ", and redirects are not followed" if answer.is_redirect else ""
-            return None if answer.is_success else f"was answered {answer.status_code}{redirect}"
+            fault = _Fault(
+                f"was answered {answer.status_code}{redirect}",
+                final=answer.status_code == httpx.codes.GONE,
+                retry_after=_seconds_asked(answer.headers.get("retry-after", "")),
+            )
+            return None if answer.is_success else fault
     except TimeoutError:
-        return f"was not answered in {ANSWER_SECONDS:g} s"
+        return _Fault(f"was not answered in {ANSWER_SECONDS:g} s")
     except Exception as error:
-        return f"could not be sent ({type(error).__name__})"
+        return _Fault(f"could not be sent ({type(error).__name__})")
+
+
+def _seconds_asked(retry_after: str) -> float:
+    """The header gives seconds or a date. Anything else asks for nothing."""
+    try:
+        if retry_after.isdigit():
+            return float(retry_after)
+        return round(parsedate_to_datetime(retry_after).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return 0
 
 
 def _headers(delivery: Row) -> dict[str, str]:

@@ -1,5 +1,8 @@
 import dataclasses
 import logging
+import re
+import time
+from email.utils import formatdate
 
 import pytest
 
@@ -93,6 +96,22 @@ def test_a_redirect_is_a_failure_and_tries_run_out(api, hooked, receiver, monkey
     assert [path for path, *_ in receiver.calls] == ["/private-path"] * 3
     assert len({headers["webhook-id"] for _, headers, _ in receiver.calls}) == 1
     assert pending(api) == 0
+
+
+def test_a_receiver_may_end_the_tries_or_put_the_next_one_off(api, hooked, receiver, monkeypatch):
+    def log_after(status, retry_after):
+        receiver.status, receiver.retry_after = status, retry_after
+        api.act(job := api.submit(hooked), "cancel")
+        return logged(api, job, f"answered {status}")
+
+    monkeypatch.setattr(courier, "PAUSES", (500,))
+    assert "will not be sent again" in log_after(410, "5")
+    assert pending(api) == 0
+    in_two_hours = formatdate(time.time() + 7200, usegmt=True)
+    pauses = {"900": 900, in_two_hours: 7200, "9" * 400: 86_400, "3": 500, "soon": 500}
+    for asked, pause in pauses.items():
+        (said,) = re.findall(r"again in (\d+) s", log_after(429, asked))
+        assert int(said) == pytest.approx(pause, rel=0.02)
 
 
 def test_a_silent_receiver_holds_up_no_other_message(api, hooked, receiver):
