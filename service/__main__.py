@@ -1,6 +1,8 @@
 """The commands that need the database: `up`, `serve`, `token`, `backup`, `restore`, `move`."""
 
+import logging
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,19 +11,23 @@ from pathlib import Path
 from typing import Any, get_args
 
 import click
+from click.core import ParameterSource
 from pydantic import ValidationError
 from sqlalchemy.exc import DBAPIError
 
 from fitd import flags
-from fitd.errors import FitdError
+from fitd.errors import FitdError, NotFoundError
 from fitd.flags import flag
 from fitd.processes import log_to_stderr
 from service import access
 from service.settings import Settings
+from service.storage import tables
 from service.storage.database import Database, Transaction
 from service.storage.faults import OutageError
 from service.storage.upgrade import upgrade
 from service.webhooks.hosts import Hosts
+
+log = logging.getLogger("service")
 
 data_dir_flag = flag(
     "--data-dir",
@@ -105,6 +111,9 @@ def _serve(
     os.environ["FITD_LOG_FORMAT"] = log_format  # The worker of `fitd up` reads it too.
     log_to_stderr()
     with closing(Service(settings)) as service:
+        log.info(
+            "The database is %s, and files are in %s", service.db.name, service.files.store.name
+        )
         sys.exit(server.serve(service, host, port, worker_arguments))
 
 
@@ -150,9 +159,25 @@ def revoke_token(name_or_id: str, **storage: Any) -> None:
 
 @contextmanager
 def _transaction(storage: dict[str, Any]) -> Iterator[Transaction]:
-    with closing(Database(Settings(**storage).database)) as database:
+    """A database that no service has used must be named: the default one is then a mistake."""
+    settings = Settings(**storage)
+    source = click.get_current_context().get_parameter_source("data_dir")
+    named = settings.database_url or source is not ParameterSource.DEFAULT
+    with closing(Database(settings.database)) as database:
+        if database.file and not database.file.exists() and not named:
+            raise NotFoundError(
+                f"There is no database at {database.file}. Run this in the service's folder, or "
+                "give its --data-dir or --database-url. Before a service's first start, add: "
+                f"--data-dir {shlex.quote(str(settings.data_dir))}"
+            )
         upgrade(database)
-        with database.writing() as tx:
+        with database.writing(urgent=True) as tx:
+            if not tx.count(tables.store):
+                click.echo(
+                    f"Note: No service has run on {database.name} yet. Its tokens count only for "
+                    "one that is started on it.",
+                    err=True,
+                )
             yield tx
 
 

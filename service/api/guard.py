@@ -103,7 +103,7 @@ def _require_local(headers: Headers) -> None:
     if not local or origin not in (None, f"http://{host}"):
         raise ForbiddenError(
             "Without tokens, fitd answers only as localhost, and never to another site's pages. "
-            "To open it up, run `fitd token create NAME --role admin`.",
+            "To open it up, run `fitd token create NAME --role admin` with its --data-dir.",
             code="foreign_origin" if local else "foreign_host",
         )
 
