@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import resource
@@ -52,6 +53,7 @@ async def _run(
         timeout_keep_alive=75,
         timeout_graceful_shutdown=5,
     )
+    gc.freeze()  # Or each full collection would stop every thread to walk all that was imported.
     server, stop = _Server(config), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

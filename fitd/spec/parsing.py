@@ -9,6 +9,8 @@ from fitd.errors import MOST_FAULTS, InvalidInputError, pointer_to
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
+_LONGEST_MESSAGE = 1000
+
 
 def parse(model: type[Parsed], document: Any) -> Parsed:
     """`document` as a `model`, or an error with one fault at each of the first faulty places."""
@@ -51,4 +53,6 @@ def _explain(error: ErrorDetails) -> str:
             return f"Give at most {error['ctx']['max_length']:,} items."
         case _:
             message = error["msg"].removeprefix("Value error, ")
+            if len(message) > _LONGEST_MESSAGE:  # It quotes what was given.
+                message = f"{message[: _LONGEST_MESSAGE // 2]}…{message[-_LONGEST_MESSAGE // 2 :]}"
             return message if message.endswith((".", "?")) else f"{message}."

@@ -10,12 +10,12 @@ from pydantic import BeforeValidator, Field
 
 from fitd.spec.base import Component, Identifier, Shape
 
+_Names = Annotated[list[Identifier], Field(min_length=1, max_length=100)]
 Inputs = Annotated[
-    list[Identifier],
-    Field(min_length=1, max_length=100),
+    _Names,
     BeforeValidator(
         lambda given: [given] if isinstance(given, str) else given,
-        json_schema_input_type=str | list[str],
+        json_schema_input_type=str | _Names,
     ),
 ]
 

@@ -1,5 +1,6 @@
 """The worker protocol: fenced, and safe to repeat."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -171,3 +172,27 @@ def test_a_worker_of_another_protocol_is_refused_by_name(api):
     answer = api.post("/internal/inferences/claim", headers={"Fitd-Protocol": "99"})
     code, _, detail = refusal(answer, 409)
     assert (code, "protocol 99" in detail) == ("protocol_mismatch", True)
+
+
+def test_time_paused_or_back_in_the_queue_is_counted_apart(api, spec, worker, monkeypatch):
+    def after(seconds):
+        now[0] += seconds
+
+    now = [time.time()]
+    monkeypatch.setattr(api.service.db, "_clock", lambda: now[0])
+    job = api.submit(spec)
+    after(1)
+    worker.claim()
+    after(2)
+    api.act(job, "pause")
+    worker.report(progress(), HANDED_BACK)
+    after(100)
+    api.act(job, "resume")
+    after(20)
+    worker.claim()
+    after(3)
+    worker.report(progress())
+    assert api.job(job)["paused_seconds"] == 120
+    worker.report(failure(retry=True))
+    after(4)
+    assert api.act(job, "cancel")["paused_seconds"] == 124
