@@ -15,7 +15,7 @@ from fitd.protocol import StoredFile
 from service import snapshots
 from service.settings import DATABASE_FILE, FILES_FOLDER, Settings
 from service.storage.database import Database
-from service.storage.files import sha256_of
+from service.storage.hashes import sha256_of
 from service.storage.pairing import MARK, pair
 from service.storage.stores import Folder, Store, download, open_store, sync
 

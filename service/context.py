@@ -2,16 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import ParamSpec, TypeVar
 
 import anyio
 
+from fitd.errors import DiskFullError
 from service.access import Gate
 from service.isolation import Isolation
 from service.settings import Settings
 from service.sharing import SharedWork
 from service.storage.database import Database
+from service.storage.faults import disk_full
 from service.storage.files import Files
 from service.storage.pages import new_id
 from service.storage.pairing import pair
@@ -33,8 +35,12 @@ class Service:
                 remedy = "Stop it, or give this one its own --data-dir."
                 opened.enter_context(sole_use(self.db.file, remedy))
             upgrade(self.db)
+            with suppress(DiskFullError):
+                self.db.reserve.require_room()
+            if self.db.reserve.disk_is_full():
+                raise disk_full()
             pair(self.db, store)
-            self.files = Files(store, settings.data_dir, self.limits.cache_bytes)
+            self.files = Files(store, settings.data_dir, self.limits.cache_bytes, self.db.reserve)
             opened.callback(self.files.close)
             self._opened = opened.pop_all()
         self.id, self.leads = new_id("svc"), False

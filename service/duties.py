@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import anyio
 
+from fitd.errors import DiskFullError
 from service import fleet, roster
 from service.context import Service
 from service.datasets import reading
@@ -55,7 +56,7 @@ async def running(service: Service) -> AsyncIterator[None]:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-        with contextlib.suppress(OutageError):
+        with contextlib.suppress(OutageError, DiskFullError):
             await db.write(roster.leave, service.id)
 
 
@@ -121,6 +122,8 @@ async def _again_and_again(duty: Callable[[], Awaitable[None]], pause: float) ->
             await duty()
         except OutageError as outage:
             outage.report()
+        except DiskFullError:
+            pass  # Requests say so. A line for each try would take what space is freed.
         except Exception:
             log.exception("A duty failed, and will be tried again", extra={"action": "error"})
         await asyncio.sleep(pause)

@@ -14,6 +14,7 @@ from service.api.app import create_app
 from service.context import Service
 from service.limits import Limits
 from service.settings import Settings
+from service.storage import reserve
 from tests import samples
 from tests.stand_in import StandIn
 from workers.engines.engine import Engine
@@ -53,6 +54,14 @@ def _offline(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FITD_DATASET_MIRROR", f"http://127.0.0.1:{free_port()}")
         patch.setenv("KERAS_HOME", str(tmp_path_factory.mktemp("keras")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _small_reserve():
+    """Hundreds of services start in this process, and each one's folder stays."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reserve, "PIECE_BYTES", 2**16)
         yield
 
 

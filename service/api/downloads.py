@@ -2,13 +2,13 @@
 
 import re
 
-import anyio
 from fastapi import Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
 from fitd.errors import NotFoundError
 from fitd.protocol import StoredFile
 from service.context import Service
+from service.storage.faults import DamagedFileError
 from service.storage.stores import Folder
 
 _MEDIA_TYPES = {"json": "application/json", "csv": "text/csv", "zip": "application/zip"}
@@ -18,13 +18,10 @@ _ONE_RANGE = re.compile(r"bytes=(\d{0,19})-(\d{0,19})", re.ASCII | re.IGNORECASE
 async def download(request: Request, file: StoredFile, name: str, *, save: bool = True) -> Response:
     """`name` gives the media type and, with `save`, the name that a browser suggests."""
     service: Service = request.app.state.service
-    store = service.files.store
-    try:
-        size = await anyio.to_thread.run_sync(store.size, file.key)
-    except FileNotFoundError:
-        raise NotFoundError(
-            f"{name} is gone from the service's storage. Restore it from a backup."
-        ) from None
+    store, size = service.files.store, file.bytes
+    if await service.files.first_damaged([file]):
+        damage = DamagedFileError(file)
+        raise NotFoundError(damage.detail, code=damage.code)  # Workers go by the 404.
     from_disk = FileResponse(
         service.files.path(file.key),
         filename=name if save else None,

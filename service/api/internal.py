@@ -26,8 +26,9 @@ from service.api.downloads import download
 from service.api.parameters import Anyone, TheService
 from service.api.uploads import receive_raw
 from service.context import Service
-from service.jobs import inferences, leases, queue, states
+from service.jobs import inferences, leases, queue, repair, states
 from service.storage.database import Transaction
+from service.storage.faults import DamagedFileError
 
 router = APIRouter(prefix="/internal", include_in_schema=False)
 
@@ -108,7 +109,9 @@ async def report(job_id: str, body: Storable[Report], lease: Lease, service: The
 async def get_job_file(
     job_id: str, sha256: Sha256, lease: Lease, request: Request, service: TheService
 ) -> Response:
-    return await _one_of(await service.db.read(leases.readable, job_id, lease), sha256, request)
+    file = _one_of(await service.db.read(leases.readable, job_id, lease), sha256)
+    await repair.remake(service, job_id, file)
+    return await download(request, file, sha256)
 
 
 @router.put("/jobs/{job_id}/files/{sha256}")
@@ -146,7 +149,7 @@ async def get_inference_file(
     inference_id: str, sha256: Sha256, lease: Lease, request: Request, service: TheService
 ) -> Response:
     inference = await service.db.read(inferences.held, inference_id, lease)
-    return await _one_of(inference.files(), sha256, request)
+    return await download(request, _one_of(inference.files(), sha256), sha256)
 
 
 @router.put("/inferences/{inference_id}/files/{sha256}")
@@ -165,6 +168,10 @@ async def answer_inference(
 async def fail_inference(
     inference_id: str, body: Storable[Failure], lease: Lease, service: TheService
 ) -> None:
+    inference = await service.db.read(inferences.held, inference_id, lease)
+    if file := await service.files.first_damaged(inference.files()):
+        damage = DamagedFileError(file)
+        body = Failure(code=damage.code, message=damage.detail, hint="")
     await service.db.write(inferences.settle, inference_id, lease, body)
 
 
@@ -184,10 +191,10 @@ async def _offer(
     return Response(status_code=204)
 
 
-async def _one_of(files: list[StoredFile], sha256: str, request: Request) -> Response:
+def _one_of(files: list[StoredFile], sha256: str) -> StoredFile:
     for file in files:
         if file.sha256 == sha256:
-            return await download(request, file, sha256)
+            return file
     raise NotFoundError("That file is no part of this work.")
 
 
@@ -202,4 +209,11 @@ async def _store(
         if not key.endswith(arrival.sha256):
             raise InvalidInputError("The file does not match its hash.", code="garbled")
         await check_lease()
-        return await anyio.to_thread.run_sync(service.files.put, key, arrival.path, arrival.sha256)
+        file = StoredFile(key=key, sha256=arrival.sha256, bytes=arrival.path.stat().st_size)
+
+        def put() -> StoredFile:
+            intact = service.files.is_intact(file)
+            return file if intact else service.files.put(key, arrival.path, file.sha256)
+
+        # A worker that tires of a slow bucket sends the file again, and must not start over.
+        return await service.shared.start(key, lambda: anyio.to_thread.run_sync(put))

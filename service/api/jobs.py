@@ -116,7 +116,7 @@ async def get_job(job_id: str, service: TheService, wait: Wait = 0) -> Response:
 
 @router.post("/jobs/{job_id}/cancel")
 async def cancel_job(job_id: str, service: TheService, caller: User) -> JobView:
-    return await service.db.write(control.cancel, job_id, caller)
+    return await service.db.write_urgent(control.cancel, job_id, caller)
 
 
 @router.post("/jobs/{job_id}/pause")
@@ -144,7 +144,7 @@ async def retry_job(
 
 @router.delete("/jobs/{job_id}", status_code=204)
 async def delete_job(job_id: str, service: TheService, caller: User) -> None:
-    await service.db.write(control.delete, job_id, caller)
+    await service.db.write_urgent(control.delete, job_id, caller)
     await anyio.to_thread.run_sync(service.files.remove, f"jobs/{job_id}")
 
 

@@ -61,4 +61,4 @@ async def get_sweep(sweep_id: str, service: TheService, wait: Wait = 0) -> Sweep
 @router.post("/sweeps/{sweep_id}/cancel")
 async def cancel_sweep(sweep_id: str, service: TheService, caller: User) -> SweepView:
     """Cancels its unended trials too. Finished ones keep their models."""
-    return await service.db.write(records.cancel, sweep_id, caller)
+    return await service.db.write_urgent(records.cancel, sweep_id, caller)

@@ -96,18 +96,20 @@ async def wait(service: Service, id_or_name: str, seconds: float) -> DatasetView
 
 
 async def delete(service: Service, caller: Caller, dataset_id: str) -> None:
-    await service.db.write(records.delete, dataset_id, caller)
+    await service.db.write_urgent(records.delete, dataset_id, caller)
     await reading.remove_files(service, dataset_id)
 
 
 async def ready(service: Service, id_or_name: str, pointer: str) -> StoredDataset:
-    """A dataset that a request names at `pointer`. A built-in one is built if need be.
+    """A dataset that a request names at `pointer`. A built-in one is built, or rebuilt, if need be.
 
     Read its files only within `on_disk`.
     """
     try:
         row = await service.db.read(records.find, id_or_name)
-        if row.id in builtin.BUILTINS and row.files is None:
+        if row.id in builtin.BUILTINS and (
+            row.files is None or await service.files.first_damaged(records.stored_files(row))
+        ):
             await reading.build(service, row.id)
             row = await service.db.read(records.find, row.id)
     except FitdError as error:
@@ -126,6 +128,7 @@ async def ready(service: Service, id_or_name: str, pointer: str) -> StoredDatase
         raise InvalidInputError(
             f"{row.id} could not be read: {row.error['message']}", pointer=pointer
         )
+    await service.files.require(records.stored_files(row), pointer)
     return StoredDataset(
         id=row.id, sha256=row.sha256, profile=row.profile, files=row.files, root=service.files.root
     )

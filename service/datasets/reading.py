@@ -6,7 +6,7 @@ Two processes may read the same one. Files are named by their hash, and the firs
 import asyncio
 import hashlib
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +120,18 @@ async def _store(
     if dataset_id in builtin.BUILTINS:
         values["sha256"] = combined([file.sha256 for file in files.values()])
         values["bytes"] = sum(file.bytes for file in files.values())
+        await service.db.write(records.rebuilt, dataset_id, **values)
+        return
+    await _repair_twins(service, dataset_id, files.values())
     await service.db.write(records.conclude, dataset_id, **values)
     if not await service.db.read(records.is_wanted, dataset_id):
         await remove_files(service, dataset_id)
+
+
+async def _repair_twins(service: Service, dataset_id: str, fresh: Iterable[StoredFile]) -> None:
+    """Replaces the damaged files of earlier uploads of the same bytes."""
+    by_hash = {file.sha256: file for file in fresh}
+    for file in await service.db.read(records.files_of_twins, dataset_id):
+        if file.sha256 in by_hash and await service.files.first_damaged([file]):
+            await anyio.to_thread.run_sync(service.files.copy, by_hash[file.sha256], file.key)
+            log.warning("Repaired %s from %s", file.key, dataset_id, extra={"action": "repaired"})

@@ -20,6 +20,8 @@ from service.storage.database import Row, Transaction
 from service.storage.pages import Page, newest_first
 from service.storage.tables import datasets, job_datasets, jobs, sweeps
 
+_MOST_TWINS = 50
+
 
 class Received(BaseModel):
     """An upload as it came. It is kept until it has been read, so a restart can read it."""
@@ -140,6 +142,22 @@ def conclude(tx: Transaction, dataset_id: str, /, **values: Any) -> bool:
     tx.topics.add(dataset_id)
     changed = tx.run(datasets.update().where(datasets.c.id == dataset_id, open_).values(values))
     return bool(changed.rowcount)
+
+
+def rebuilt(tx: Transaction, name: str, /, **values: Any) -> None:
+    """Records a built-in dataset's files, in place of any that it had."""
+    tx.topics.add(name)
+    tx.run(datasets.update().where(datasets.c.id == name).values(values))
+
+
+def files_of_twins(tx: Transaction, dataset_id: str) -> list[StoredFile]:
+    """Of the latest other uploads of the same bytes."""
+    sha256 = tx.scalar(sa.select(datasets.c.sha256).where(datasets.c.id == dataset_id))
+    twins = sa.select(datasets.c.status, datasets.c.files).where(
+        datasets.c.sha256 == sha256, datasets.c.id != dataset_id, datasets.c.status == "ready"
+    )
+    latest = tx.all(twins.order_by(datasets.c.number.desc()).limit(_MOST_TWINS))
+    return [file for row in latest for file in stored_files(row)]
 
 
 def is_wanted(tx: Transaction, dataset_id: str) -> bool:

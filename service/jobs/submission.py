@@ -36,6 +36,7 @@ async def submit(service: Service, caller: Caller, key: str | None, document: An
     # Looked up before resolving too, since the dataset may have gone since the first time.
     if key and (answer := await service.db.read(replay.find)):
         return JobView.model_validate_json(answer)
+    service.db.reserve.require_room()
     resolved = await validate(service, caller, document)
 
     def create(tx: Transaction) -> JobView:
@@ -56,6 +57,7 @@ async def retry(service: Service, caller: Caller, key: str | None, job_id: str) 
         raise ConflictError(f"Only a failed or cancelled job is retried; this one is {old.status}.")
     spec, successor = await service.compute(queue.spec_of, old), new_id("job")
     _check_priority(spec, caller)
+    service.db.reserve.require_room()
     carried = await anyio.to_thread.run_sync(_carry_over, service, old, successor)
 
     def create(tx: Transaction) -> JobView:
@@ -63,6 +65,9 @@ async def retry(service: Service, caller: Caller, key: str | None, job_id: str) 
             return JobView.model_validate_json(answer)
         plan = queue.plan_of(tx, records.find(tx, job_id).id)
         warnings = [Notice.model_validate(warning) for warning in old.warnings]
+        if old.checkpoint and not carried:
+            message = "The checkpoint was damaged, so training starts again from the seed."
+            warnings.append(Notice(code="checkpoint_lost", message=message))
         job = enqueue(tx, successor, old.owner, Resolved(spec, plan, warnings), service.limits)
         webhooks.attach(tx, successor, webhooks.of_job(tx, job_id))
         done = (epochs.c.job_id == job_id) & (epochs.c.epoch <= carried.get("epoch", 0))

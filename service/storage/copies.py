@@ -9,8 +9,9 @@ from collections.abc import Collection
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from fitd.errors import ConflictError
 from fitd.protocol import StoredFile
+from service.storage.faults import DamagedFileError
+from service.storage.hashes import matches
 from service.storage.stores import Store
 
 
@@ -39,11 +40,13 @@ class Copies:
         with self._lock:
             turn = self._fetching.setdefault(file.key, threading.Lock())
         with turn:
+            intact = matches(self.root / file.key, file)
             with self._lock:
-                if file.key in self._sizes:
-                    self._sizes[file.key] = self._sizes.pop(file.key)
+                if self._sizes.pop(file.key, None) is not None and intact:
+                    self._sizes[file.key] = file.bytes
                     return
                 self._make_room(file.bytes)
+            self._scratch.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
                 self._download(file, Path(folder) / "draft")
                 self.keep(file, Path(folder) / "draft")
@@ -68,11 +71,7 @@ class Copies:
                 digest.update(piece)
                 out.write(piece)
         if digest.hexdigest() != file.sha256:
-            raise ConflictError(
-                f"The stored file {file.key} is missing or does not match its hash. Upload the "
-                "dataset again.",
-                code="data_damaged",
-            )
+            raise DamagedFileError(file)
 
     def _make_room(self, wanted: int = 0) -> None:
         excess = sum(self._sizes.values()) + wanted - self._most_bytes

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from fitd.errors import InvalidInputError, UnavailableError
 from service.storage.memo import Memo
+from service.storage.reserve import Reserve
 from service.storage.signals import Signals
 from service.storage.sqlite import Sqlite
 
@@ -60,6 +61,7 @@ class Backend(Protocol):
     file: Path | None
     """None for a server, which several service processes may share."""
     engine: sa.Engine
+    reserve: Reserve
 
     def connect(self) -> AbstractContextManager[sa.Connection]:
         """Turns the driver's errors into ours, where they are not bugs."""
@@ -79,7 +81,7 @@ class Database:
     def __init__(self, url: str, clock: Callable[[], float] | None = None) -> None:
         self._backend, self._clock = _backend_for(url), clock
         self.name, self.file = self._backend.name, self._backend.file
-        self.shared = self.file is None
+        self.shared, self.reserve = self.file is None, self._backend.reserve
         # Word of another process's write comes only after that process has answered its caller.
         self.signals, self.memo = Signals(), Memo(keeps=not self.shared)
         # Lanes of their own, so that a crowd of readers never delays a heartbeat.
@@ -95,7 +97,8 @@ class Database:
             connection.commit()  # A rollback would cost psycopg its prepared statements.
 
     @contextmanager
-    def writing(self, subject: str | None = None) -> Iterator[Transaction]:
+    def writing(self, subject: str | None = None, *, urgent: bool = False) -> Iterator[Transaction]:
+        self.reserve.draw(urgent=urgent)
         with self._backend.connect() as connection:
             tx = self._transaction(connection, self._backend.begin_write(connection, subject))
             yield tx
@@ -120,6 +123,14 @@ class Database:
         self, work: Work[Arguments, Returned], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Returned:
         return await _in_thread(self.writing, self._writer, lambda tx: work(tx, *args, **kwargs))
+
+    async def write_urgent(
+        self, work: Work[Arguments, Returned], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Returned:
+        """For cancelling and deleting, which must work on a full disk."""
+        return await _in_thread(
+            lambda: self.writing(urgent=True), self._writer, lambda tx: work(tx, *args, **kwargs)
+        )
 
     async def write_for(
         self,

@@ -5,7 +5,8 @@ import math
 import time
 from typing import ClassVar
 
-from fitd.errors import DiskFullError, UnavailableError
+from fitd.errors import ConflictError, DiskFullError, UnavailableError
+from fitd.protocol import StoredFile
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,23 @@ class OutageError(UnavailableError):
         if time.monotonic() - self._reported_at.get(self.part, -math.inf) > _QUIET_SECONDS:
             self._reported_at[self.part] = time.monotonic()
             log.warning("The %s fails: %s", self.part, self.cause, extra={"action": "outage"})
+
+
+class DamagedFileError(ConflictError):
+    """A stored file is gone, cut short or changed."""
+
+    code = "data_damaged"
+
+    def __init__(self, file: StoredFile, *, pointer: str | None = None) -> None:
+        area, _, rest = file.key.partition("/")
+        owner = rest.partition("/")[0]
+        remedy = {
+            "datasets": f"Upload the file of dataset {owner} again, with the same options.",
+            "jobs": f"Restore it from a backup, or submit the spec of {owner} again.",
+        }.get(area, "Send the request again.")
+        super().__init__(
+            f"The stored file {file.key} is missing or damaged. {remedy}", pointer=pointer
+        )
 
 
 def disk_full() -> DiskFullError:

@@ -5,12 +5,11 @@ jobs/ID/SHA256    checkpoints and artifacts
 inferences/ID/…   rows to predict, and the answer
 """
 
-import hashlib
 import itertools
 import math
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
@@ -19,7 +18,9 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from fitd.protocol import StoredFile
 from service.storage.copies import Copies
-from service.storage.faults import OutageError
+from service.storage.faults import DamagedFileError, OutageError
+from service.storage.hashes import matches, sha256_of
+from service.storage.reserve import Reserve
 from service.storage.stores import Folder, Store, download
 
 AREAS = ("datasets", "jobs", "inferences")
@@ -28,8 +29,8 @@ AREAS = ("datasets", "jobs", "inferences")
 class Files:
     """A store, and this process's own space on the local disk."""
 
-    def __init__(self, store: Store, data_dir: Path, cache_bytes: int) -> None:
-        self.store = store
+    def __init__(self, store: Store, data_dir: Path, cache_bytes: int, reserve: Reserve) -> None:
+        self.store, self._reserve = store, reserve
         self._scratch, self._lock = _take_scratch(data_dir)
         self._copies: Copies | None = None
         if isinstance(store, Folder):
@@ -40,7 +41,9 @@ class Files:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """An empty folder, for files that `put` will take."""
+        """An empty folder, for files that `put` will take. Raises DiskFullError."""
+        self._reserve.require_room()
+        self._scratch.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
 
@@ -67,10 +70,27 @@ class Files:
             return b"".join(self.store.read(key))
         return None
 
+    def is_intact(self, file: StoredFile) -> bool:
+        """In a bucket only its size is checked. Whoever downloads it checks its hash."""
+        if isinstance(self.store, Folder):
+            return matches(self.path(file.key), file)
+        with suppress(FileNotFoundError):
+            return self.store.size(file.key) == file.bytes
+        return False
+
+    async def first_damaged(self, files: Iterable[StoredFile]) -> StoredFile | None:
+        damaged = itertools.filterfalse(self.is_intact, files)
+        return await anyio.to_thread.run_sync(lambda: next(damaged, None))
+
+    async def require(self, files: Iterable[StoredFile], pointer: str | None = None) -> None:
+        if file := await self.first_damaged(files):
+            raise DamagedFileError(file, pointer=pointer)
+
     @asynccontextmanager
     async def local(self, files: Collection[StoredFile]) -> AsyncIterator[None]:
         """Meanwhile each of them is at its `path`."""
         if self._copies is None:
+            await self.require(files)
             yield
             return
         self._copies.hold(files)
@@ -112,10 +132,4 @@ def _take_scratch(data_dir: Path) -> tuple[Path, BaseFileLock]:
             break
     folder = data_dir / "scratch" / str(number)
     shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True, exist_ok=True)
     return folder, lock
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 
 from fitd.errors import DiskFullError, InvalidInputError
 from service.storage.faults import OutageError
+from service.storage.reserve import Reserve
 from service.storage.signals import Signals
 
 _LOCK = int.from_bytes(b"fitd")
@@ -52,6 +53,7 @@ class Postgres:
             "client_encoding": "utf8",
             "autocommit": True,
         }
+        self.reserve = Reserve(None)
         self.engine = sa.create_engine(
             url,
             connect_args=self._arguments,

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from fitd.errors import ConflictError
 from service.storage.faults import disk_full
+from service.storage.reserve import Reserve
 from service.storage.signals import Signals
 
 
@@ -18,6 +19,7 @@ class Sqlite:
     def __init__(self, url: sa.URL) -> None:
         self.name = url.database or ""
         self.file: Path | None = Path(self.name)
+        self.reserve = Reserve(Path(f"{self.name}.reserve"))
         self.engine = sa.create_engine(url, pool_size=16, max_overflow=-1, hide_parameters=True)
         sa.event.listen(self.engine, "do_connect", self._make_folder)
         sa.event.listen(self.engine, "connect", _configure)
@@ -28,7 +30,10 @@ class Sqlite:
             with self.engine.connect() as connection:
                 yield connection
         except sa.exc.OperationalError as error:
-            if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+            code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+            # Where the log or its index cannot be made, SQLite does not name the cause.
+            unexplained = code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+            if code == sqlite3.SQLITE_FULL or (unexplained and self.reserve.disk_is_full()):
                 raise disk_full() from error
             raise
 

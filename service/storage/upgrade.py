@@ -13,7 +13,7 @@ from service.storage.database import Database, Transaction
 def upgrade(database: Database) -> None:
     """All in one transaction, so that a crash leaves the old schema whole."""
     config, known = _migrations()
-    with database.writing() as tx:
+    with database.writing(urgent=True) as tx:
         _revision(tx, known)
         config.attributes["connection"] = tx.connection
         command.upgrade(config, "head")

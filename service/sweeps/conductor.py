@@ -134,6 +134,7 @@ def _prune(tx: Transaction, standing: _Standing, hopeless: list[int]) -> None:
 
 
 async def _launch(service: Service, standing: _Standing) -> None:
+    service.db.reserve.require_room()
     sweep, spec = standing.sweep, standing.spec
     point = await anyio.to_thread.run_sync(lambda: standing.advisor().suggest())
     trial: dict[str, Any] = {"sweep_id": sweep.id, "number": len(standing.trials), "point": point}

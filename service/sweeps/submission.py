@@ -31,6 +31,7 @@ async def submit(service: Service, caller: Caller, key: str | None, document: An
     replay = Replay.of(caller.owner, key, {"sweep": document})
     if key and (answer := await service.db.read(replay.find)):
         return SweepView.model_validate_json(answer)
+    service.db.reserve.require_room()
     asked = await service.compute(parse, SweepSpec, document)
     spec, datasets = await _resolve(service, caller, asked)
 

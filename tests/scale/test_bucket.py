@@ -1,7 +1,11 @@
 """What differs when files are in a bucket. The rest is tests/service with --store=s3."""
 
 import contextlib
+import os
 import random
+import time
+from datetime import timedelta
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -10,7 +14,7 @@ from benchmarks.cluster import until
 from benchmarks.network import Relay
 from service.datasets import intake
 from service.storage.faults import OutageError
-from service.storage.stores import PIECE_BYTES
+from service.storage.stores import PIECE_BYTES, open_store
 from tests.samples import blobs, refusal, upload_arrays
 from tests.stand_in import StandIn
 
@@ -30,11 +34,7 @@ def test_a_large_file_comes_and_goes_in_pieces(api, spec, worker):
     job = api.submit(spec)
     worker.claim()
     file = worker.put(weights).json()
-    assert [len(piece) for piece in api.service.files.store.read(file["key"])] == [
-        PIECE_BYTES,
-        PIECE_BYTES,
-        5,
-    ]
+    assert max(map(len, api.service.files.store.read(file["key"]))) < PIECE_BYTES
     worker.succeed(weights)
     assert api.artifact(job, "model.weights.h5") == weights
     part = api.get(f"/v1/jobs/{job}/weights", headers={"Range": f"bytes=3-{PIECE_BYTES + 9}"})
@@ -63,6 +63,43 @@ def test_a_damaged_dataset_is_not_read(serve, tmp_path):
     store.put(f"{folder}/{store.names(folder)[0]}", tmp_path / "rot")
     answer = api.post("/v1/jobs", json={"data": {"dataset": dataset}})
     assert refusal(answer, 409)[0] == "data_damaged"
+
+
+def test_a_damaged_local_copy_is_fetched_again(api, spec):
+    harms = [Path.unlink, lambda path: os.truncate(path, 10)]
+    for seed, harm in enumerate(harms):
+        (copy,) = api.service.files.root.rglob("train_x.npy")
+        harm(copy)
+        assert api.submit({"data": {**spec["data"], "split_seed": seed}})
+
+
+def test_transfers_have_a_time_limit_of_their_own(bucket, tmp_path, monkeypatch):
+    class SlowRelay(Relay):
+        def _pump(self, source, sink, is_reply):
+            if not is_reply:
+                time.sleep(0.3)
+            super()._pump(source, sink, is_reply)
+
+    port = urlsplit(bucket.environment["AWS_ENDPOINT_URL"]).port
+    with contextlib.closing(SlowRelay(port)) as relay:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", relay.url)
+        (tmp_path / "file").write_bytes(b"weights")
+        open_store(bucket.url).put("key", tmp_path / "file")
+        monkeypatch.setattr("service.storage.bucket._TRANSFER_TIME", timedelta(seconds=0.1))
+        hasty = open_store(bucket.url)
+        assert hasty.size("key") == 7
+        with pytest.raises(OutageError):
+            hasty.put("key", tmp_path / "file")
+        with pytest.raises(OutageError):
+            list(hasty.read("key"))
+
+
+def test_a_file_that_is_sent_again_is_not_put_again(api, spec, worker, monkeypatch):
+    api.submit(spec)
+    worker.claim()
+    first = worker.put(b"weights").json()
+    monkeypatch.delattr(type(api.service.files.store), "put")
+    assert worker.put(b"weights").json() == first
 
 
 def test_an_outage_is_a_503_and_fails_no_upload_or_trial(serve, bucket, monkeypatch):

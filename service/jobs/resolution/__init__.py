@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import anyio
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from fitd import __version__
 from fitd.notice import Notice
@@ -27,6 +27,7 @@ from service.jobs.resolution import (
 )
 from service.jobs.resolution.inheritance import Earlier
 from service.limits import Limits
+from service.storage.files import Files
 
 
 class Resolved(NamedTuple):
@@ -46,6 +47,7 @@ async def read(service: Service, document: Any) -> tuple[JobSpec, Earlier | None
     if isinstance(document, dict) and isinstance(job_id := document.get("init_from"), str):
         with stored.validating(job_id):
             earlier = await service.db.read(inheritance.find, job_id)
+        await service.files.require([earlier.bundle], "/init_from")
     return await service.compute(_parse, document, earlier, service.limits), earlier
 
 
@@ -139,8 +141,8 @@ async def _prepare(service: Service, request: Request, keep: bool) -> _Prepared:
     key, files = f"{folder}/{hashlib.sha256(asked.encode()).hexdigest()}.json", service.files
 
     async def fetch_or_fit() -> _Prepared:
-        if cached := await anyio.to_thread.run_sync(files.read, key):
-            return _Prepared.model_validate_json(cached)
+        if cached := await anyio.to_thread.run_sync(_cached, files, key, request):
+            return cached
         with files.scratch() as scratch:
             async with intake.on_disk(service, request.train, *request.others.values()):
                 fitted = await service.fitters.run(
@@ -160,3 +162,14 @@ async def _prepare(service: Service, request: Request, keep: bool) -> _Prepared:
             return await anyio.to_thread.run_sync(store)
 
     return await service.shared.wait_for(f"{key} {keep}", fetch_or_fit)
+
+
+def _cached(files: Files, key: str, request: Request) -> _Prepared | None:
+    """None also if it is damaged, or names files that a rebuilt dataset no longer has."""
+    try:
+        cached = _Prepared.model_validate_json(files.read(key) or b"")
+    except ValidationError:
+        return None
+    current = {f for each in (request.train, *request.others.values()) for f in each.files.values()}
+    named = {file for part in cached.fitted.parts.values() for file in part.files.values()}
+    return cached if named <= current and files.is_intact(cached.split) else None
