@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import resource
@@ -21,6 +22,9 @@ from service.context import Service
 
 log = logging.getLogger(__name__)
 
+_SWITCH_SECONDS = 0.0005
+"""How long a busy thread may keep the GIL from the event loop. Python's default is 5 ms."""
+
 
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
@@ -33,6 +37,7 @@ def serve(service: Service, host: str, port: int, worker_arguments: list[str] | 
     """Returns the exit code."""
     _require_token_beyond_loopback(service, host)
     _allow_many_connections()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     with _listen(host, port) as listener:
         return asyncio.run(_run(service, listener, worker_arguments))
 
@@ -48,6 +53,7 @@ async def _run(
         timeout_keep_alive=75,
         timeout_graceful_shutdown=5,
     )
+    gc.freeze()  # Or each full collection would stop every thread to walk all that was imported.
     server, stop = _Server(config), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

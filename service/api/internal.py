@@ -1,12 +1,13 @@
 """The workers' routes. They are private, and each is safe to repeat."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import anyio
 from fastapi import APIRouter, Header, Path, Request, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from fitd import protocol
 from fitd.errors import InvalidInputError, NotFoundError
@@ -25,12 +26,29 @@ from service.api.downloads import download
 from service.api.parameters import Anyone, TheService
 from service.api.uploads import receive_raw
 from service.context import Service
-from service.jobs import inferences, leases, queue, states
+from service.jobs import inferences, leases, queue, repair, states
 from service.storage.database import Transaction
+from service.storage.faults import DamagedFileError
 
 router = APIRouter(prefix="/internal", include_in_schema=False)
 
+
+def _storable(given: Any) -> Any:
+    """Python reads NaN and lone surrogates from JSON, and can neither store nor send them."""
+    match given:
+        case str():
+            return given.encode(errors="backslashreplace").decode()
+        case float() if not math.isfinite(given):
+            return None
+        case list():
+            return [_storable(item) for item in given]
+        case dict():
+            return {_storable(key): _storable(value) for key, value in given.items()}
+    return given
+
+
 Work = TypeVar("Work", bound=BaseModel)
+Storable = Annotated[Work, BeforeValidator(_storable)]
 Lease = Annotated[str, Header(alias=protocol.LEASE_HEADER)]
 WorkerId = Annotated[str, Path(max_length=100)]
 Sha256 = Annotated[str, Path(pattern="^[0-9a-f]{64}$")]
@@ -38,7 +56,11 @@ Sha256 = Annotated[str, Path(pattern="^[0-9a-f]{64}$")]
 
 @router.post("/workers/{worker_id}/claim")
 async def claim_job(
-    worker_id: WorkerId, body: ClaimRequest, request: Request, service: TheService, caller: Anyone
+    worker_id: WorkerId,
+    body: Storable[ClaimRequest],
+    request: Request,
+    service: TheService,
+    caller: Anyone,
 ) -> Response:
     db, settings = service.db, service.settings
     checked_in = False
@@ -78,7 +100,7 @@ async def renew_job(job_id: str, known: Directive, lease: Lease, service: TheSer
 
 
 @router.post("/jobs/{job_id}/reports", status_code=204)
-async def report(job_id: str, body: Report, lease: Lease, service: TheService) -> None:
+async def report(job_id: str, body: Storable[Report], lease: Lease, service: TheService) -> None:
     for spent in await service.db.write_for(leases.apply, job_id, lease, body, service.settings):
         await anyio.to_thread.run_sync(service.files.remove, spent)
 
@@ -87,7 +109,9 @@ async def report(job_id: str, body: Report, lease: Lease, service: TheService) -
 async def get_job_file(
     job_id: str, sha256: Sha256, lease: Lease, request: Request, service: TheService
 ) -> Response:
-    return await _one_of(await service.db.read(leases.readable, job_id, lease), sha256, request)
+    file = _one_of(await service.db.read(leases.readable, job_id, lease), sha256)
+    await repair.remake(service, job_id, file)
+    return await download(request, file, sha256)
 
 
 @router.put("/jobs/{job_id}/files/{sha256}")
@@ -125,7 +149,7 @@ async def get_inference_file(
     inference_id: str, sha256: Sha256, lease: Lease, request: Request, service: TheService
 ) -> Response:
     inference = await service.db.read(inferences.held, inference_id, lease)
-    return await _one_of(inference.files(), sha256, request)
+    return await download(request, _one_of(inference.files(), sha256), sha256)
 
 
 @router.put("/inferences/{inference_id}/files/{sha256}")
@@ -142,8 +166,12 @@ async def answer_inference(
 
 @router.post("/inferences/{inference_id}/failure", status_code=204)
 async def fail_inference(
-    inference_id: str, body: Failure, lease: Lease, service: TheService
+    inference_id: str, body: Storable[Failure], lease: Lease, service: TheService
 ) -> None:
+    inference = await service.db.read(inferences.held, inference_id, lease)
+    if file := await service.files.first_damaged(inference.files()):
+        damage = DamagedFileError(file)
+        body = Failure(code=damage.code, message=damage.detail, hint="")
     await service.db.write(inferences.settle, inference_id, lease, body)
 
 
@@ -163,10 +191,10 @@ async def _offer(
     return Response(status_code=204)
 
 
-async def _one_of(files: list[StoredFile], sha256: str, request: Request) -> Response:
+def _one_of(files: list[StoredFile], sha256: str) -> StoredFile:
     for file in files:
         if file.sha256 == sha256:
-            return await download(request, file, sha256)
+            return file
     raise NotFoundError("That file is no part of this work.")
 
 
@@ -181,4 +209,11 @@ async def _store(
         if not key.endswith(arrival.sha256):
             raise InvalidInputError("The file does not match its hash.", code="garbled")
         await check_lease()
-        return await anyio.to_thread.run_sync(service.files.put, key, arrival.path, arrival.sha256)
+        file = StoredFile(key=key, sha256=arrival.sha256, bytes=arrival.path.stat().st_size)
+
+        def put() -> StoredFile:
+            intact = service.files.is_intact(file)
+            return file if intact else service.files.put(key, arrival.path, file.sha256)
+
+        # A worker that tires of a slow bucket sends the file again, and must not start over.
+        return await service.shared.start(key, lambda: anyio.to_thread.run_sync(put))

@@ -3,6 +3,7 @@
 from fastapi import Request, Response
 
 from service.api.bodies import described, read_document
+from service.api.disconnects import while_connected
 from service.api.parameters import (
     After,
     IdempotencyKey,
@@ -35,7 +36,8 @@ async def submit_sweep(
 ) -> SweepView:
     """Each trial is an ordinary job."""
     document = await read_document(request, service.limits)
-    sweep = await submission.submit(service, caller, idempotency_key, document)
+    submitting = submission.submit(service, caller, idempotency_key, document)
+    sweep = await while_connected(request, submitting)
     response.headers["Location"] = f"/v1/sweeps/{sweep.id}"
     return sweep
 
@@ -59,4 +61,4 @@ async def get_sweep(sweep_id: str, service: TheService, wait: Wait = 0) -> Sweep
 @router.post("/sweeps/{sweep_id}/cancel")
 async def cancel_sweep(sweep_id: str, service: TheService, caller: User) -> SweepView:
     """Cancels its unended trials too. Finished ones keep their models."""
-    return await service.db.write(records.cancel, sweep_id, caller)
+    return await service.db.write_urgent(records.cancel, sweep_id, caller)

@@ -1,10 +1,11 @@
 """Resolving a spec against its data. A job that gets through here can run."""
 
 import hashlib
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import anyio
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from fitd import __version__
 from fitd.notice import Notice
@@ -14,7 +15,7 @@ from fitd.spec.job import JobSpec, ResolvedSpec
 from fitd.spec.parsing import parse
 from service.context import Service
 from service.datasets import intake
-from service.jobs import preparation
+from service.jobs import preparation, stored
 from service.jobs.preparation import Fitted, Request
 from service.jobs.resolution import (
     freezing,
@@ -27,6 +28,7 @@ from service.jobs.resolution import (
 )
 from service.jobs.resolution.inheritance import Earlier
 from service.limits import Limits
+from service.storage.files import Files
 
 
 class Resolved(NamedTuple):
@@ -44,9 +46,16 @@ async def read(service: Service, document: Any) -> tuple[JobSpec, Earlier | None
     """A request's spec, and the job that it starts from."""
     earlier = None
     if isinstance(document, dict) and isinstance(job_id := document.get("init_from"), str):
-        earlier = await service.db.read(inheritance.find, job_id)
-        document = inheritance.with_data(document, earlier)
-    return parse(JobSpec, document), earlier
+        with stored.validating(job_id):
+            earlier = await service.db.read(inheritance.find, job_id)
+        await service.files.require([earlier.bundle], "/init_from")
+    return await service.compute(_parse, document, earlier, service.limits), earlier
+
+
+def _parse(document: Any, earlier: Earlier | None, limits: Limits) -> JobSpec:
+    if isinstance(document, dict):
+        restrictions.check_length(document.get("model"), limits)
+    return parse(JobSpec, inheritance.with_data(document, earlier) if earlier else document)
 
 
 async def resolve(
@@ -56,12 +65,15 @@ async def resolve(
     if earlier:
         inheritance.check_data(spec.data, earlier)
         spec = inheritance.with_defaults(spec, earlier, "model", "batch_size")
-    with keras_json.translated(spec, service.limits) as (spec, notes):
-        restrictions.check_length(spec, service.limits)
+    with ExitStack() as stack:
+        translation = keras_json.translated(spec, service.limits)
+        spec, notes = await service.compute(stack.enter_context, translation)
         request = await _request(service, spec, earlier)
         prepared = await _prepare(service, request, keep)
         spec = spec.model_copy(update={"data": request.data})
-        resolved, plan, warnings = _settle(spec, prepared, request, earlier, service.limits)
+        resolved, plan, warnings = await service.compute(
+            _settle, spec, prepared, request, earlier, service.limits
+        )
     return Resolved(resolved, plan, [*notes, *warnings])
 
 
@@ -131,8 +143,8 @@ async def _prepare(service: Service, request: Request, keep: bool) -> _Prepared:
     key, files = f"{folder}/{hashlib.sha256(asked.encode()).hexdigest()}.json", service.files
 
     async def fetch_or_fit() -> _Prepared:
-        if cached := await anyio.to_thread.run_sync(files.read, key):
-            return _Prepared.model_validate_json(cached)
+        if cached := await anyio.to_thread.run_sync(_cached, files, key, request):
+            return cached
         with files.scratch() as scratch:
             async with intake.on_disk(service, request.train, *request.others.values()):
                 fitted = await service.fitters.run(
@@ -151,4 +163,15 @@ async def _prepare(service: Service, request: Request, keep: bool) -> _Prepared:
 
             return await anyio.to_thread.run_sync(store)
 
-    return await service.shared(f"{key} {keep}", fetch_or_fit)
+    return await service.shared.wait_for(f"{key} {keep}", fetch_or_fit)
+
+
+def _cached(files: Files, key: str, request: Request) -> _Prepared | None:
+    """None also if it is damaged, or names files that a rebuilt dataset no longer has."""
+    try:
+        cached = _Prepared.model_validate_json(files.read(key) or b"")
+    except ValidationError:
+        return None
+    current = {f for each in (request.train, *request.others.values()) for f in each.files.values()}
+    named = {file for part in cached.fitted.parts.values() for file in part.files.values()}
+    return cached if named <= current and files.is_intact(cached.split) else None
