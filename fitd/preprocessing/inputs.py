@@ -34,6 +34,8 @@ class Arrays(BaseModel, frozen=True):
     scaling: Scaling | None = None
     ids_below: int | None = None
     """Set where the samples are ids for an Embedding, which has this many."""
+    pixel_range: tuple[float, float] | None = None
+    """Set where the images were of floats or of more than 8 bits: what becomes 0 and 255."""
 
     @property
     def dtype(self) -> str:

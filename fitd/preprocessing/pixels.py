@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,9 @@ _TURNS = {
 }
 _SIDEWAYS = (5, 6, 7, 8)
 
+PixelRange = tuple[float, float]
+"""The values that become 0 and 255 in a deep image: one of floats, or of more than 8 bits."""
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -31,6 +35,8 @@ class Picture:
     image: Image.Image
     height: int
     width: int
+    deep_values: NDArray[Any] | None
+    """The file's own values, if the image is deep."""
 
     @property
     def is_grey(self) -> bool:
@@ -40,17 +46,24 @@ class Picture:
         return red == green == blue
 
 
-def decode(image: bytes, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
+def decode(
+    image: bytes, shape: tuple[int, int, int], pixel_range: PixelRange | None = None
+) -> NDArray[np.uint8]:
     """The image stretched to `shape`, which is (height, width, 1 or 3 channels)."""
     height, width, channels = shape
     mode = {1: "L", 3: "RGB"}[channels]
     # Twice the size leaves the resampling enough detail to do its own smoothing.
-    picture = load(image, at_least=2 * max(height, width))
+    picture = load(image, at_least=2 * max(height, width), pixel_range=pixel_range)
     resized = picture.image.resize((width, height), Image.Resampling.BILINEAR).convert(mode)
     return np.array(resized, np.uint8).reshape(shape)
 
 
-def load(image: bytes, at_least: int, max_pixels: int | None = None) -> Picture:
+def load(
+    image: bytes,
+    at_least: int,
+    max_pixels: int | None = None,
+    pixel_range: PixelRange | None = None,
+) -> Picture:
     """Decodes a file's first frame. A JPEG is shrunk as it is read, to sides of `at_least`.
 
     Raises `InvalidInputError` if it is no image, and `TooLargeError`, before any decoding, if it
@@ -64,7 +77,12 @@ def load(image: bytes, at_least: int, max_pixels: int | None = None) -> Picture:
             file.draft(None, (at_least, at_least))
             file.load()
             orientation = _orientation(file)
-            flat = _flatten(file)
+            values = np.asarray(file) if file.mode.startswith(("I", "F")) else None
+            flat = (
+                _flatten(file)
+                if values is None
+                else Image.fromarray(to_8_bits(values, pixel_range))
+            )
     except Image.DecompressionBombError as error:
         raise TooLargeError(f"The image is too large. Scale it down. {error}") from error
     except MemoryError:
@@ -76,7 +94,19 @@ def load(image: bytes, at_least: int, max_pixels: int | None = None) -> Picture:
     if orientation in _SIDEWAYS:
         width, height = height, width
     upright = flat.transpose(_TURNS[orientation]) if orientation in _TURNS else flat
-    return Picture(upright, height, width)
+    return Picture(upright, height, width, values)
+
+
+def to_8_bits(values: NDArray[Any], pixel_range: PixelRange | None) -> NDArray[np.uint8]:
+    """Values outside the range are clipped, and NaN is black.
+
+    Datasets and models that were stored without a range scale each image by its own type.
+    """
+    if pixel_range:
+        return np.rint(np.nan_to_num(np.interp(values, pixel_range, (0, 255)))).astype(np.uint8)
+    floats = np.nan_to_num(values.astype(np.float32))
+    white = 65_535 if values.dtype.kind != "f" else 1 if floats.max() <= 1 else 255
+    return np.rint(floats.clip(0, white) * (255 / white)).astype(np.uint8)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -88,12 +118,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _flatten(image: Image.Image) -> Image.Image:
-    """A copy with 8 bits a channel, on white."""
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips at 255, which turns a 16-bit image white.
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        white = 65_535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        return Image.fromarray(np.rint(values.clip(0, white) * (255 / white)).astype(np.uint8))
+    """A copy in mode L or RGB, on white."""
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")

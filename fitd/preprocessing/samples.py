@@ -71,7 +71,7 @@ def _written(cell: Any) -> str:
 def as_array(rows: Any, expected: Arrays) -> Matrix:
     """Samples of the expected shape. Images may also be files' bytes or paths, of any size."""
     if expected.kind == "images":
-        return np.stack([_picture(row, expected.shape) for row in rows])
+        return np.stack([_picture(row, expected) for row in rows])
     array = _numbers(rows)
     if array.ndim < 1 or math.prod(array.shape[1:]) != math.prod(expected.shape):
         raise InvalidInputError(
@@ -98,13 +98,15 @@ def _numbers(rows: Any) -> Matrix:
     )
 
 
-def _picture(row: Any, shape: list[int]) -> Matrix:
-    height, width, channels = shape
+def _picture(row: Any, expected: Arrays) -> Matrix:
+    height, width, channels = expected.shape
     if isinstance(row, Path):
         row = row.read_bytes()
     if not isinstance(row, bytes):
         array = _numbers(row)
-        if array.shape == tuple(shape):
+        if expected.pixel_range:
+            array = pixels.to_8_bits(array, expected.pixel_range)
+        if array.shape == (height, width, channels):
             return array
         plane = array[..., 0] if array.shape[2:] == (1,) else array
         if not plane.size or plane.ndim < 2 or plane.shape[2:] not in ((), (3,), (4,)):
@@ -115,4 +117,4 @@ def _picture(row: Any, shape: list[int]) -> Matrix:
         encoded = io.BytesIO()
         Image.fromarray(plane.clip(0, 255).astype(np.uint8)).save(encoded, "PNG")
         row = encoded.getvalue()
-    return pixels.decode(row, (height, width, channels))
+    return pixels.decode(row, (height, width, channels), expected.pixel_range)

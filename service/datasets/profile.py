@@ -31,12 +31,14 @@ class Upload:
 
 
 class ReadOptions(BaseModel):
-    """Overrides of what would be detected in a table."""
+    """Overrides of what would be detected in a file."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    delimiter: str | None = Field(None, description="One character, `tab` or `whitespace`.")
-    encoding: str | None = Field(None, description="Such as `utf-8` or `cp1252`.")
+    delimiter: str | None = Field(None, description="Such as `;`, `::`, `tab` or `whitespace`.")
+    encoding: str | None = Field(
+        None, description="Of a table, or of the names in an archive. Such as `utf-8` or `cp1252`."
+    )
     header: bool | None = Field(None, description="Whether the first row names the columns.")
     columns: list[str] | None = Field(None, description="Names for the columns, in order.")
     decimal: Literal[".", ","] | None = None
@@ -74,3 +76,5 @@ class Profile(BaseModel):
     sample_shape: list[int] | None = None
     classes: list[str] | None = None
     """The labels in class order, where the targets look like labels."""
+    pixel_range: tuple[float, float] | None = None
+    """The values that stand for black and white in images of more than 8 bits."""

@@ -89,8 +89,9 @@ class Encoder:
 
     def _pictures(self, file: StoredFile, samples: Arrays) -> Iterator[Array]:
         height, width, channels = samples.shape
+        shape = (height, width, channels)
         for chunk in self._chunks(file, samples):
-            yield np.stack([pixels.decode(i, (height, width, channels)) for i in chunk["image"]])
+            yield np.stack([pixels.decode(i, shape, samples.pixel_range) for i in chunk["image"]])
 
     def _encoded(self, file: StoredFile, encoder: BaseModel, chunks: Iterable[Array]) -> Path:
         """`chunks` is lazy, and is run only if the cache lacks the result."""

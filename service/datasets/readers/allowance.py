@@ -14,24 +14,29 @@ class Allowance:
         self._bytes = 0
         self._entries = 0
 
-    def check_bytes(self, more: int) -> None:
+    @property
+    def most_bytes(self) -> int:
+        by_ratio = max(RATIO_FREE_BYTES, self._limits.inflation_ratio * self._uploaded)
+        return min(self._limits.inflated_bytes, by_ratio)
+
+    def check_bytes(self, more: int, subject: str = "The upload", remedy: str = "") -> None:
         """Raises `TooLargeError` unless `more` bytes could still be spent."""
         total, limits = self._bytes + more, self._limits
         if total > limits.inflated_bytes:
             raise past_limit(
-                f"The upload inflates to more than {limits.inflated_bytes:,} bytes",
+                f"{subject} inflates to more than {limits.inflated_bytes:,} bytes",
                 "inflated_bytes",
-                "Upload less data",
+                remedy or "Upload less data",
             )
-        if total > max(RATIO_FREE_BYTES, limits.inflation_ratio * self._uploaded):
+        if total > self.most_bytes:
             raise past_limit(
-                f"The upload inflates to more than {limits.inflation_ratio:,} times its size",
+                f"{subject} inflates to more than {limits.inflation_ratio:,} times its size",
                 "inflation_ratio",
-                "Upload it uncompressed",
+                remedy or "Upload it uncompressed",
             )
 
-    def spend_bytes(self, count: int) -> None:
-        self.check_bytes(count)
+    def spend_bytes(self, count: int, subject: str = "The upload", remedy: str = "") -> None:
+        self.check_bytes(count, subject, remedy)
         self._bytes += count
 
     def spend_entries(self, count: int) -> None:

@@ -14,7 +14,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from io import BufferedIOBase
 from itertools import count
@@ -25,6 +25,7 @@ from fitd.errors import InvalidInputError
 from service.datasets.profile import Upload
 from service.datasets.readers.allowance import Allowance
 from service.datasets.readers.formats import HEAD_BYTES, Format, sniff
+from service.datasets.readers.names import check_encoding
 from service.limits import MIB, Limits
 
 MAX_DEPTH = 6
@@ -70,9 +71,16 @@ class Member:
 class Unpacker:
     """Opens the uploads of one dataset. Members are good for as long as `scratch` is kept."""
 
-    def __init__(self, uploads: Sequence[Upload], scratch: Path, limits: Limits) -> None:
+    def __init__(
+        self, uploads: Sequence[Upload], scratch: Path, limits: Limits, encoding: str | None
+    ) -> None:
         self.litter: list[str] = []
         """What was passed over: links, and the files that systems leave in folders."""
+        self.links: list[str] = []
+        """Those of `litter` that stand for another file."""
+        self.guessed_names: list[str] = []
+        """The names that are neither UTF-8 nor in the given `encoding`."""
+        self._encodings = _name_encodings(encoding)
         self._uploads = uploads
         self._allowance = Allowance(sum(upload.path.stat().st_size for upload in uploads), limits)
         self._scratch_files = (scratch / str(number) for number in count())
@@ -139,8 +147,9 @@ class Unpacker:
             members, path = [], next(self._scratch_files)
             with path.open("wb") as spool:
                 for entry in entries:
-                    name = folder + _tidy(_zip_name(entry))
-                    if entry.filename.endswith(("/", "\\")) or self._is_litter(name):
+                    written = self._zip_name(entry)
+                    name = folder + _tidy(written)
+                    if written.endswith(("/", "\\")) or self._is_litter(name):
                         continue
                     offset = spool.tell()
                     with archive.open(entry) as source:
@@ -154,18 +163,34 @@ class Unpacker:
         with path.open("rb") as file, tarfile.TarFile(fileobj=file, encoding="utf-8") as archive:
             for entry in archive:
                 self._allowance.spend_entries(1)
-                name = folder + _tidy(_decoded(entry.name.encode(errors="surrogateescape")))
+                written = self._decoded(entry.name.encode(errors="surrogateescape"), "latin-1")
+                name = folder + _tidy(written)
                 if entry.isdir() or self._is_litter(name):
                     continue
                 if entry.isfile() and not entry.issparse():
                     members.append(_member(name, path, entry.offset_data, entry.size))
                 else:
                     self.litter.append(name)
+                    self.links.append(name)
             # tarfile takes a cut or garbled header for the end, and would lose the rest in silence.
             file.seek(archive.offset)
             if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise tarfile.ReadError("it has no end marker")
         return members
+
+    def _zip_name(self, entry: zipfile.ZipInfo) -> str:
+        """Without the flag for UTF-8, zipfile has taken the name for code page 437."""
+        if entry.flag_bits & _ZIP_UTF8:
+            return entry.filename
+        return self._decoded(entry.orig_filename.encode("cp437"), "cp437")
+
+    def _decoded(self, name: bytes, default: str) -> str:
+        """The format's `default` may be wrong, but it keeps different names different."""
+        for encoding in self._encodings:
+            with suppress(UnicodeError):
+                return name.decode(encoding)
+        self.guessed_names.append(name.decode(default))
+        return self.guessed_names[-1]
 
     def _metered(self, source: IO[bytes] | BufferedIOBase) -> Iterator[bytes]:
         while chunk := source.read(MIB):
@@ -219,22 +244,12 @@ def _office_format(names: Sequence[str]) -> Format | None:
     return Format.WORKBOOK if "mimetype" in names and "content.xml" in names else None
 
 
-def _zip_name(entry: zipfile.ZipInfo) -> str:
-    """Many programs write UTF-8 names without the flag that says so."""
-    if entry.flag_bits & _ZIP_UTF8:
-        return entry.filename
-    try:
-        return entry.filename.encode("cp437").decode()
-    except UnicodeError:
-        return entry.filename
-
-
-def _decoded(name: bytes) -> str:
-    """Latin-1 may be the wrong guess, but it keeps different names different."""
-    try:
-        return name.decode()
-    except UnicodeDecodeError:
-        return name.decode("latin-1")
+def _name_encodings(given: str | None) -> list[str]:
+    """To try in order. A table in UTF-16 says nothing about names, which extend ASCII."""
+    if not given:
+        return ["utf-8"]
+    check_encoding(given)
+    return [given, "utf-8"] if "/".encode(given) == b"/" else ["utf-8"]
 
 
 def _tidy(name: str) -> str:

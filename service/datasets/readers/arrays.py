@@ -45,9 +45,16 @@ def read_arrays(members: Sequence[Member], into: Path) -> Profile:
 
 
 def read_array_samples(members: Sequence[Member], into: Path) -> Profile:
-    x = open_array(pick_samples(members))
+    chosen = pick_samples(members)
+    x = open_array(chosen)
     _store_samples(x, into / "train_x.npy")
-    return Profile(kind="arrays", parts={"train": x.rows}, sample_shape=list(_sample_shape(x)))
+    unused = [member.name.removesuffix(".npy") for member in members if member != chosen]
+    return Profile(
+        kind="arrays",
+        parts={"train": x.rows},
+        sample_shape=list(_sample_shape(x)),
+        warnings=skipped("unused_arrays", f"arrays other than {x.name!r}", unused),
+    )
 
 
 def _sample_shape(array: Array) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from fitd.errors import InvalidInputError
+from fitd.notice import Notice
 from service.datasets.profile import Part
 from service.datasets.readers.archives import Member
 from service.datasets.readers.formats import Format
@@ -17,6 +18,7 @@ FEW_FIGURES = 20
 """Up to this many images in one folder, beside a table or arrays, only illustrate them."""
 
 _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|gif|bmp|webp|tiff?|p[bgp]m|avif|hei[cf])")
+_UNREAD_IMAGE_SUFFIX = re.compile(r"\.(svg|jp2|jxl|ico|psd|tga|exr|dcm|dng|cr[23]|nef|arw)")
 _TABLE_SUFFIX = re.compile(r"\.(csv|tsv|tab|psv|data|jsonl|ndjson|train|test)")
 _TEXT_SUFFIX = re.compile(r"(\.(txt|dat|json|asc))?")
 _PAPERWORK = re.compile(
@@ -58,12 +60,50 @@ def table_parts(tables: Sequence[Member]) -> dict[Part, Member]:
     if unnamed := claims.pop(None, None):
         claims.setdefault("train", unnamed)  # As in adult.data beside adult.test.
     for part, rivals in claims.items():
+        if _are_texts_in_folders(rivals):
+            raise InvalidInputError(
+                f"The upload holds folders of text files: {listing([t.name for t in rivals])}. "
+                "fitd reads texts from a table. Upload one with a row for each text, and a "
+                "column for its label."
+            )
         if len(rivals) > 1:
             raise InvalidInputError(
                 f"Any of {listing([table.name for table in rivals])} could be the {part} table. "
                 "Upload one, or put train, val and test in their names."
             )
     return in_order({part: rivals[0] for part, rivals in claims.items() if part})
+
+
+def images_beside_tables(members: Sequence[Member], kind: Kind) -> list[Notice]:
+    """The warning for what may be images with a file of labels, of which only one side is read."""
+    tables = [table.name for table in _tables(members)]
+    if kind == "arrays" or not tables or sum(map(_is_image, members)) < 2:
+        return []
+    message = (
+        f"The upload holds images and the table {listing(tables)}, and only the {kind} "
+        f"{'were' if kind == 'images' else 'was'} read. A table cannot label images: to train on "
+        "them, put each in a folder named for its class."
+    )
+    return [Notice(code="images_and_table", message=message)]
+
+
+def check_none_left_out(
+    members: Sequence[Member], images: Sequence[Member], links: Sequence[str]
+) -> None:
+    """Among images to predict, refuses what is named like one and would get no answer."""
+    chosen = set(images)
+    for name in (*(member.name for member in members if member not in chosen), *links):
+        suffix = PurePosixPath(name).suffix.lower()
+        if _IMAGE_SUFFIX.fullmatch(suffix) or _UNREAD_IMAGE_SUFFIX.fullmatch(suffix):
+            raise InvalidInputError(
+                f"{name!r} is a link, or of a format that is not read, so it can't be given an "
+                "answer. Leave it out, or put it in the archive as a JPEG or PNG file."
+            )
+
+
+def _are_texts_in_folders(members: Sequence[Member]) -> bool:
+    folders = {PurePosixPath(member.name).parent for member in members}
+    return len(members) > len(folders) > 1 and all(m.suffix == ".txt" for m in members)
 
 
 def _is_image(member: Member) -> bool:

@@ -1,10 +1,12 @@
 """Image datasets: every file decoded once to prove it, then stored as it came."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
@@ -34,6 +36,8 @@ class Survey:
         self._max_pixels = limits.image_pixels
         self._sizes: list[tuple[int, int]] = []
         self._all_grey = True
+        self._deep_images, self._has_floats = 0, False
+        self._low, self._high = math.inf, -math.inf
 
     def admit(self, member: Member) -> bool:
         """Whether the image decodes. One that is past the limit on pixels is an error."""
@@ -51,15 +55,40 @@ class Survey:
             raise past_limit(cause, "image_pixels", "Scale it down") from error
         self._sizes.append((picture.height, picture.width))
         self._all_grey = self._all_grey and picture.is_grey
+        if (values := picture.deep_values) is not None:
+            self._deep_images += 1
+            self._has_floats |= values.dtype.kind == "f"
+            if (finite := values[np.isfinite(values)]).size:
+                self._low = min(self._low, float(finite.min()))
+                self._high = max(self._high, float(finite.max()))
         return True
 
     def sample_shape(self) -> list[int]:
         by_area = sorted(self._sizes, key=lambda size: (size[0] * size[1], size))
         return [*by_area[(len(by_area) - 1) // 2], 1 if self._all_grey else 3]
 
+    def pixel_range(self) -> pixels.PixelRange | None:
+        """The least and the greatest value in all the deep images."""
+        low, high = self._low, self._high
+        has_8_bit_images = self._deep_images < len(self._sizes)
+        if has_8_bit_images and not self._has_floats and low >= 0 and high <= 65_535:
+            return None  # Photographs of either depth: white is already the same in both.
+        return (low, high) if low < high else None
+
+    def scale_warnings(self) -> list[Notice]:
+        if (pixel_range := self.pixel_range()) is None:
+            return []
+        count, (black, white) = self._deep_images, pixel_range
+        message = (
+            f"In images of floats or of more than 8 bits ({count:,} of {len(self._sizes):,}), the "
+            f"values from {black:g} to {white:g} are scaled to 256 levels. If an end of that range "
+            "is an outlier or marks missing data, clip the images first, or upload them as arrays."
+        )
+        return [Notice(code="scaled_pixels", message=message, count=count)]
+
 
 def read_images(members: Sequence[Member], into: Path, limits: Limits) -> Profile:
-    labelled, merges = label_images(members)
+    labelled, folder_warnings = label_images(members)
     in_class = {example.member for example in labelled}
     loose = [member.name for member in members if member not in in_class]
 
@@ -75,10 +104,12 @@ def read_images(members: Sequence[Member], into: Path, limits: Limits) -> Profil
         parts=dict(parts),
         sample_shape=survey.sample_shape(),
         classes=natural_order({example.label for example in examples}),
+        pixel_range=survey.pixel_range(),
         warnings=[
             *skipped("undecodable_images", "images that can't be decoded", survey.undecodable),
             *skipped("unlabelled_images", "images outside the class folders", loose),
-            *merges,
+            *folder_warnings,
+            *survey.scale_warnings(),
             *_untrained_classes(examples),
         ],
     )

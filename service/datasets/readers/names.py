@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar, get_args
 
+from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from service.datasets.profile import Part
 
@@ -52,6 +53,16 @@ def natural_order(names: Iterable[str]) -> list[str]:
         return value, [(len(digits), digits or text) for digits, text in runs], name
 
     return sorted(names, key=key)
+
+
+def check_encoding(name: str) -> None:
+    """Refuses a value of the option `encoding` that names none."""
+    try:
+        "".encode(name)  # Unlike a lookup, this refuses codecs such as zlib.
+    except (LookupError, ValueError):
+        raise InvalidInputError(
+            f"{name!r} is not an encoding. Try 'utf-8', 'cp1252' or 'utf-16'.", pointer="/encoding"
+        ) from None
 
 
 def listing(names: Sequence[str], most: int = 5) -> str:

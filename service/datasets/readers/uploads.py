@@ -6,10 +6,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fitd.errors import InvalidInputError
+from fitd.notice import Notice
 from service.datasets.profile import Column, Part, Profile, ReadOptions, Upload
 from service.datasets.readers.archives import Member, Unpacker
 from service.datasets.readers.arrays import read_array_samples, read_arrays
-from service.datasets.readers.contents import choose, table_parts
+from service.datasets.readers.contents import (
+    check_none_left_out,
+    choose,
+    images_beside_tables,
+    table_parts,
+)
 from service.datasets.readers.images import read_image_samples, read_images
 from service.datasets.readers.names import listing, skipped
 from service.datasets.readers.tables import read_table
@@ -25,10 +31,11 @@ def read(
 ) -> Profile:
     """Reads one dataset into the empty folder `into`, which a failure leaves empty.
 
-    `options` and `known`, the columns of a table that this one must match, apply to tables only.
+    `known` is the columns of a table that this one must match. Of the `options`, all but
+    `encoding` apply to tables only.
     """
     with _scratch(into) as scratch:
-        unpacker = Unpacker(uploads, scratch, limits)
+        unpacker = Unpacker(uploads, scratch, limits, options.encoding)
         members = unpacker.members()
         kind, data = choose(members)
         if kind == "arrays":
@@ -39,7 +46,8 @@ def read(
             parts = table_parts(data)
             data = list(parts.values())
             profile = read_table(_files(parts, unpacker), into, options, limits, known)
-    return _with_strays(profile, members, data, unpacker.litter)
+    profile.warnings += images_beside_tables(members, kind)
+    return _with_warnings(profile, members, data, unpacker)
 
 
 def read_samples(
@@ -54,12 +62,13 @@ def read_samples(
     Arrays have no `train_y.npy`, and images have null labels.
     """
     with _scratch(into) as scratch:
-        unpacker = Unpacker([upload], scratch, limits)
+        unpacker = Unpacker([upload], scratch, limits, options.encoding)
         members = unpacker.members()
         kind, data = choose(members)
         if kind == "arrays":
             profile = read_array_samples(data, into)
         elif kind == "images":
+            check_none_left_out(members, data, unpacker.links)
             profile = read_image_samples(data, into, limits)
         elif len(data) == 1:
             profile = read_table(_files({"train": data[0]}, unpacker), into, options, limits, known)
@@ -68,7 +77,7 @@ def read_samples(
                 f"The upload holds the tables {listing([table.name for table in data])}. "
                 "Send only the one to predict on."
             )
-    return _with_strays(profile, members, data, unpacker.litter)
+    return _with_warnings(profile, members, data, unpacker)
 
 
 @contextmanager
@@ -87,10 +96,17 @@ def _files(tables: Mapping[Part, Member], unpacker: Unpacker) -> dict[Part, Uplo
     return {part: Upload(table.name, unpacker.file_of(table)) for part, table in tables.items()}
 
 
-def _with_strays(
-    profile: Profile, members: Sequence[Member], data: Sequence[Member], litter: Sequence[str]
+def _with_warnings(
+    profile: Profile, members: Sequence[Member], data: Sequence[Member], unpacker: Unpacker
 ) -> Profile:
     used = set(data)
-    strays = [*(member.name for member in members if member not in used), *litter]
+    strays = [*(member.name for member in members if member not in used), *unpacker.litter]
     notices = skipped("skipped_files", "files that are not part of the data", strays)
+    # Only among images do names become classes, or go into answers.
+    if profile.kind == "images" and (names := unpacker.guessed_names):
+        message = (
+            f"The encoding of some names in the archive is not known: {listing(names, most=3)}. "
+            "If they look wrong, set the option `encoding`, such as to cp932, gbk or cp866."
+        )
+        notices.append(Notice(code="encoding_guessed", message=message, count=len(names)))
     return profile.model_copy(update={"warnings": [*profile.warnings, *notices]})

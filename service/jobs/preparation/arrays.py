@@ -125,9 +125,9 @@ def _fit_input(
     if scale == "auto" and wants.default_model and not depth and (len(shape) == 1 or largest > 1):
         scale = filled_in["scale"] = "standardize"
 
-    scaling = None
+    scaling, pixel_range = None, request.train.profile.pixel_range
     if scale == "standardize":
-        chunks = _pictures(train, shape) if is_images else chunks_of(train)
+        chunks = _pictures(train, shape, pixel_range) if is_images else chunks_of(train)
         scaling = _standardizing(chunks, by_last_axis=len(shape) != 2 or shape[0] != shape[1])
     elif scale == "auto" and wants.full_range:
         white = depth or (1 if largest <= 1 else 255)
@@ -141,7 +141,12 @@ def _fit_input(
         filled_in["augment"] = _augmentations(
             request, shape, (min(extent.low, 0), depth or extent.high)
         )
-    return Arrays(kind="images" if is_images else "arrays", shape=shape, scaling=scaling)
+    return Arrays(
+        kind="images" if is_images else "arrays",
+        shape=shape,
+        scaling=scaling,
+        pixel_range=pixel_range,
+    )
 
 
 def _picture_shape(request: Request, usual: list[int]) -> list[int]:
@@ -192,14 +197,16 @@ def _augmentations(request: Request, shape: list[int], span: tuple[float, float]
     ]
 
 
-def _pictures(rows: Slice, shape: list[int]) -> Iterator[NDArray[Any]]:
+def _pictures(
+    rows: Slice, shape: list[int], pixel_range: pixels.PixelRange | None
+) -> Iterator[NDArray[Any]]:
     """An even sample, since decoding them all would hold up the submit."""
     height, width, channels = shape
     sample = rows.only(np.arange(0, len(rows.rows), -(-len(rows.rows) // _IMAGES_FOR_MOMENTS)))
     path = rows.dataset.root / rows.files["images"].key
     numbered = pl.scan_parquet(path).with_row_index().filter(pl.col("index").is_in(sample.rows))
     for image in numbered.collect(engine="streaming")["image"]:
-        yield pixels.decode(image, (height, width, channels))
+        yield pixels.decode(image, (height, width, channels), pixel_range)
 
 
 def _standardizing(chunks: Iterable[NDArray[Any]], *, by_last_axis: bool) -> Scaling:

@@ -5,7 +5,9 @@ import pytest
 from PIL import Image, ImageOps
 
 from fitd.errors import InvalidInputError, TooLargeError
+from fitd.preprocessing.inputs import Arrays
 from fitd.preprocessing.pixels import FORMATS, decode, load
+from fitd.preprocessing.samples import as_array
 
 NOISE = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 
@@ -54,6 +56,19 @@ COLOURS = {
 def test_colours(case):
     image, colour = COLOURS[case]
     assert decode(image, (1, 1, 3)).ravel().tolist() == colour
+
+
+@pytest.mark.parametrize(
+    ("value", "grey"), [(-9, 0), (-0.5, 51), (0.9, 194), (1.2, 224), (9, 255), (np.nan, 0)]
+)
+def test_a_range_gives_every_image_one_scale(value, grey):
+    assert decode(flat("F", value, "TIFF"), (1, 1, 1), (-1, 1.5)).item() == grey
+
+
+def test_a_range_applies_to_files_and_arrays_alike():
+    expected = Arrays(kind="images", shape=[1, 1, 1], pixel_range=(1_000, 2_020))
+    rows = [flat("I;16", 1_400), [[[1_400]]], np.full((5, 5), 1_400)]
+    assert as_array(rows, expected).ravel().tolist() == [100, 100, 100]
 
 
 def test_colour_to_grey_is_by_luminance():

@@ -47,7 +47,7 @@ class Stored:
         return pq.read_table(path)[name].to_pylist()
 
 
-def stored(tmp_path, files, *, samples=False, **limits):
+def stored(tmp_path, files, *, samples=False, encoding=None, **limits):
     """Reads `files`, a map of names to bytes. A failure must leave nothing behind."""
     base = Path(tempfile.mkdtemp(dir=tmp_path))
     uploads = [Upload(name, base / str(index)) for index, name in enumerate(files)]
@@ -57,7 +57,7 @@ def stored(tmp_path, files, *, samples=False, **limits):
     into.mkdir()
     reader, given = (read_samples, uploads[0]) if samples else (read, uploads)
     try:
-        return Stored(reader(given, into, ReadOptions(), Limits(**limits)), into)
+        return Stored(reader(given, into, ReadOptions(encoding=encoding), Limits(**limits)), into)
     except Exception:
         assert not list(into.iterdir())
         raise

@@ -87,6 +87,16 @@ def test_a_table_to_predict_on(tmp_path):
         stored(tmp_path, {"a": zipped({"train.csv": CSV, "test.csv": CSV})}, samples=True)
 
 
+def test_a_table_in_utf16_leaves_the_names_alone(tmp_path):
+    files = {"a.zip": zipped({"data.csv": CSV.decode().encode("utf-16"), "README": b"Hello"})}
+    assert stored(tmp_path, files, encoding="utf-16").column("size") == [1, 2, 3]
+
+
+def test_arrays_that_get_no_answer_are_told(tmp_path):
+    data = stored(tmp_path, {"a.npz": npz(x_train=[1, 2], x_test=[3])}, samples=True)
+    assert "'x_train'" in data.warnings["unused_arrays"].message
+
+
 def test_names_and_links_lead_nowhere(tmp_path):
     (private := tmp_path / "private.csv").write_bytes(SHORT)
     files = {f"../../../../../..{tmp_path}/escaped.csv": CSV, "test.csv": private}
@@ -107,6 +117,7 @@ def wrapped(content, times):
 
 REFUSED = {
     "Any of 'a.csv', 'b.csv' could be the train table": zipped({"a.csv": CSV, "b.csv": CSV}),
+    "folders of text files": zipped(dict.fromkeys(["a/1.txt", "a/2.txt", "b/1.txt"], b"Fine")),
     "holds no data, only 'README', 'a.py'": zipped({"README": b"Run it", "a.py": b"pass"}),
     "holds no data. fitd reads": zipped({}),
     "is a Python pickle": pickle.dumps([1]),

@@ -1,4 +1,5 @@
 import tarfile
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -51,6 +52,29 @@ def test_layouts(archive, folders, labels, test_rows, loose):
     assert data.column("label") == labels.split()
     assert data.profile.parts.get("test", 0) == test_rows
     assert [notice.count for notice in data.profile.warnings] == [loose] * bool(loose)
+
+
+def test_a_rare_class_is_kept_beside_one_with_subfolders(archive):
+    good = {f"good/{day}/{n}.png": RED for day in ("mon", "tue") for n in range(3)}
+    data = archive(good | {"bad/1.png": BLUE})
+    assert (data.profile.classes, data.profile.parts) == (["bad", "good"], {"train": 7})
+    assert "'mon', 'tue'" in data.warnings["ambiguous_classes"].message
+    assert archive(good | {"examples/1.png": BLUE}).profile.classes == ["mon", "tue"]
+
+
+def test_a_copy_of_the_class_folders_is_no_class(archive):
+    data = archive({f"{top}/{name}/1.png": RED for top in ("w", "w/copy") for name in "ab"})
+    assert data.column("name") == ["w/a/1.png", "w/b/1.png"]
+    assert "'copy'" in data.warnings["nested_copy"].message
+    pairs = archive({f"{outer}/{inner}/1.png": RED for outer in "abc" for inner in "abc"})
+    assert (pairs.profile.classes, pairs.warnings) == (["a", "b", "c"], {})
+
+
+@pytest.mark.parametrize("folders", [("images", "images"), ("part1", "part2")])
+def test_a_table_of_labels_is_said_to_be_unused(archive, folders):
+    files = {f"{folder}/{n}.png": RED for n, folder in enumerate(folders)}
+    data = archive(files | {"labels.csv": b"file,label\n0.png,cat\n1.png,dog\n"})
+    assert "'labels.csv'" in data.warnings["images_and_table"].message
 
 
 def test_an_archive_for_each_class(tmp_path):
@@ -107,6 +131,40 @@ def test_names_in_old_encodings(tmp_path, content):
     assert stored(tmp_path, {"upload": content}).profile.classes == ["thé", "z"]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        tarred({"表示/1.png": RED, "z/1.png": RED}, encoding="cp932", format=tarfile.GNU_FORMAT),
+        zipped({"????/1.png": RED, "z/1.png": RED}).replace(b"????", "表示".encode("cp932")),
+    ],
+    ids=["tar", "zip"],
+)
+def test_the_encoding_option_applies_to_names(tmp_path, content):
+    files = {"upload": content}
+    guessed = stored(tmp_path, files, samples=True)
+    assert "`encoding`" in guessed.warnings["encoding_guessed"].message
+    data = stored(tmp_path, files, encoding="cp932")
+    assert (data.profile.classes, data.warnings) == (["z", "表示"], {})
+    named = stored(tmp_path, files, samples=True, encoding="cp932")
+    assert named.column("name") == ["表示/1.png", "z/1.png"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "values", "pixel_range"),
+    [("F", [-0.5, 1.25, float("nan")], (-0.5, 1.25)), ("I;16", [4_000, 90], (90, 4_000))],
+)
+def test_deep_images_have_one_range(archive, mode, values, pixel_range):
+    files = {f"{n}/1.tif": picture(v, mode=mode, format="TIFF") for n, v in enumerate(values)}
+    data = archive(files)
+    assert data.profile.pixel_range == pixel_range
+    assert f"from {pixel_range[0]} to {pixel_range[1]}" in data.warnings["scaled_pixels"].message
+
+
+def test_a_16_bit_photograph_among_others_is_not_stretched(archive):
+    files = {f"a/{value}.png": picture(value, mode="I;16") for value in (90, 4_000)}
+    assert archive(files | {"b/1.png": RED}).profile.pixel_range is None
+
+
 def test_the_shape_is_the_median_image_upright(archive):
     (exif := Image.Exif())[0x0112] = 6
     sideways = picture(90, (400, 200), "L", "JPEG", exif=exif)
@@ -135,6 +193,14 @@ def test_images_to_predict_on(tmp_path, archive):
     assert several.profile.parts == {"train": 3}
     with pytest.raises(InvalidInputError, match=r"'b\.png' is damaged"):
         archive({"a.png": RED, "b.png": b"<html>"}, samples=True)
+
+
+@pytest.mark.parametrize(
+    "odd", [{"b.svg": b"<svg/>"}, {"b.png": b"%PDF-1.4"}, {"b.png": Path("a.png")}]
+)
+def test_no_image_to_predict_on_is_passed_over(tmp_path, odd):
+    with pytest.raises(InvalidInputError, match=r"'b\....' .* can't be given an answer"):
+        stored(tmp_path, {"upload": tarred({"a.png": RED} | odd)}, samples=True)
 
 
 def test_sign_language_digits(tmp_path):

@@ -2,9 +2,10 @@
 
 formats       which kind a file is; each gives a `source.Source` of string cells
   delimited     text, by way of its `encoding`, its `delimiter` and the `splitter`
-  workbook      a spreadsheet
+  workbook      a spreadsheet: the `outlines` of its sheets, and the cells of one `sheet`
   records       JSON
   parquet
+  arff
 layout        where the table starts in the `grid` of a text file or sheet, and its header
 body          which rows below the header are data
 staging       the first pass, with a `survey` of what each column's cells look like

@@ -1,4 +1,8 @@
-"""Which of a grid's rows below the header are data, and the mending of ragged ones."""
+"""Which of a grid's rows below the header are data, and the mending of ragged ones.
+
+Answers are matched to rows by position. So in a file to predict, a row that does not look like
+data is kept, with a warning. Only a blank line in a table of several columns is no row at all.
+"""
 
 import re
 from collections.abc import Iterator
@@ -53,13 +57,20 @@ def _rejoined(batch: pl.DataFrame, layout: Layout, request: Request, joiner: str
 
 def _without_filler(batch: pl.DataFrame, layout: Layout, request: Request) -> pl.DataFrame:
     first, last = pl.col("0"), pl.col(str(len(layout.header) - 1))
+    if layout.units_line:
+        is_units = pl.col(LINE) == layout.units_line
+        batch = _tidy(batch, is_units, request, "units_row", "a row of units")
+
     if batch.select((first.fill_null("") == "").any()).item():
         is_empty = pl.all_horizontal(CELLS.fill_null("") == "") & pl.col(SURPLUS).is_null()
-        batch = _skip(batch, is_empty, request, "empty_rows", "Skipped empty rows")
+        if request.known and len(layout.header) > 1:
+            is_blank_line = is_empty & pl.col("1").is_null()
+            batch = _skip(batch, is_blank_line, request, "empty_rows", "Skipped empty lines")
+        batch = _tidy(batch, is_empty, request, "empty_rows", "empty rows")
 
     # A hashtag or an order number starts with # too, but its row is whole.
     is_comment = first.str.starts_with("```") | (first.str.starts_with("#") & last.is_null())
-    batch = _skip(batch, is_comment, request, "comment_lines", "Skipped comments")
+    batch = _tidy(batch, is_comment, request, "comment_lines", "comments")
 
     names = [(str(place), name.lower()) for place, name in enumerate(layout.header) if name][:8]
     matches = [pl.col(place).str.to_lowercase() == name for place, name in names]
@@ -67,21 +78,28 @@ def _without_filler(batch: pl.DataFrame, layout: Layout, request: Request) -> pl
     is_telling = len(names) > 1 or (names and layout.value_columns)
     if is_telling and batch.select(matches[0].any()).item():
         is_header = pl.all_horizontal(matches)
-        batch = _skip(batch, is_header, request, "repeated_header", "Skipped repeated headers")
+        batch = _tidy(batch, is_header, request, "repeated_header", "repeated headers")
     return batch
 
 
 def _without_footer(rows: pl.DataFrame, layout: Layout, request: Request) -> pl.DataFrame:
     cells = rows.select(CELLS).rows()
+    gap = _only_gap(cells, rows[LINE].to_list())
     end = len(cells)
-    while end > max(1, len(cells) - _MOST_FOOTERS) and _is_footer(cells[:end], layout):
+    while end > max(1, len(cells) - _MOST_FOOTERS) and _is_footer(cells[:end], layout, end > gap):
         end -= 1
-    what = "Skipped totals or notes below the table"
-    request.findings.note_lines("footer_lines", what, rows[LINE][end:])
-    return rows.head(end)
+    is_footer = pl.int_range(pl.len()) >= end
+    return _tidy(rows, is_footer, request, "footer_lines", "totals or notes below the table")
 
 
-def _is_footer(rows: list[tuple[str | None, ...]], layout: Layout) -> bool:
+def _only_gap(rows: list[tuple[str | None, ...]], lines: list[int]) -> int:
+    """How many of these rows lie above the one place where lines were skipped, or else all."""
+    heights = [1 + sum(cell.count("\n") for cell in row if cell) for row in rows]
+    gaps = [n for n in range(1, len(rows)) if lines[n] > lines[n - 1] + heights[n - 1]]
+    return gaps[0] if len(gaps) == 1 else len(rows)
+
+
+def _is_footer(rows: list[tuple[str | None, ...]], layout: Layout, is_set_apart: bool) -> bool:
     """Whether the last of these rows is a total or a note."""
     *above, row = rows
     filled = {place: cell for place, cell in enumerate(row) if cell and cell not in NO_VALUE}
@@ -92,13 +110,15 @@ def _is_footer(rows: list[tuple[str | None, ...]], layout: Layout) -> bool:
         return False
     if _TOTAL.fullmatch(label):
         return filled.keys() - {place} <= layout.value_columns and bool(layout.value_columns)
+    is_usual = sum(not any(other[1:]) for other in above) > len(above) / 2
+    if is_set_apart and len(filled) == 1 and not is_usual:
+        return place not in layout.value_columns or not are_values([label])[0]
     if place > 0 or are_values([label])[0]:
         return False
     if len(filled) > 1:
         return label.endswith(":") and len(filled) == 2 < len(row)
     is_out_of_place = 0 in layout.value_columns or row[-1] is None or len(row) > 2
     is_remark = bool(re.search(r"[:©*]|(?:\s\S+){3}", label)) or 0 in layout.value_columns
-    is_usual = sum(not any(other[1:]) for other in above) > len(above) / 2
     return is_out_of_place and is_remark and not is_usual
 
 
@@ -107,15 +127,31 @@ def _squared(batch: pl.DataFrame, layout: Layout, request: Request) -> pl.DataFr
     is_long = pl.col(SURPLUS).is_not_null()
     remedy = "Put quotes around cells that hold the delimiter, or set the option `delimiter`."
     if request.known and (long := batch.filter(is_long)).height:
-        # Predictions are matched to rows by position, so none may be skipped.
         raise InvalidInputError(f"Line {long[LINE][0]} has more than {width} cells. {remedy}")
     what = f"Skipped rows with more than {width} cells"
     batch = _skip(batch, is_long, request, "long_rows", what, remedy)
 
     last = max((place for place, name in enumerate(layout.header) if name), default=width - 1)
     what = f"Filled rows that have fewer than {last + 1} cells with missing values"
-    request.findings.note_lines("short_rows", what, batch[LINE].filter(batch[str(last)].is_null()))
+    if last > 0:
+        lines = batch[LINE].filter(batch[str(last)].is_null())
+        request.findings.note_lines("short_rows", what, lines)
     return batch.drop(SURPLUS)
+
+
+def _tidy(
+    batch: pl.DataFrame, unwanted: pl.Expr, request: Request, code: str, what: str
+) -> pl.DataFrame:
+    """Skips rows that do not look like data, unless they are to be predicted."""
+    if not request.known:
+        return _skip(batch, unwanted, request, code, f"Skipped {what}")
+    request.findings.note_lines(
+        "doubtful_rows",
+        f"Kept what looks like {what}, so that each row has its answer",
+        batch.select(pl.col(LINE).filter(unwanted)).to_series(),
+        "Remove from the file what is not data.",
+    )
+    return batch
 
 
 def _skip(

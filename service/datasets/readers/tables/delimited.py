@@ -18,7 +18,6 @@ from service.datasets.readers.tables.splitter import NONE, WHITESPACE, Splitter
 
 BLOCK_CHARACTERS = 2**23
 _HEAD_CHARACTERS = 2**20
-_UNDECODED = "\N{REPLACEMENT CHARACTER}"
 
 
 def open_text(path: Path, encoding: str) -> TextIO:
@@ -74,15 +73,7 @@ def _batches(
             text.readline()
         splitter = Splitter(iter(text.readline, ""), delimiter, layout.first_line)
         while lines := text.readlines(BLOCK_CHARACTERS):
-            first = splitter.line
             yield splitter.batch(lines, len(layout.header))
-            if not all(map(str.isascii, lines)):
-                request.findings.note_lines(
-                    "undecodable_bytes",
-                    f"Some characters were lost, as they are not valid {encoding}",
-                    [number for number, line in enumerate(lines, first) if _UNDECODED in line],
-                    "Set the option `encoding` if the file has another.",
-                )
     request.findings.note_lines(
         "stray_quotes", "Read lines with unpaired quotes as one row each", splitter.misquoted
     )

@@ -1,4 +1,4 @@
-"""Which character separates a text file's cells."""
+"""Which mark separates a text file's cells."""
 
 import re
 from collections import Counter
@@ -13,7 +13,7 @@ from service.datasets.readers.tables.source import Request
 from service.datasets.readers.tables.splitter import NONE, WHITESPACE, Splitter
 
 # In order of preference: a comma is the likeliest of these to be part of a cell.
-_USUAL = ("\t", ";", "|", ",")
+_USUAL = ("\t", ";", "|", ",", "::")
 _UNUSUAL = (WHITESPACE, "\x01", "\x1f", "^", "~", ":")
 _NAMED = {"tab": "\t", r"\t": "\t", "whitespace": WHITESPACE, "space": WHITESPACE, " ": WHITESPACE}
 _NUMBER = r"[-+]?[\d.,]*\d\.?(?:[eE][-+]?\d+)?"
@@ -49,9 +49,11 @@ def detect_delimiter(lines: Sequence[str], request: Request) -> str:
 def _chosen(delimiter: str) -> str:
     if delimiter.lower() in _NAMED:
         return _NAMED[delimiter.lower()]
-    if len(delimiter) != 1 or delimiter in '"\r\n\0':
+    # A word is more likely a name that we lack, such as "comma", than a delimiter.
+    if not re.fullmatch(r'[^"\r\n\0]|[^"\r\n\0a-zA-Z]+', delimiter):
         raise InvalidInputError(
-            f"{delimiter!r} cannot be a delimiter. Give one character, 'tab' or 'whitespace'.",
+            f"{delimiter!r} cannot be a delimiter. Give the mark itself, such as ';' or '::', "
+            "or 'tab' or 'whitespace'.",
             pointer="/delimiter",
         )
     return delimiter

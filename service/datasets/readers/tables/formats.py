@@ -4,14 +4,16 @@ import re
 import zipfile
 from pathlib import Path
 
-from fitd.errors import InvalidInputError, TooLargeError
+from fitd.errors import InvalidInputError
+from service.datasets.readers.allowance import Allowance
+from service.datasets.readers.tables.arff import is_arff, read_arff
 from service.datasets.readers.tables.delimited import open_text, read_delimited
-from service.datasets.readers.tables.encoding import detect_encoding
+from service.datasets.readers.tables.encoding import detect_encoding, note_lost_characters
 from service.datasets.readers.tables.parquet import read_parquet
 from service.datasets.readers.tables.records import read_records
 from service.datasets.readers.tables.source import Request, Source
 from service.datasets.readers.tables.workbook import read_workbook
-from service.limits import MIB, Limits
+from service.limits import Limits
 
 _WORKBOOK_MEMBERS = {"xl/workbook.xml": "xlsx", "xl/workbook.bin": "xlsb", "content.xml": "ods"}
 _JSON = re.compile(r'(?:(?:#|//|```).*\n)*\s*(?:\{\s*["}]|\[\s*(?:[\[{]|\]\s*$))')
@@ -27,6 +29,9 @@ def open_source(path: Path, request: Request) -> Source:
     if magic.startswith(b"\xd0\xcf\x11\xe0"):
         return read_workbook(path, "xls", request)
     encoding = detect_encoding(path, request)
+    note_lost_characters(path, encoding, request)
+    if is_arff(path, encoding):
+        return read_arff(path, encoding, request)
     with open_text(path, encoding) as text:
         is_json = _JSON.match(text.read(4096)) and request.options.delimiter is None
     return (read_records if is_json else read_delimited)(path, encoding, request)
@@ -44,7 +49,6 @@ def _zipped_workbook(path: Path, limits: Limits) -> str:
         raise InvalidInputError(
             "The file is a damaged workbook, or none at all. Save it again as xlsx or CSV."
         )
-    most = min(limits.inflated_bytes, max(256 * MIB, limits.inflation_ratio * path.stat().st_size))
-    if sum(members.values()) > most:
-        raise TooLargeError(f"The workbook inflates to more than {most:,} bytes. Save it as CSV.")
+    allowance = Allowance(path.stat().st_size, limits)
+    allowance.check_bytes(sum(members.values()), "The workbook", "Save it as CSV")
     return kind

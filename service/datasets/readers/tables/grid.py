@@ -79,16 +79,18 @@ class Grid:
     def is_numbered(self, row: Row) -> bool:
         """Whether the row names columns by years or positions, and the rows below do not."""
         below = [other for other in self.lower if other is not row]
-        return _counts_up(row) and not any(map(_counts_up, below)) and bool(below)
+        return self._counts_up(row) and not any(map(self._counts_up, below)) and bool(below)
 
-
-def _counts_up(row: Row) -> bool:
-    numbers = [int(cell) for cell in row.cells if re.fullmatch(r"[0-9]{1,4}", cell)]
-    steps = {later - earlier for earlier, later in pairwise(numbers)}
-    if len(steps) != 1 or len(numbers) < count_filled(row) / 2:
-        return False
-    are_years = min(numbers) >= 1800 and max(numbers) <= 2100 and steps != {0}
-    return are_years or (steps == {1} and numbers[0] == 0 and len(numbers) > 2)
+    def _counts_up(self, row: Row) -> bool:
+        numbers = [int(cell) for cell in row.cells if re.fullmatch(r"[0-9]{1,4}", cell)]
+        steps = {later - earlier for earlier, later in pairwise(numbers)}
+        if not steps:
+            return False
+        are_most = len(numbers) >= count_filled(row) / 2
+        if min(numbers) >= 1800 and max(numbers) <= 2100:
+            are_in_order = min(steps) > 0 or max(steps) < 0
+            return are_in_order and (are_most or len(numbers) >= self.words_and_values(row)[1])
+        return are_most and steps == {1} and numbers[0] == 0 and len(numbers) > 2
 
 
 def count_filled(row: Row) -> int:

@@ -30,6 +30,8 @@ class Layout:
     has_header: bool
     first_line: int
     value_columns: frozenset[int]
+    units_line: int | None
+    """The row below the header, if it holds units or rules the header off."""
     ends_in_text: bool
     """Whether the last column is prose, in which a delimiter may have gone unquoted."""
 
@@ -43,25 +45,28 @@ def find_layout(head: Sequence[Row], request: Request) -> Layout:
     grid = Grid(rows)
     request.check_width(grid.width)
     start, has_header = _find_start(grid, request)
-    titles = [row.line for row in head if row.line < rows[start].line]
+    top = rows[start].line
+    if request.known and not has_header:
+        top = min(top, _first_line_to_predict(head, grid))
+    titles = [row.line for row in head if row.line < top]
     request.findings.note_lines("title_lines", "Skipped lines above the table", titles)
 
     body = rows[start + has_header :]
-    if not body:
+    if not body and not (request.known and head[-1].line > top):
         raise InvalidInputError(
             "The file has a header and no rows. If its one line is data, set `header` to false.",
             code="no_rows",
         )
+    units_line = None
     if has_header:
         header, first_line = _header(rows[start], body, grid.width), _after(rows[start], head)
         if len(body) > 1 and grid.is_units(body[0]):
-            request.findings.note_lines("units_row", "Skipped a row of units", [body[0].line])
-            first_line = _after(body[0], head)
+            units_line = body[0].line
     else:
-        header, first_line = [""] * grid.width, body[0].line
+        header, first_line = [""] * grid.width, top
     request.check_width(len(header))
     ends_in_text = len(header) - 1 not in grid.value_columns and _is_prose(body, len(header) - 1)
-    return Layout(header, has_header, first_line, grid.value_columns, ends_in_text)
+    return Layout(header, has_header, first_line, grid.value_columns, units_line, ends_in_text)
 
 
 def _find_start(grid: Grid, request: Request) -> tuple[int, bool]:
@@ -87,12 +92,22 @@ def _find_start(grid: Grid, request: Request) -> tuple[int, bool]:
 
 
 def _row_of_known_names(grid: Grid, request: Request) -> int | None:
-    """The row that names most of a model's columns. Below the first, one name may be chance."""
+    """The row that names most of a model's columns. Lower down, one of several may be chance."""
     known = set(request.known_by_name)
     rows = grid.rows[:MOST_TITLES] if known else []
     matches = [len(known.intersection(map(fold_name, row.cells))) for row in rows]
     most = max(matches, default=0)
-    return matches.index(most) if most > 1 or matches[:1] == [1] else None
+    is_only_name = most == len(known) == 1 and not request.options.columns
+    return matches.index(most) if most > 1 or matches[:1] == [1] or is_only_name else None
+
+
+def _first_line_to_predict(head: Sequence[Row], grid: Grid) -> int:
+    """With no header, a line is a title only if it is narrower than the table and has no value."""
+    for row in head:
+        is_whole = max(len(row.cells), 1) >= grid.width
+        if (is_whole or grid.words_and_values(row)[1]) and not _is_directive(row):
+            return row.line
+    return head[-1].line
 
 
 def _first_full_row(grid: Grid) -> int:
@@ -139,7 +154,8 @@ def _heads_words(grid: Grid, start: int, request: Request) -> bool:
     if max(map(len, first.cells)) > _LONGEST_NAME:
         return False
     columns = [column_of(below, place) for place in range(grid.width)]
-    if not any(len(set(cells)) <= len(cells) / 2 for cells in columns):
+    has_categories = any(len(set(cells)) <= len(cells) / 2 for cells in columns)
+    if not has_categories or request.known:
         request.findings.note_lines(
             "header_assumed",
             "Took the first row for a header, though nothing sets it apart",
@@ -180,7 +196,8 @@ def _is_unnamed(name: str) -> bool:
 
 
 def _is_directive(row: Row) -> bool:
-    return row.cells[0].startswith("```") or (row.line == 1 and row.cells[0][:4].lower() == "sep=")
+    first = row.cells[0] if row.cells else ""
+    return first.startswith("```") or (row.line == 1 and first[:4].lower() == "sep=")
 
 
 def _after(row: Row, head: Sequence[Row]) -> int:

@@ -65,6 +65,8 @@ def _lines(path: Path, encoding: str, findings: Findings | None = None) -> Itera
                 yield number, _cells(_parse(line, number), f"Line {number}")
             elif findings and line.strip():
                 findings.note_lines("comment_lines", "Skipped comments", [number])
+            elif findings:
+                findings.note_lines("empty_rows", "Skipped empty rows", [number])
 
 
 def _document(path: Path, encoding: str) -> list[Record]:

@@ -90,8 +90,12 @@ def written(value: object) -> str:
         case bool() | list() | dict():
             return json.dumps(value, ensure_ascii=False)
         case float():
-            number = repr(value).removesuffix(".0")
-            return number + "0" if re.match(AMBIGUOUS, number) else number
+            return unambiguous(repr(value).removesuffix(".0"))
         case timedelta():
             return written(value.total_seconds())
     return str(value)
+
+
+def unambiguous(number: str) -> str:
+    """1.234 becomes 1.2340, which no one could take for a thousand."""
+    return number + "0" if re.match(AMBIGUOUS, number) else number

@@ -26,6 +26,8 @@ csv.field_size_limit(2**24)  # The default of 128 KiB is less than a long articl
 
 _QUOTATION = re.compile(r'"(?<![^\t\n]")[^"\t\n]*" *[^" \t\n]')
 _PIECE_LINES = 2_000
+_STAND_IN = "\x1f"
+"""For a delimiter of several characters, since the parsers take only one."""
 _REPAIRS: tuple[dict[str, Any], ...] = ({}, {"escapechar": "\\"}, {"quoting": csv.QUOTE_NONE})
 
 
@@ -35,7 +37,9 @@ class Splitter:
     def __init__(self, rest: Iterator[str], delimiter: str, line: int = 1) -> None:
         self._rest = rest
         self._spaced = delimiter == WHITESPACE
-        self._mark = {WHITESPACE: " ", NONE: "\x1e"}.get(delimiter, delimiter)
+        self._delimiter = {WHITESPACE: " ", NONE: "\x1e"}.get(delimiter, delimiter)
+        self._is_long = len(self._delimiter) > 1
+        self._mark = _STAND_IN if self._is_long else self._delimiter
         self.line = line
         self._width = 0
         self.misquoted: list[int] = []
@@ -50,7 +54,7 @@ class Splitter:
         while some := list(islice(waiting, _PIECE_LINES)):
             piece = self._regular_batch(some)
             if piece is None:
-                piece = batch_of(self.split(some, waiting), width, self._mark)
+                piece = batch_of(self.split(some, waiting), width, self._delimiter)
             pieces.append(piece)
         return pl.concat(pieces, rechunk=True)
 
@@ -80,7 +84,12 @@ class Splitter:
         return rows
 
     def _reader(self, lines: Iterator[str], **quirks: Any) -> Iterator[list[str]]:
-        return csv.reader(lines, delimiter=self._mark, skipinitialspace=True, **quirks)
+        if self._is_long:
+            lines = (line.replace(self._delimiter, _STAND_IN) for line in lines)
+        rows = csv.reader(lines, delimiter=self._mark, skipinitialspace=True, **quirks)
+        if self._is_long:
+            return ([cell.replace(_STAND_IN, self._delimiter) for cell in row] for row in rows)
+        return rows
 
     def _repaired(self, line: str) -> list[str]:
         line = line.replace("\t", " ").strip() if self._spaced else line.rstrip("\n")
@@ -103,6 +112,10 @@ class Splitter:
     def _regular_batch(self, lines: Sequence[str]) -> pl.DataFrame | None:
         """The batch, if each line is one row of the right width."""
         text = "".join(lines)
+        if self._is_long:
+            if '"' in text:
+                return None
+            text = text.replace(self._delimiter, _STAND_IN)
         if self._spaced and '"' not in text:
             text = "".join(" ".join(line.split()) + "\n" for line in lines)
         elif self._spaced or not self._mark.isascii() or f'{self._mark} "' in text:

@@ -4,9 +4,12 @@ from datetime import date, datetime, time
 
 import openpyxl
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from fitd.errors import InvalidInputError, TooLargeError
+from service.datasets.readers import allowance
 from service.limits import Limits
 
 TYPED = pl.DataFrame(
@@ -79,6 +82,24 @@ def test_json_keys_may_be_nested_or_come_late(read):
     assert table.values == {"a": [1, 5], "b.c": [None, "x?"]}
 
 
+ARFF = r"""% Plants, measured
+@RELATION plants
+@attribute 'leaf size' numeric
+@attribute kind{fern,'club, moss'}
+@DATA
+2.5, fern
+% checked
+?,'club, moss'
+4,"lady\"s"
+"""
+
+
+def test_arff(read):
+    table = read(ARFF)
+    assert table.profile.dialect.format == "arff"
+    assert table.values == {"leaf size": [2.5, None, 4], "kind": ["fern", "club, moss", 'lady"s']}
+
+
 def test_parquet_says_what_it_skips_and_retypes(read):
     table = read(parquet(pl.DataFrame({"s": [{"a": "1.5"}], "list": [[1]]})))
     assert table.values == {"s.a": [1.5]}
@@ -95,8 +116,10 @@ def test_parquet_says_what_it_skips_and_retypes(read):
         ('{"a": 1}\n{"a": \n', "Line 2 is not valid JSON"),
         ("[[1, 2]]", "Item 1 is not a JSON object"),
         ("[]", "no rows"),
+        (ARFF + "{0 1}", "Line 10 is a sparse ARFF row"),
+        (ARFF + "1,fern,2", "Line 10 has 3 values"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_broken_file_is_refused_with_the_cause(read, content, cause):
     with pytest.raises(InvalidInputError, match=cause):
@@ -107,3 +130,38 @@ def test_compressed_formats_keep_to_the_inflation_limit(read):
     for content in (parquet(TYPED), workbook(Data=[["a"], [1]])):
         with pytest.raises(TooLargeError, match="inflates"):
             read(content, limits=Limits(inflated_bytes=10))
+
+
+def compressed(table, **options):
+    pq.write_table(table, file := io.BytesIO(), compression="zstd", store_schema=False, **options)
+    return file.getvalue()
+
+
+LONG = pa.array(["x" * 10_000] * 200)
+REPEATED = {
+    "dictionary": compressed(pa.table({"a": LONG})),
+    "plain": compressed(pa.table({"a": LONG}), use_dictionary=False),
+    "prefix": compressed(
+        pa.table({"a": LONG}), use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY"
+    ),
+    "struct": compressed(pa.table({"a": pa.StructArray.from_arrays([LONG], ["b"])})),
+    "categorical": parquet(pl.DataFrame({"a": LONG}).cast(pl.Categorical)),
+    "rows": compressed(pa.table({"a": pa.repeat(True, 200_000)})),
+}
+
+
+@pytest.mark.parametrize("case", REPEATED)
+def test_what_parquet_repeats_counts_every_time(read, monkeypatch, case):
+    monkeypatch.setattr(allowance, "RATIO_FREE_BYTES", 1_000_000)
+    with pytest.raises(TooLargeError, match=r"Parquet file inflates.*FITD_MAX_INFLATION_RATIO"):
+        read(REPEATED[case])
+
+
+def test_a_small_parquet_file_may_inflate_by_any_ratio(read):
+    assert read(REPEATED["dictionary"]).values == {"a": LONG.to_pylist()}
+
+
+def test_parquet_columns_may_share_a_name(read):
+    columns = [pa.array(["p"]), pa.array([[1]]), pa.array([2]), pa.array(["q"])]
+    table = read(compressed(pa.table(columns, names=["a", "b", "b", "a"])))
+    assert table.values == {"a": ["p"], "b": [2], "a_2": ["q"]}
