@@ -129,8 +129,9 @@ class Encoder:
 
     def _pictures(self, selection: Selection, samples: Arrays) -> Iterator[Array]:
         height, width, channels = samples.shape
+        shape = (height, width, channels)
         for chunk in self._chunks(selection, ["image"], samples):
-            yield np.stack([pixels.decode(i, (height, width, channels)) for i in chunk["image"]])
+            yield np.stack([pixels.decode(i, shape, samples.pixel_range) for i in chunk["image"]])
 
     def _stored(self, file: StoredFile) -> _Mapped:
         path = self.paths[file]
