@@ -103,10 +103,12 @@ class Cluster:
         }
         self._processes: list[psutil.Popen] = []
 
-    def serve(self, *flags: str, command: str = "serve", port: int | None = None) -> psutil.Popen:
+    def serve(
+        self, *flags: str, command: str = "serve", port: int | None = None, **environment: str
+    ) -> psutil.Popen:
         """Give a `port` for each further process on the same database."""
         port = port or self.port
-        service = self.start(command, *flags, FITD_PORT=str(port))
+        service = self.start(command, *flags, FITD_PORT=str(port), **environment)
 
         def answers() -> bool:
             if service.poll() is not None:
@@ -127,10 +129,10 @@ class Cluster:
         """Returns at once; the worker is listed some seconds later."""
         return self.start("worker", "--accelerator=cpu", *flags, **environment)
 
-    def start(self, *arguments: str, **environment: str) -> psutil.Popen:
-        with (self.folder / "output.log").open("ab") as log:
+    def start(self, *arguments: str, log: str = "output.log", **environment: str) -> psutil.Popen:
+        with (self.folder / log).open("ab") as out:
             process = psutil.Popen(
-                [FITD, *arguments], env=self.environment | environment, stdout=log, stderr=log
+                [FITD, *arguments], env=self.environment | environment, stdout=out, stderr=out
             )
         self._processes.append(process)
         return process
@@ -144,14 +146,16 @@ class Cluster:
             timeout=900,
         )
 
-    def output(self) -> str:
-        return (self.folder / "output.log").read_text()
+    def output(self, last: int = 0) -> str:
+        """All that the processes wrote, or the last so many characters of each log."""
+        return "".join(log.read_text()[-last:] for log in sorted(self.folder.glob("*.log")))
 
     def close(self) -> None:
         for process in self._processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 for each in [process, *process.children(recursive=True)]:
-                    each.kill()
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        each.kill()
             process.wait()
         self.api.close()
 

@@ -168,6 +168,7 @@ class Assignment:
         if stop is None:
             return failures.stalled(self._intervals.stall_seconds)
         line = "The training process did not stop in time, and is killed."
-        log.info("%s: %s", self._claim.job, line, extra={"action": "trainer.killed"})
+        facts = {"action": "trainer.killed", "job": self._claim.job}
+        log.info("%s: %s", self._claim.job, line, extra=facts)
         self._outbox.post(Log.at(time.time(), line))
         return HandedBack()

@@ -1,0 +1,56 @@
+"""Folders whose disk the drill can fill."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+
+class SimulatedDisk:
+    """For any machine. `site/sitecustomize.py` says how far it goes."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self.folder = folder
+        path = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
+        self.environment = {
+            "PYTHONPATH": os.pathsep.join(filter(None, path)),
+            "DRILL_DISK": str(folder),
+        }
+        """For the processes that use it."""
+
+    def fill(self) -> None:
+        (self.folder / "full").touch()
+
+    def free(self) -> None:
+        (self.folder / "full").unlink()
+
+    def close(self) -> None:
+        pass
+
+
+class Tmpfs:
+    """A real file system of 1 GiB in memory. Mounting it takes root."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self.folder, self.environment = folder, {}
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1g", "drill", folder], check=True)
+
+    def fill(self) -> None:
+        """Call it again to take what has been freed since."""
+        with (self.folder / "filler").open("ab") as filler:
+            while free := shutil.disk_usage(self.folder).free:
+                with contextlib.suppress(OSError):  # Another process took some of it first.
+                    end = os.fstat(filler.fileno()).st_size
+                    os.posix_fallocate(filler.fileno(), end, min(free, 2**24))
+
+    def free(self) -> None:
+        (self.folder / "filler").unlink()
+
+    def close(self) -> None:
+        subprocess.run(["umount", "--lazy", self.folder], check=True)
+
+
+Disk = SimulatedDisk | Tmpfs
