@@ -41,7 +41,7 @@ class Source(BaseModel, frozen=True):
             cells.as_strings(cleaned) if self.verbatim else cells.as_labels(cleaned, self.spelling)
         )
 
-    def keys(self, labels: pl.Series) -> pl.Series:
+    def label_keys(self, labels: pl.Series) -> pl.Series:
         """Equal for those of its labels that are one and the same."""
         if not self.original:
             return cells.fold(labels)
@@ -53,7 +53,7 @@ class Source(BaseModel, frozen=True):
 
     def distinct(self, labels: pl.Series) -> list[str]:
         """The first spelling of each label."""
-        return labels.filter(self.keys(labels).is_first_distinct()).to_list()
+        return labels.filter(self.label_keys(labels).is_first_distinct()).to_list()
 
     def strays(self, table: pl.DataFrame) -> pl.Series:
         """The cells that become missing since they are no number or time, as some in training."""
@@ -79,7 +79,7 @@ class Source(BaseModel, frozen=True):
                 cells.as_strings(column) if as_written else cells.as_labels(column, self.spelling)
             )
             swaps = dict(zip(self._keys_of(self.replace), self.replace.values(), strict=True))
-            swapped = self.keys(labels).replace_strict(swaps, default=None, return_dtype=pl.String)
+            swapped = self.label_keys(labels).replace_strict(swaps, default=None, return_dtype=pl.String)
             column = swapped.zip_with(self._is_among(labels, self.replace), labels)
         if self.missing_values:
             column = column.set(self._is_missing(column), None)
@@ -120,10 +120,10 @@ class Source(BaseModel, frozen=True):
         return by_value | self._is_among(column, self.missing_values)
 
     def _is_among(self, labels: pl.Series, given: Iterable[str]) -> pl.Series:
-        return self.keys(labels).is_in(self._keys_of(given)).fill_null(False)
+        return self.label_keys(labels).is_in(self._keys_of(given)).fill_null(False)
 
     def _keys_of(self, labels: Iterable[str]) -> list[str]:
-        return self.keys(pl.Series(list(labels), dtype=pl.String)).to_list()
+        return self.label_keys(pl.Series(list(labels), dtype=pl.String)).to_list()
 
     def _checked(self, raw: pl.Series, parsed: pl.Series, meaning: str) -> pl.Series:
         if raw.dtype == pl.String and parsed.null_count() > raw.null_count():

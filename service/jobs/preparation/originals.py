@@ -61,5 +61,5 @@ def _has_merged_numbers(column: Column, dataset: StoredDataset) -> bool:
     rows = dataset.with_original([column.name]).part("train", "/data/dataset")
     written = cells.as_strings(rows.table([column.name]).to_series()).unique()
     decimals = written.filter(written.str.contains(r"^\d+\.\d+$"))
-    keys = Source(column=column.name, original=True).keys(decimals)
+    keys = Source(column=column.name, original=True).label_keys(decimals)
     return keys.n_unique() > cells.fold(decimals).n_unique()

@@ -13,6 +13,7 @@ from service.limits import Limits
 class Table:
     profile: Profile
     frame: pl.DataFrame
+    original: pl.DataFrame | None
 
     @property
     def values(self):
@@ -49,7 +50,8 @@ def read(tmp_path):
         except Exception:
             assert not list(into.iterdir())
             raise
-        assert [path.name for path in into.iterdir()] == ["table.parquet"]
-        return Table(profile, pl.read_parquet(into / "table.parquet"))
+        frames = {path.name: pl.read_parquet(path) for path in into.iterdir()}
+        assert frames.keys() <= {"table.parquet", "original.parquet"}
+        return Table(profile, frames["table.parquet"], frames.get("original.parquet"))
 
     return read
