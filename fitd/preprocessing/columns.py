@@ -63,6 +63,12 @@ class Source(BaseModel, frozen=True):
         words = self._parsed(column)[1].drop_nulls()
         return words.filter(~self._is_among(words, [*self.replace, *self.missing_values]))
 
+    def unused_replacements(self, table: pl.DataFrame) -> list[str]:
+        """The keys of `replace` that match no cell."""
+        labels = self._replaceable(self._as_stored(find_column(table, self.column)))
+        old = pl.Series(list(self.replace), dtype=pl.String)
+        return old.filter(~self._is_among(old, labels.drop_nulls().unique())).to_list()
+
     def as_is(self) -> Self:
         """This without its clean-up, for values that have been through it."""
         return self.model_copy(update={"stored_as": None, "missing_values": [], "replace": {}})
@@ -74,16 +80,20 @@ class Source(BaseModel, frozen=True):
     def _cleaned(self, table: pl.DataFrame) -> pl.Series:
         column = self._as_stored(find_column(table, self.column))
         if self.replace:
-            as_written = self.original or self.verbatim
-            labels = (
-                cells.as_strings(column) if as_written else cells.as_labels(column, self.spelling)
-            )
+            labels = self._replaceable(column)
             swaps = dict(zip(self._keys_of(self.replace), self.replace.values(), strict=True))
-            swapped = self.label_keys(labels).replace_strict(swaps, default=None, return_dtype=pl.String)
+            swapped = self.label_keys(labels).replace_strict(
+                swaps, default=None, return_dtype=pl.String
+            )
             column = swapped.zip_with(self._is_among(labels, self.replace), labels)
         if self.missing_values:
             column = column.set(self._is_missing(column), None)
         return column
+
+    def _replaceable(self, column: pl.Series) -> pl.Series:
+        """The labels that the keys of `replace` are compared with."""
+        as_written = self.original or self.verbatim
+        return cells.as_strings(column) if as_written else cells.as_labels(column, self.spelling)
 
     def _as_stored(self, column: pl.Series) -> pl.Series:
         if column.dtype != pl.String or self.stored_as is None:

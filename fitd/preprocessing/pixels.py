@@ -103,10 +103,12 @@ def to_8_bits(values: NDArray[Any], pixel_range: PixelRange | None) -> NDArray[n
     Datasets and models that were stored without a range scale each image by its own type.
     """
     if pixel_range:
-        return np.rint(np.nan_to_num(np.interp(values, pixel_range, (0, 255)))).astype(np.uint8)
-    floats = np.nan_to_num(values.astype(np.float32))
-    white = 65_535 if values.dtype.kind != "f" else 1 if floats.max() <= 1 else 255
-    return np.rint(floats.clip(0, white) * (255 / white)).astype(np.uint8)
+        scaled = np.nan_to_num(np.interp(values, pixel_range, (0, 255)))
+    else:
+        floats = np.nan_to_num(values.astype(np.float32))
+        white = 65_535 if values.dtype.kind != "f" else 1 if floats.max() <= 1 else 255
+        scaled = floats.clip(0, white) * (255 / white)
+    return np.asarray(np.rint(scaled), np.uint8)
 
 
 def _orientation(image: Image.Image) -> int:

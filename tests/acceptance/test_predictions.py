@@ -82,7 +82,7 @@ def test_a_table_of_classes(api, predict):
         in refusal(api.post(path, json={"rows": [test[0], {**test[1], "age": "old"}]}))[2]
     )
     assert refusal(api.post(path, json={"rows": [[1, 2]]}))[1] == "/rows/0"
-    assert api.act(job["id"], "predict", json={"rows": []}) == {"predictions": []}
+    assert api.act(job["id"], "predict", json={"rows": []}) == {"predictions": [], "warnings": []}
 
 
 def test_a_table_of_numbers_that_outlives_its_dataset(api, predict):

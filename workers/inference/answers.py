@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import pydantic_core
 
 from fitd import bundle
-from fitd.bundle import Predictor
 from fitd.errors import TooLargeError
+from fitd.predictor import Predictor
 from fitd.preprocessing.document import Preprocessing
 from fitd.protocol import Evaluation, Prediction
 from fitd.spec.job import ResolvedSpec

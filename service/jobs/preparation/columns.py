@@ -10,7 +10,7 @@ from fitd.notice import Notice
 from fitd.preprocessing import cells
 from fitd.preprocessing.cells import ColumnType
 from fitd.preprocessing.columns import Source
-from fitd.preprocessing.matching import match_name, match_names, positions
+from fitd.preprocessing.matching import match_name, match_names
 from fitd.spec.data import Data, listed
 from service.jobs.preparation.sources import Slice, StoredDataset
 
@@ -66,8 +66,7 @@ class Columns:
             self._types.setdefault(name, "category")
         elif self._known[name].type == "category" and are_numbers and not were_numbers:
             self._types.setdefault(name, "number")
-        old = pl.Series(list(source.replace), dtype=pl.String)
-        if unused := old.filter(positions(old, before.unique().to_list()).is_null()).to_list():
+        if unused := source.unused_replacements(table):
             message = (
                 f"`data.replace` matches no cell of {name!r} in the training data for {unused}."
             )

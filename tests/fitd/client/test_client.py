@@ -86,7 +86,7 @@ def test_lists_walk_their_pages(client, worker, spec):
     assert jobs[0].history()["epoch"] == list(range(1, 1003))
 
 
-def test_downloads_resume_and_are_verified(api, client, relay, worker, tmp_path, spec):
+def test_downloads_resume_and_are_verified(api, client, relay, worker, tmp_path, spec, monkeypatch):
     job, weights, folder = client.submit(spec), os.urandom(2**25), tmp_path / "out"
     with pytest.raises(errors.ConflictError, match="queued"):
         job.download(folder=folder)
@@ -117,6 +117,9 @@ def test_downloads_resume_and_are_verified(api, client, relay, worker, tmp_path,
     path.unlink()
     (stored,) = api.service.files.path(f"jobs/{job.id}").iterdir()
     stored.write_bytes(weights[::-1])
+    with pytest.raises(fitd.FitdError, match="missing or damaged"):
+        job.download(folder=folder)
+    monkeypatch.setattr("service.storage.hashes.HASHED_BYTES", 0)  # As for a very large file
     with pytest.raises(fitd.FitdError, match="does not match its SHA-256"):
         job.download(folder=folder)
     assert list(folder.iterdir()) == []

@@ -43,7 +43,7 @@ class Stored:
         return np.load(self.folder / f"{name}.npy")
 
     def column(self, name):
-        (path,) = self.folder.glob("*.parquet")
+        (path,) = set(self.folder.glob("*.parquet")) - {self.folder / "original.parquet"}
         return pq.read_table(path)[name].to_pylist()
 
 

@@ -46,11 +46,11 @@ class Sheet:
             above = cells
 
     def lines_merged_down(self, first_line: int) -> list[int]:
-        lines = self._continues_above.any(axis=1).nonzero()[0] + 1
+        lines = np.flatnonzero(self._continues_above.any(axis=1)) + 1
         return [line for line in lines.tolist() if line >= first_line]
 
     def lines_merged_across(self, first_line: int) -> list[int]:
-        lines = self._continues_left.any(axis=1).nonzero()[0] + 1
+        lines = np.flatnonzero(self._continues_left.any(axis=1)) + 1
         return [line for line in lines.tolist() if line >= first_line]
 
 
