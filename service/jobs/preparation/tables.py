@@ -16,7 +16,7 @@ from fitd.preprocessing.inputs import Scaling, Table
 from fitd.preprocessing.matching import match_name
 from fitd.preprocessing.outputs import Numbers
 from fitd.spec.data import Text
-from service.jobs.preparation import encoders, labels, splits, suspicions, tasks
+from service.jobs.preparation import encoders, labels, splits, suspicions, tasks, upload_warnings
 from service.jobs.preparation.columns import Columns, blamed_on, left_out
 from service.jobs.preparation.leaks import LeakCheck
 from service.jobs.preparation.sources import Fitted, Request, Slice, write_split
@@ -44,7 +44,8 @@ def fit(request: Request, split_file: Path) -> Fitted:
     if classify:
         found = targets[0].labels(read(pool))
         pointer = tasks.blame_for_classes(data.task, targets[0], found, "/data/target")
-        classes = labels.fit_classes(targets[0], found, data.positive_class, pointer)
+        with upload_warnings.added_to_errors(request.train, targets[0]):
+            classes = labels.fit_classes(targets[0], found, data.positive_class, pointer)
         classes = request.settled(classes)
     grouping = columns.names(data.split_by, "split_by")
     if grouping:

@@ -1,7 +1,9 @@
 """What an upload doubted or could not use, told again where its data is put to use."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.document import Preprocessing
@@ -30,6 +32,18 @@ def for_prediction(profile: Profile, preprocessing: Preprocessing) -> list[Notic
     """Any line that was skipped is told, since the caller counts on one answer a row."""
     notices = _concerning(profile, preprocessing.input_sources())
     return [notice for notice in notices if notice.code not in _HARMLESS]
+
+
+@contextmanager
+def added_to_errors(dataset: StoredDataset, target: Source) -> Iterator[None]:
+    """A refused job has no warnings, and the upload's reading of its target may be the cause."""
+    try:
+        yield
+    except InvalidInputError as error:
+        about = [each.message for each in _concerning(dataset.profile, [target]) if each.column]
+        raise InvalidInputError(
+            " ".join([error.detail, *about]), pointer=next(iter(error.faults), None)
+        ) from None
 
 
 def _concerning(profile: Profile, sources: Sequence[Source]) -> list[Notice]:

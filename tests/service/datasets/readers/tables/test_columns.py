@@ -23,6 +23,17 @@ def column(read):
         (["1.234,5", "2.000"], [1234.5, 2000], {}),
         (["$5", "$1,200.50", "45%"], [5, 1200.5, 45], {"mixed_units": ()}),
         (["1,234", "2,000"], [1234, 2000], {"ambiguous_decimal": ()}),
+        (["45%", "0.45", "20%"], [45, 0.45, 20], {"mixed_units": ()}),
+        (["45%", "0", "20%"], [45, 0, 20], {}),
+        (["+ £1,100.50", "- £3", "£7"], [1100.5, -3, 7], {}),
+        (
+            ["1.2K", "900", "1.001k", "3M", "2B"],
+            [1200, 900, 1001, 3e6, 2e9],
+            {"abbreviated_numbers": ()},
+        ),
+        (["273K", "300K"], [273, 300], {"units_dropped": ()}),
+        (["1.1", "1.10", "2"], [1.1, 1.1, 2], {"merged_numbers": ()}),
+        (["inf", "0.5", "-Infinity", ":"], [None, 0.5, None, None], {"missing_values": (2, 4, 5)}),
         (["2.5 kg", "3 kg"], [2.5, 3], {"units_dropped": ()}),
         (["1", "NA", "-", "None"], [1, None, None, None], {"missing_values": (3, 4, 5)}),
         (["1", "2", "about 3", "4"], [1, 2, None, 4], {"unreadable_cells": (4,)}),
@@ -44,6 +55,74 @@ def column(read):
 def test_cells(column, cells, values, warnings):
     table = column(cells)
     assert (table.values["x"], table.warnings) == (values, warnings)
+
+
+def test_a_placeholder_among_many_numbers_is_missing_however_common(column):
+    table = column([n / 8 if n % 3 else "withheld" for n in range(60)])
+    assert table.values["x"] == [n / 8 if n % 3 else None for n in range(60)]
+    assert "'withheld'" in table.message("unreadable_cells")
+
+
+def test_semicolons_suggest_that_a_point_sets_off_thousands(read):
+    content = "sales;town\n42.686;A\n9.562;B\n"
+    assert read(content).values["sales"] == [42686, 9562]
+    assert "`decimal`" in read(content).message("ambiguous_decimal")
+    assert read(content, decimal=".").values["sales"] == [42.686, 9.562]
+
+
+@pytest.mark.parametrize(
+    ("cell", "time"),
+    [
+        ("2022-W01", datetime(2022, 1, 3)),
+        ("2020W537", datetime(2021, 1, 3)),
+        ("2024M02", datetime(2024, 2, 1)),
+        ("2024-03-01 10:00 GMT+2", datetime(2024, 3, 1, 8)),
+        ("2024-03-01 10:00:00 EST", datetime(2024, 3, 1, 15)),
+        ("45-01-02", datetime(2045, 1, 2)),
+    ],
+)
+def test_spellings_of_a_time(column, cell, time):
+    assert column([cell] * 2).values["x"] == [time] * 2
+
+
+def test_a_year_that_may_come_first_names_its_option(column):
+    cells = ["23-01-02", "23-01-03", "23-02-11"]
+    assert "`year_first`" in column(cells).message("ambiguous_dates")
+    table = column(cells, year_first=True)
+    assert (table.values["x"][0], table.warnings) == (datetime(2023, 1, 2), {})
+
+
+def test_a_short_year_in_the_future_names_its_option(column):
+    cells = ["12/31/66", "03/23/85"]
+    assert "`latest_year`" in column(cells).message("ambiguous_century")
+    table = column(cells, latest_year=2020)
+    assert ([time.year for time in table.values["x"]], table.warnings) == ([1966, 1985], {})
+
+
+@pytest.mark.parametrize("name", ["Sales to date", "year_to_date", "paidToDate"])
+def test_amounts_to_date_are_numbers(column, name):
+    assert column([45000, 41200], name).values[name] == [45000, 41200]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1.1", "1.10"],
+        ["+5", "7"],
+        ["$1,200", "n/a", "3"],
+        ["1.2K", "900"],
+        ["AA", "Aa", "AA"],
+        ["NA", "APAC"],
+        ["01/02/24", "13/02/24"],
+        ["6:05", "18.00.00"],
+        ["5", "7"],
+        ["a", "b"],
+    ],
+)
+def test_every_cell_can_be_had_again_as_it_was_written(column, cells):
+    table = column(cells)
+    kept = table.frame if table.original is None else table.original
+    assert kept["x"].cast(str).to_list() == cells
 
 
 def test_one_date_settles_the_order_for_all(column):
