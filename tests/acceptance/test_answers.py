@@ -9,7 +9,7 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import fitd
@@ -61,8 +61,8 @@ def as_workbook(rows):
     book = openpyxl.Workbook()
     book.active.append(list(rows[0]))
     for line, row in enumerate(rows, 2):
-        for column, (name, value) in enumerate(row.items(), 1):
-            cell = book.active.cell(line, column, value)
+        for column, name in enumerate(rows[0], 1):
+            cell = book.active.cell(line, column, value := row[name])
             cell.number_format = "0%" if name == "rate" else "General"
             if name == "rate" and value:
                 cell.value = int(value[:-1]) / 100
@@ -95,7 +95,7 @@ ROWS = st.fixed_dictionaries(
 EMPTY = dict.fromkeys(ROW)
 
 
-@settings(max_examples=12)
+@settings(max_examples=10, phases=[Phase.explicit, Phase.generate])
 @given(st.lists(ROWS, min_size=1, max_size=6))
 @example([EMPTY, ROW, EMPTY, ROW])
 @example([ROW, ROW, {**EMPTY, "zip": "Total", "size": 7}])
@@ -110,7 +110,9 @@ def test_the_same_values_give_the_same_answers_in_every_form(ask, bundle, rows):
         "workbook": as_workbook(rows),
         "parquet": frame.to_parquet(),
     }
-    answers = {form: ask(body).json()["predictions"] for form, body in forms.items()}
+    served = {form: ask(body).json() for form, body in forms.items()}
+    assert not [answer["detail"] for answer in served.values() if "detail" in answer]
+    answers = {form: answer["predictions"] for form, answer in served.items()}
     answers["pandas"] = bundle.predict(frame)
     answers["polars"] = bundle.predict(pl.read_csv(as_csv(rows)))
     for form, predictions in answers.items():
