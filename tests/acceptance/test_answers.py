@@ -196,6 +196,12 @@ def test_a_long_answer_is_whole_across_its_chunks(ask):
     assert [line["label"] for line in as_text] == [answer["label"] for answer in as_json]
 
 
+def test_an_answer_past_the_limit_is_refused_unless_top_k_shortens_it(ask):
+    rows = [ROW] * 10_001
+    assert "`top_k`" in refusal(ask(rows), 413)[2]
+    assert len(ask(rows, top_k=1).json()["predictions"]) == len(rows)
+
+
 def test_predictions_csv_names_each_row_and_gives_every_class(api, ask, job):
     held_out = lines(api.get(f"/v1/jobs/{job['id']}/artifacts/predictions.csv"))
     rows = [orders(240)[int(line["row"]) - 1] for line in held_out]

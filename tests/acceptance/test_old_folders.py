@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.samples import refusal
+
 FOLDERS = sorted(Path(__file__).with_name("folders").glob("*.zip"))
 
 
@@ -32,4 +34,7 @@ def test_its_model_still_predicts_and_its_checkpoint_still_resumes(cluster, fold
     api.finish(jobs["paused"])
     assert "Resuming at step" in api.get(f"/v1/jobs/{jobs['paused']}/logs").text
     assert [row["epoch"] for row in api.epochs(jobs["paused"])] == [1, 2]
-    assert api.submit({"data": {"dataset": "customers", "target": "spend"}})
+    data = {"dataset": "customers", "target": "spend"}
+    assert api.submit({"data": data})
+    as_written = api.post("/v1/jobs/validate", json={"data": {**data, "verbatim": ["plan"]}})
+    assert "Upload the file again" in refusal(as_written)[2]

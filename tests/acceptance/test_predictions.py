@@ -209,6 +209,12 @@ def test_images(api, keras, download):
     offline = fitd.load(download(job, "bundle.zip")).predict(list(test.values()))
     assert_same(served, offline)
 
+    named = api.act(job["id"], "predict", files={"file": archive(test)}, params={"keep": "file"})
+    assert [each["file"] for each in named["predictions"]] == list(test)
+    lines = csv.DictReader(io.StringIO(api.artifact(job["id"], "predictions.csv").decode()))
+    truths = {line["file"]: line["truth"] for line in lines if line["split"] == "test"}
+    assert truths == dict(zip(test, labels, strict=False))
+
 
 def test_arrays_are_predicted_while_another_job_trains(api, predict):
     x, y = blobs(120, (3, 2))
