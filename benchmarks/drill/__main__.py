@@ -10,6 +10,9 @@ parser = argparse.ArgumentParser("python -m benchmarks.drill", description=__doc
 parser.add_argument("--faults", type=int, default=64)
 parser.add_argument("--jobs", type=int, default=0, help="the least; it runs as many as it needs")
 parser.add_argument("--seed", type=int, default=0, help="fixes the order of the faults")
+parser.add_argument(
+    "--backend", default="jax", choices=["jax", "tensorflow"], help="JAX is quicker to restart"
+)
 parser.add_argument("--shared", action="store_true", help="two services, on PostgreSQL and S3")
 parser.add_argument("--tmpfs", action="store_true", help="mount real disks to fill; needs root")
 parser.add_argument(

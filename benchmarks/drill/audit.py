@@ -1,4 +1,4 @@
-"""The drill's job, and the promises that each one is held to once it has ended."""
+"""The promises that each of the drill's jobs is held to once it has ended."""
 
 import hashlib
 import io
@@ -8,26 +8,6 @@ import h5py
 import numpy as np
 
 from benchmarks.cluster import Api
-
-
-def stateful_job(seed: int, epochs: int = 40) -> dict[str, Any]:
-    """It has every kind of state that a checkpoint must carry."""
-    layers = [
-        {"type": "Flatten"},
-        {"type": "Dense", "units": 32, "activation": "relu"},
-        {"type": "BatchNormalization"},
-        {"type": "Dropout", "rate": 0.3},
-        {"type": "Dense", "units": 10, "activation": "softmax"},
-    ]
-    return {
-        "data": {"dataset": "digits"},
-        "model": {"layers": layers},
-        "schedule": {"type": "plateau", "patience": 2, "factor": 0.7},
-        "early_stopping": {"patience": epochs // 2},
-        "epochs": epochs,
-        "batch_size": 4,
-        "seed": seed,
-    }
 
 
 class HollowError(Exception):

@@ -62,6 +62,13 @@ class Worker:
             **self.disk.environment,
         )
 
+    def replace(self) -> None:
+        """Kills it, unless it has exited, and starts the next."""
+        if self.process.poll() is None:
+            self.process.kill()
+            self.process.wait()
+        self.start()
+
     def trainer(self) -> psutil.Process:
         return until(lambda: trainer_of(self.process))
 
@@ -118,7 +125,8 @@ class Rig:
             Worker(cluster, f"worker-{number}", self._relays[number], disks[number])
             for number in (1, 2)
         ]
-        self._outage_lock = threading.Lock()
+        self.service_lock = threading.Lock()
+        """While it is held, no other fault kills the service or fills its disk."""
         self._outages: list[list[float]] = []
         self._full_disks: list[list[float]] = []
 
@@ -128,7 +136,7 @@ class Rig:
     @contextlib.contextmanager
     def outage(self) -> Iterator[None]:
         """Around a fault of the service. There is one at a time."""
-        with self._outage_lock, _recorded(self._outages):
+        with self.service_lock, _recorded(self._outages):
             yield
 
     @contextlib.contextmanager
@@ -150,6 +158,17 @@ class Rig:
         self.api.close()
         for relay in self._relays:
             relay.close()
+
+
+@contextlib.contextmanager
+def frozen(process: psutil.Process) -> Iterator[None]:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.suspend()
+    try:
+        yield
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.resume()
 
 
 @contextlib.contextmanager

@@ -1,23 +1,33 @@
 """On the path of the drill's processes: a full disk, where none can be mounted.
 
-While DRILL_DISK has a file named `full`, no file under it can be opened for writing. That is all:
-files that are already open, and those of libraries in C such as SQLite, are still written.
+While DRILL_DISK has a file named `full`, it has no free bytes, and no file under it can be opened
+for writing. Files that are open already, and those of libraries in C such as SQLite, still grow.
 """
 
 import builtins
 import errno
 import io
 import os
+import shutil
 from pathlib import Path
 
-_DISK, _open = Path(os.environ["DRILL_DISK"]), io.open
+_DISK, _open, _disk_usage = Path(os.environ["DRILL_DISK"]), io.open, shutil.disk_usage
+_FULL = _DISK / "full"
+
+
+def _is_full(path):
+    return isinstance(path, str | Path) and Path(path).is_relative_to(_DISK) and _FULL.exists()
 
 
 def _open_unless_full(file, mode="r", *rest, **named):
-    writes = set(mode) & set("wxa") and isinstance(file, str | Path)
-    if writes and Path(file).is_relative_to(_DISK) and (_DISK / "full").exists():
+    if set(mode) & set("wxa") and _is_full(file):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(file))
     return _open(file, mode, *rest, **named)
 
 
+def _usage_unless_full(path):
+    return _disk_usage(path)._replace(free=0) if _is_full(path) else _disk_usage(path)
+
+
 builtins.open = io.open = _open_unless_full
+shutil.disk_usage = _usage_unless_full
