@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import os
 import random
 import shutil
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from benchmarks.cluster import Cluster, temporary
@@ -43,12 +45,14 @@ def run(
         def closing(thing: Any) -> Any:
             return stack.enter_context(contextlib.closing(thing))
 
-        postgres, environment = None, {}
+        path = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
+        environment = {"FITD_BACKEND": backend, "PYTHONPATH": os.pathsep.join(filter(None, path))}
+        postgres = None
         if shared:
             bucket, postgres = new_bucket(), closing(Postgres())
             urls = {"FITD_DATABASE_URL": postgres.url, "FITD_STORAGE_URL": bucket.url}
-            environment = urls | bucket.environment
-        cluster = stack.enter_context(temporary(FITD_BACKEND=backend, **environment))
+            environment |= urls | bucket.environment
+        cluster = stack.enter_context(temporary(**environment))
         folders = [cluster.data_dir, cluster.folder / "cache-1", cluster.folder / "cache-2"]
         disks = [closing((Tmpfs if tmpfs else SimulatedDisk)(folder)) for folder in folders]
         director = Director(closing(Rig(cluster, disks, postgres)), seed)

@@ -13,11 +13,7 @@ class SimulatedDisk:
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
         self.folder = folder
-        path = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
-        self.environment = {
-            "PYTHONPATH": os.pathsep.join(filter(None, path)),
-            "DRILL_DISK": str(folder),
-        }
+        self.environment = {"DRILL_DISK": str(folder)}
         """For the processes that use it."""
 
     def fill(self) -> None:

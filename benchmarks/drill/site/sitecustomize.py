@@ -1,4 +1,4 @@
-"""On the path of the drill's processes: a full disk, where none can be mounted.
+"""On the path of the drill's processes. It simulates a full disk, where none can be mounted.
 
 While DRILL_DISK has a file named `full`, it has no free bytes, and no file under it can be opened
 for writing. Files that are open already, and those of libraries in C such as SQLite, still grow.
@@ -9,14 +9,18 @@ import errno
 import io
 import os
 import shutil
+import sys
 from pathlib import Path
 
-_DISK, _open, _disk_usage = Path(os.environ["DRILL_DISK"]), io.open, shutil.disk_usage
-_FULL = _DISK / "full"
+_DISK, _open, _disk_usage = os.environ.get("DRILL_DISK"), io.open, shutil.disk_usage
 
 
 def _is_full(path):
-    return isinstance(path, str | Path) and Path(path).is_relative_to(_DISK) and _FULL.exists()
+    return (
+        isinstance(path, str | Path)
+        and Path(path).is_relative_to(_DISK)
+        and Path(_DISK, "full").exists()
+    )
 
 
 def _open_unless_full(file, mode="r", *rest, **named):
@@ -29,5 +33,9 @@ def _usage_unless_full(path):
     return _disk_usage(path)._replace(free=0) if _is_full(path) else _disk_usage(path)
 
 
-builtins.open = io.open = _open_unless_full
-shutil.disk_usage = _usage_unless_full
+if _DISK:
+    builtins.open = io.open = _open_unless_full
+    shutil.disk_usage = _usage_unless_full
+if os.environ.get("FITD_BACKEND") == "jax":
+    # As if only JAX were installed. Keras would spend seconds importing this after each restart.
+    sys.modules["tensorflow"] = None
