@@ -16,7 +16,7 @@ from benchmarks.drill.disks import Disk
 from benchmarks.network import Relay
 from benchmarks.servers import Postgres
 
-LEASE_SECONDS, STALL_SECONDS = 3, 10
+LEASE_SECONDS, _LEAST_STALL_SECONDS = 3, 10
 _SERVICE_FLAGS = [f"--lease-seconds={LEASE_SECONDS}", "--max-attempts=1000"]
 """Bad luck alone may hit one job three times here, and that should not count as its fault."""
 
@@ -43,7 +43,10 @@ class RetryingApi(Api):
 class Worker:
     """One worker after another, on the same disk and network. Its log tells what it is doing."""
 
-    def __init__(self, cluster: Cluster, name: str, relay: Relay, disk: Disk) -> None:
+    def __init__(
+        self, cluster: Cluster, name: str, relay: Relay, disk: Disk, stall_seconds: float
+    ) -> None:
+        self.stall_seconds = stall_seconds
         self._cluster, self.name, self.relay, self.disk = cluster, name, relay, disk
         self._log = cluster.folder / f"{name}.log"
         self._log.touch()
@@ -57,7 +60,7 @@ class Worker:
             f"--url={self.relay.url}",
             f"--cache-dir={self.disk.folder}",
             "--checkpoint-seconds=0.1",
-            f"--stall-seconds={STALL_SECONDS}",
+            f"--stall-seconds={self.stall_seconds}",
             log=self._log.name,
             **self.disk.environment,
         )
@@ -112,8 +115,12 @@ class Rig:
     def __init__(self, cluster: Cluster, disks: list[Disk], postgres: Postgres | None) -> None:
         self.cluster, self.disk, self.postgres = cluster, disks[0], postgres
         ports = [cluster.port, *([free_port()] if postgres else [])]
+        started = time.monotonic()
         self.services = {port: self.serve(port) for port in ports}
         """The oldest first."""
+        # On a machine so busy that a start takes long, compiling must not pass for a hang.
+        start_seconds = (time.monotonic() - started) / len(ports)
+        stall_seconds = max(_LEAST_STALL_SECONDS, round(4 * start_seconds))
         self._relays = [Relay(*ports) for _ in disks]
         self.api = RetryingApi(
             base_url=self._relays[0].url if postgres else cluster.url,
@@ -122,7 +129,7 @@ class Rig:
             trust_env=False,
         )
         self.workers = [
-            Worker(cluster, f"worker-{number}", self._relays[number], disks[number])
+            Worker(cluster, f"worker-{number}", self._relays[number], disks[number], stall_seconds)
             for number in (1, 2)
         ]
         self.service_lock = threading.Lock()

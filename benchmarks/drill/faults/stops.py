@@ -6,7 +6,6 @@ import psutil
 
 from benchmarks.cluster import until
 from benchmarks.drill.lane import Lane, require
-from benchmarks.drill.rig import STALL_SECONDS
 
 _SLOW_TO_COMPILE = {
     "data": {"dataset": "digits"},
@@ -51,5 +50,6 @@ def cancel_compile(lane: Lane) -> bool:
     worker.await_ending(job)
     if lane.rig.had_outage_since(since):
         return False
-    require(time.time() - cancelled_at < STALL_SECONDS - 2, "a cancel frees a worker that compiles")
+    seconds = time.time() - cancelled_at
+    require(seconds < worker.stall_seconds - 2, "a cancel frees a worker that compiles")
     return f"action=trainer.killed job={job}" in worker.log(mark)

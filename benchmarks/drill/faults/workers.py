@@ -9,7 +9,7 @@ import psutil
 
 from benchmarks.cluster import until
 from benchmarks.drill.lane import Lane, require
-from benchmarks.drill.rig import STALL_SECONDS, frozen
+from benchmarks.drill.rig import frozen
 
 
 def kill_trainer(lane: Lane) -> bool:
@@ -45,7 +45,7 @@ def hang_step(lane: Lane) -> bool:
     worker = lane.worker
     mark, trainer = worker.mark(), worker.trainer()
     with frozen(trainer):
-        _, alive = psutil.wait_procs([trainer], 3 * STALL_SECONDS)
+        _, alive = psutil.wait_procs([trainer], 3 * worker.stall_seconds)
         require(not alive or not worker.job(), "a hung training process is killed")
     if job := worker.job():
         worker.await_ending(job)
