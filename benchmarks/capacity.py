@@ -142,20 +142,26 @@ def streams(count: int = 500, lasting: float = 20) -> None:
 
 
 def models(count: int = 300) -> None:
+    """Each differs from the others, so each is traced and compiled anew."""
     with temporary() as cluster:
-        service, sizes, processes = cluster.up("--memory-growth-mib=400"), [], set()
+        api, service = cluster.api, cluster.up("--memory-growth-mib=400")
+        sizes, times, processes = [], [], set()
         for units in range(1, count + 1):
             layers = [{"type": "Flatten"}, *dense(units, 10)]
-            cluster.api.train(
-                {"data": {"dataset": "digits"}, "model": {"layers": layers}, "epochs": 1}
-            )
+            spec = {"data": {"dataset": "digits"}, "model": {"layers": layers}, "epochs": 1}
+            started = time.perf_counter()
+            api.finish(api.submit(spec), wait=300)
+            times.append(time.perf_counter() - started)
             with contextlib.suppress(psutil.NoSuchProcess):
                 trainer = until(lambda: trainer_of(service))
                 sizes.append(trainer.memory_info().rss // MIB)
                 processes.add(trainer.pid)
+                print(f"  {units}: {times[-1]:.1f} s, {sizes[-1]} MiB", flush=True)
+        early, late = (statistics.median(part) for part in (times[:30], times[-30:]))
         print(
             f"{count} models, allowed to grow by 400 MiB: {sizes[0]} MiB after the first and "
-            f"{max(sizes)} at most, in {len(processes)} training processes"
+            f"{max(sizes)} at most, in {len(processes)} training processes. The last 30 took "
+            f"{late / early:.2f} times as long as the first 30, and all took {sum(times):.0f} s"
         )
 
 
