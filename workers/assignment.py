@@ -63,11 +63,10 @@ class Assignment:
 
         def deliver() -> None:
             try:
-                self._outbox.close(finished)
+                ending = self._outbox.close(finished)
             finally:
                 self._delivered = True
                 shutil.rmtree(folder, ignore_errors=True)
-            ending = finished.ending
             how = (
                 ending.failure.message if ending.kind == "failed" else ending.kind.replace("_", " ")
             )

@@ -8,7 +8,16 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from fitd.notice import Notice
-from fitd.protocol import Checkpointed, Failed, Message, Progress, Report, Succeeded, Warned
+from fitd.protocol import (
+    Checkpointed,
+    Failed,
+    HandedBack,
+    Message,
+    Progress,
+    Report,
+    Succeeded,
+    Warned,
+)
 from workers import failures
 from workers.connection import Lease, LeaseLostError
 from workers.messages import Finished, Saved
@@ -48,8 +57,8 @@ class Outbox:
         log_failure(upload, "Sending a checkpoint")
         self._last_upload = upload, saved.checkpoint
 
-    def close(self, finished: Finished) -> None:
-        """Returns once the service has the ending and all before it, or the lease is lost."""
+    def close(self, finished: Finished) -> Succeeded | Failed | HandedBack:
+        """Returns the ending that was sent, once the service has it or the lease is lost."""
         self._uploads.shutdown()
         ending = finished.ending
         try:
@@ -60,13 +69,14 @@ class Outbox:
                         p.name: f for p, f in zip(finished.artifacts, stored, strict=True)
                     }
         except LeaseLostError:
-            pass
+            ending = HandedBack()
         except Exception as error:
             ending = failures.of_supervisor(error)
         with self._changed:
             self._closed.set()
             self.post(ending)
         wait([self._courier])
+        return ending
 
     def _upload_checkpoint(self, saved: Saved) -> None:
         try:

@@ -1,7 +1,6 @@
 """Running a drill: a thread for each worker makes the faults, while one feeds and audits jobs."""
 
 import collections
-import statistics
 import sys
 import time
 import traceback
@@ -34,8 +33,7 @@ class Director:
         self._changes: dict[str, tuple[object, float]] = {}
         """Each job's last progress, and when it was first seen."""
         self._counts = collections.Counter(dict.fromkeys(["jobs", *_COUNTED_IN_LOGS], 0))
-        self._met: dict[str, list[float]] = collections.defaultdict(list)
-        """The seconds that each fault of each kind took."""
+        self._met: list[str] = []
         self._missed: list[str] = []
         self._errors: list[str] = []
         self._broken: dict[str, list[str]] = collections.defaultdict(list)
@@ -63,10 +61,8 @@ class Director:
             time.sleep(0.4)
 
     def report(self) -> dict[str, Any]:
-        met = sorted(self._met.items())
         return {
-            "faults": {kind: len(times) for kind, times in met},
-            "mean seconds": {kind: round(statistics.mean(times), 1) for kind, times in met},
+            "faults": dict(collections.Counter(sorted(self._met))),
             "faults that missed, and were made again": dict(collections.Counter(self._missed)),
             "faults that met an error, and were made again": self._errors,
             **self._counts,
@@ -91,8 +87,8 @@ class Director:
             except BrokenPromiseError as promise:
                 self._break(str(promise), name)
             else:
-                self._met[fault.__name__].append(seconds := time.monotonic() - started)
-                say(f"{name}: {seconds:.1f} s")
+                self._met.append(fault.__name__)
+                say(f"{name}: {time.monotonic() - started:.1f} s")
 
     def _repeat_until_met(self, fault: Fault, lane: Lane, name: str) -> None:
         """One error, such as a wait that ran out, is reported and forgiven. A second is not."""

@@ -1,6 +1,7 @@
 """Real signals to real processes."""
 
 import resource
+import signal
 import time
 
 import psutil
@@ -9,6 +10,7 @@ import pytest
 from benchmarks import drill
 from benchmarks.cluster import trainer_of, until
 from benchmarks.drill import outcome, stateful_job
+from benchmarks.drill.faults import LOCAL
 from tests.recipes import dense
 from tests.samples import codes
 
@@ -93,6 +95,17 @@ def test_sigterm_hands_a_job_to_four_replicas_at_no_cost(cluster):
     assert shared["result"]["scores"]["validation"]["accuracy"] > 0.7
 
 
+@pytest.mark.long
+def test_a_further_ctrl_c_stops_fitd_up_whatever_its_worker_does(cluster):
+    up = cluster.serve("--accelerator=cpu", command="up")
+    worker = until(lambda: trainer_of(up)).parent()
+    worker.suspend()
+    up.send_signal(signal.SIGINT)
+    until(lambda: "Press Ctrl-C again" in cluster.output())
+    up.send_signal(signal.SIGINT)
+    assert (up.wait(60), worker.is_running()) == (0, False)
+
+
 @pytest.mark.by_hand
 def test_the_training_process_is_replaced_when_it_runs_out_of_memory_or_has_grown(cluster):
     api = cluster.api
@@ -114,7 +127,7 @@ def test_the_training_process_is_replaced_when_it_runs_out_of_memory_or_has_grow
 @pytest.mark.long
 @pytest.mark.timeout(600)
 def test_a_short_drill_breaks_no_promise():
-    report = drill.run(jobs=18, faults=9, seed=0)
-    assert len(report["faults"]) == 9
+    report = drill.run(jobs=0, faults=len(LOCAL), seed=0)
+    assert report["faults"] == {fault.__name__: 1 for fault in LOCAL}
     assert report["attempts lost"] > 0, "No fault met a job."
     assert report["promises broken"] == {}

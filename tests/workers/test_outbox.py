@@ -63,8 +63,9 @@ def test_files_that_the_service_refuses_are_told_of(api, held, tmp_path):
     job, outbox = held
     outbox.post_checkpoint(Saved(file(tmp_path / "large.npz", 20_000), 1))
     until(lambda: "checkpoint_failed" in codes(api.job(job)))
-    outbox.close(Finished(Succeeded(**success()), [file(tmp_path / "model.keras", 20_000)]))
+    sent = outbox.close(Finished(Succeeded(**success()), [file(tmp_path / "model.keras", 20_000)]))
     error = api.job(job)["error"]
+    assert sent.failure.code == error["code"]
     assert (error["code"], "FITD_MAX_UPLOAD_BYTES" in error["message"]) == (
         "delivery_refused",
         True,
