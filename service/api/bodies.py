@@ -14,8 +14,8 @@ from fitd.specfile import from_yaml
 from service.context import Service
 from service.limits import Limits
 
-_MOST_YAML_VALUES = 40_000
-"""YAML is read in Python, hundreds of times slower than JSON."""
+_MOST_YAML_VALUES = 120_000
+"""YAML is read hundreds of times slower than JSON. This many hold 1 MiB of a Keras model."""
 
 
 async def chunks(request: Request, limit: int, name: str) -> AsyncIterator[bytes]:
@@ -51,7 +51,8 @@ def _decode(body: bytes, is_yaml: bool, limits: Limits) -> Any:
         if is_yaml:
             _check_yaml(text, limits)
             text = json.dumps(from_yaml(text))
-        document = pydantic_core.from_json(text, allow_inf_nan=False)
+        # This holds the GIL, and would four times as long if it cached every string.
+        document = pydantic_core.from_json(text, allow_inf_nan=False, cache_strings="keys")
     except InvalidInputError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, yaml.YAMLError) as error:

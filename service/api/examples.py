@@ -87,7 +87,10 @@ EXAMPLES: dict[str, Any] = {
         "last_seen_at": _TIME,
     },
     "Artifact": {"name": "model.keras", "bytes": 171_264, "sha256": "9f2c61d07ab3e548" * 4},
-    "Predictions": {"predictions": [{"label": "1", "probabilities": {"0": 0.12, "1": 0.88}}]},
+    "Predictions": {
+        "predictions": [{"label": "1", "probabilities": {"0": 0.12, "1": 0.88}}],
+        "warnings": [],
+    },
     "Evaluated": {"rows": 418, "scores": _SCORES},
     "Problem": {
         "status": 422,

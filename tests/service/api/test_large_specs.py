@@ -18,6 +18,7 @@ from tests.recipes import dense
 from tests.samples import refusal
 
 DATA = {"dataset": "digits"}
+YAML = {"Content-Type": "text/yaml"}
 
 
 def spy(monkeypatch, module, name):
@@ -59,8 +60,16 @@ def test_limits_are_checked_before_the_work_that_they_limit(api, monkeypatch):
     as_text = {"keras": json.dumps(from_keras(1)["keras"] | long)}
     answer = api.post("/v1/jobs", json={"data": DATA, "model": as_text})
     assert "over 100,000 items" in refusal(answer)[2]
-    answer = api.post("/v1/jobs", content="- 1\n" * 40_000, headers={"Content-Type": "text/yaml"})
+    answer = api.post("/v1/jobs", content="- 1\n" * 120_000, headers=YAML)
     assert "Send it as JSON" in refusal(answer)[2]
+
+
+def test_yaml_may_hold_as_many_values_as_the_largest_keras_model(api, monkeypatch):
+    """ResNet152 has 51,000 keys and values in half a body's limit."""
+    monkeypatch.setattr(bodies, "from_yaml", json.loads)  # The same here, and far quicker.
+    model = {"layers": [{"type": "ReLU"}] * 36_000}
+    body = json.dumps({"data": DATA, "model": model})
+    assert "36,000 layers" in refusal(api.post("/v1/jobs", content=body, headers=YAML))[2]
 
 
 @pytest.mark.parametrize(
@@ -117,5 +126,5 @@ def test_specs_are_read_and_resolved_off_the_event_loop(api, spec, monkeypatch):
     ]
     calls = [spy(monkeypatch, *step) for step in steps]
     sweep = {"job": {**spec, "model": from_keras(2)}, "parameters": {"epochs": {"values": [1, 2]}}}
-    api.json("POST", "/v1/sweeps", content=json.dumps(sweep), headers={"Content-Type": "text/yaml"})
+    api.json("POST", "/v1/sweeps", content=json.dumps(sweep), headers=YAML)
     assert [set(each) for each in calls] == [{False}] * len(steps)
