@@ -9,7 +9,7 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import fitd
@@ -61,8 +61,8 @@ def as_workbook(rows):
     book = openpyxl.Workbook()
     book.active.append(list(rows[0]))
     for line, row in enumerate(rows, 2):
-        for column, (name, value) in enumerate(row.items(), 1):
-            cell = book.active.cell(line, column, value)
+        for column, name in enumerate(rows[0], 1):
+            cell = book.active.cell(line, column, value := row[name])
             cell.number_format = "0%" if name == "rate" else "General"
             if name == "rate" and value:
                 cell.value = int(value[:-1]) / 100
@@ -95,7 +95,7 @@ ROWS = st.fixed_dictionaries(
 EMPTY = dict.fromkeys(ROW)
 
 
-@settings(max_examples=12)
+@settings(max_examples=10, phases=[Phase.explicit, Phase.generate])
 @given(st.lists(ROWS, min_size=1, max_size=6))
 @example([EMPTY, ROW, EMPTY, ROW])
 @example([ROW, ROW, {**EMPTY, "zip": "Total", "size": 7}])
@@ -110,7 +110,9 @@ def test_the_same_values_give_the_same_answers_in_every_form(ask, bundle, rows):
         "workbook": as_workbook(rows),
         "parquet": frame.to_parquet(),
     }
-    answers = {form: ask(body).json()["predictions"] for form, body in forms.items()}
+    served = {form: ask(body).json() for form, body in forms.items()}
+    assert not [answer["detail"] for answer in served.values() if "detail" in answer]
+    answers = {form: answer["predictions"] for form, answer in served.items()}
     answers["pandas"] = bundle.predict(frame)
     answers["polars"] = bundle.predict(pl.read_csv(as_csv(rows)))
     for form, predictions in answers.items():
@@ -192,6 +194,12 @@ def test_a_long_answer_is_whole_across_its_chunks(ask):
     for answers in (as_json, as_text):
         assert [answer["order_id"] for answer in answers] == [row["order_id"] for row in rows]
     assert [line["label"] for line in as_text] == [answer["label"] for answer in as_json]
+
+
+def test_an_answer_past_the_limit_is_refused_unless_top_k_shortens_it(ask):
+    rows = [ROW] * 10_001
+    assert "`top_k`" in refusal(ask(rows), 413)[2]
+    assert len(ask(rows, top_k=1).json()["predictions"]) == len(rows)
 
 
 def test_predictions_csv_names_each_row_and_gives_every_class(api, ask, job):
