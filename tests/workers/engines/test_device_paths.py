@@ -142,26 +142,46 @@ def test_every_layer_and_preset_runs_on_a_gpu(request, name, engine):
     check_on_gpu(request.getfixturevalue(engine), MATRIX[name], noise(MATRIX[name]))
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("name", MATRIX)
+def test_every_layer_and_preset_lowers_for_a_tpu(eight, as_if_on, name):
+    """As far as a step gets without libtpu. `.ci/run` leaves this out when it can compile them."""
+    whole, data = MATRIX[name], noise(MATRIX[name])
+    with as_if_on("tpu"):
+        if eight.device.backend == "jax":
+            text = lower_with_jax(eight, whole, data, "tpu")
+        else:
+            from workers.preflight import tensorflow_steps
+
+            text = "".join(tensorflow_steps.lower(blueprint_of(eight, whole, data, "graph")))
+            assert "all_reduce" in text
+    assert "stablehlo.dot" in text or "stablehlo.convolution" in text
+
+
 def check_on_gpu(engine, whole, data):
     """Traces both steps as a worker with that many GPUs would, and returns their operations."""
     from workers.preflight.platform import as_if_on
 
-    check = lower_for_cuda if engine.device.backend == "jax" else look_up_gpu_kernels
     with as_if_on("gpu"):
-        return check(engine, whole, data)
+        if engine.device.backend == "jax":
+            return set(re.findall(r"stablehlo\.\w+", lower_with_jax(engine, whole, data, "cuda")))
+        return look_up_gpu_kernels(engine, whole, data)
 
 
-def lower_for_cuda(engine, whole, data):
+def blueprint_of(engine, whole, data, mode):
+    layout, replicas = engine.load(whole, {"train": data})["train"].layout, engine.device.replicas
+    return Blueprint(recipe=whole, mode=mode, data=layout, batch_size=16, replicas=replicas)
+
+
+def lower_with_jax(engine, whole, data, platform):
     from workers.preflight import jax_steps
 
-    layout = engine.load(whole, {"train": data})["train"].layout
-    replicas, devices = engine.device.replicas, engine.backend._mesh.devices
-    blueprint = Blueprint(recipe=whole, mode="loop", data=layout, batch_size=16, replicas=replicas)
-    steps = jax_steps.trace(devices, blueprint)
-    text = "".join(step.lower(lowering_platforms=("cuda",)).as_text() for step in steps)
+    steps = jax_steps.trace(engine.backend._mesh.devices, blueprint_of(engine, whole, data, "loop"))
+    text = "".join(step.lower(lowering_platforms=(platform,)).as_text() for step in steps)
     # XLA cannot look inside a library's kernel, and so cannot share its rows out among devices.
-    assert not re.findall(r"custom_call @\w*(?:cudnn|rnn|mosaic|triton)\w*", text, re.IGNORECASE)
-    return set(re.findall(r"stablehlo\.\w+", text))
+    kernels = r"custom_call @\w*(?:cudnn|rnn|mosaic|triton|tpu_custom_call)\w*"
+    assert not re.findall(kernels, text, re.IGNORECASE)
+    return text
 
 
 # These only pass tensors on, or make and read the input pipeline, which is the host's.
