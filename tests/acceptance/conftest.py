@@ -10,7 +10,7 @@ from benchmarks.cluster import temporary
 @pytest.fixture(scope="session")
 def warm(backend):
     """One `fitd up` for every test that leaves it unharmed."""
-    with temporary(FITD_BACKEND=backend, FITD_MAX_ANSWER_VALUES="30000") as cluster:
+    with temporary(FITD_BACKEND=backend, FITD_MAX_ANSWER_VALUES="120000") as cluster:
         cluster.up()
         yield cluster
 

@@ -197,7 +197,7 @@ def test_a_long_answer_is_whole_across_its_chunks(ask):
 
 
 def test_an_answer_past_the_limit_is_refused_unless_top_k_shortens_it(ask):
-    rows = [ROW] * 10_001
+    rows = [ROW] * 40_001
     assert "`top_k`" in refusal(ask(rows), 413)[2]
     assert len(ask(rows, top_k=1).json()["predictions"]) == len(rows)
 
