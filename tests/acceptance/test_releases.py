@@ -1,0 +1,91 @@
+"""What each release stored opens whole: its backup, datasets, bundles and checkpoints.
+
+`record_release.py` made the archives.
+"""
+
+import csv
+import io
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import fitd
+from benchmarks.cluster import temporary, until
+from tests.samples import assert_finite
+
+pytestmark = pytest.mark.long
+
+RELEASES = sorted(Path(__file__).with_name("releases").glob("*.zip"))
+KINDS = ["classes", "numbers", "text", "forecast", "arrays", "autoencoder", "images"]
+
+
+@pytest.fixture(scope="module", params=RELEASES, ids=lambda archive: archive.stem)
+def release(request):
+    """A service on the restored backup, and what was recorded with it."""
+    with temporary() as cluster:
+        shutil.unpack_archive(request.param, folder := cluster.folder / "release")
+        cluster.run("restore", str(folder / "backup")).check_returncode()
+        cluster.up()
+        yield cluster.api, json.loads((folder / "recorded.json").read_text())
+
+
+def leaves(document, path=""):
+    """Each value in a JSON document, by its path."""
+    if not isinstance(document, dict | list):
+        return {path: document}
+    items = document.items() if isinstance(document, dict) else enumerate(document)
+    return {at: leaf for key, each in items for at, leaf in leaves(each, f"{path}/{key}").items()}
+
+
+def names_in_artifacts(api, job):
+    """Each artifact's name, and the keys, columns or files inside it."""
+    names = set()
+    for name in (each["name"] for each in api.json("GET", f"/v1/jobs/{job}/artifacts")["data"]):
+        inside, content = [], api.artifact(job, name)
+        if name.endswith(".json"):
+            inside = leaves(json.loads(content))
+        elif name.endswith(".csv"):
+            inside = next(csv.reader(io.StringIO(content.decode())))
+        elif name == "bundle.zip":
+            with zipfile.ZipFile(io.BytesIO(content)) as bundle:
+                inside = [*bundle.namelist(), *json.loads(bundle.read("bundle.json"))]
+        names |= {name, *(f"{name} {each}" for each in inside)}
+    return names
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_its_models_give_the_answers_that_they_gave_then(release, kind, keras, tmp_path):
+    api, recorded = release
+    then = recorded["finished"][kind]
+    assert_finite(then["predictions"])
+    expected = {
+        path: pytest.approx(leaf, rel=1e-5, abs=1e-5) if isinstance(leaf, float) else leaf
+        for path, leaf in leaves(then["predictions"]).items()
+    }
+    served = api.act(then["id"], "predict", json={"rows": then["rows"]})["predictions"]
+    assert leaves(served) == expected
+    (path := tmp_path / "bundle.zip").write_bytes(api.artifact(then["id"], "bundle.zip"))
+    assert leaves(list(fitd.load(path).predict(then["rows"]))) == expected
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_its_specs_train_on_its_datasets_and_leave_all_that_they_left_then(release, kind):
+    api, recorded = release
+    then = recorded["finished"][kind]
+    old = names_in_artifacts(api, then["id"])
+    assert "report.json /version" in old
+    assert old - names_in_artifacts(api, api.train(then["spec"])["id"]) == set()
+
+
+def test_its_paused_job_goes_on_from_its_checkpoint(release):
+    api, recorded = release
+    job = recorded["paused"]
+    before = api.epochs(job)
+    api.act(job, "resume")
+    until(lambda: len(api.epochs(job)) > len(before))
+    api.act(job, "cancel")
+    assert "Resuming at step" in api.get(f"/v1/jobs/{job}/logs").text
+    assert api.epochs(job)[: len(before)] == before
