@@ -140,7 +140,7 @@ def test_one_process_leads_and_each_duty_is_done_once(serve):
             worker.claim()
             worker.report(epoch(1), success())
             if number == 0:
-                assert [each.service.is_busy_with(sweep) for each in (first, second)] == [1, 0]
+                assert [sweep in each.service.shared for each in (first, second)] == [True, False]
                 until(lambda: "delivered" in second.get(f"/v1/jobs/{worker.job}/logs").text)
                 first.stop()
         trials = second.json("GET", f"/v1/sweeps/{sweep}?wait=60")["trials"]
