@@ -5,6 +5,7 @@ cell and its stored form give the same value. Each takes a series of any type.
 """
 
 import functools
+import math
 import re
 import unicodedata
 from typing import Literal
@@ -83,7 +84,8 @@ def as_numbers(cells: pl.Series, spelling: Spelling) -> pl.Series:
         if numbers.null_count() > strings.null_count():
             truths = strings.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
             numbers = numbers.fill_null(truths)
-    return numbers.set(~numbers.is_finite(), None)
+    # The sum is far quicker to check, which counts in a table with thousands of columns.
+    return numbers if math.isfinite(numbers.sum()) else numbers.set(~numbers.is_finite(), None)
 
 
 def as_times(cells: pl.Series, spelling: Spelling) -> pl.Series:

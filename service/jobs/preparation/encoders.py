@@ -28,11 +28,11 @@ _LONGEST_DEFAULT_SEQUENCE = 512
 
 def fit_number(source: Source, table: pl.DataFrame) -> Number | None:
     numbers = source.numbers(table)
-    if numbers.n_unique() < 2:
+    if (distinct := numbers.n_unique()) < 2:
         return None
     values = numbers.drop_nulls().to_numpy()
     fill, squash, seen = float(np.median(values)), None, (values.min(), values.max())
-    if numbers.n_unique() > 10 and abs(numbers.skew() or 0) > _HEAVY_SKEW:
+    if distinct > 10 and abs(numbers.skew() or 0) > _HEAVY_SKEW:
         squash = float(np.median(np.abs(values[values != 0])))
         values = np.arcsinh(values / squash)
     mean, std = moments(values)

@@ -160,4 +160,6 @@ class LeakCheck:
 
 def _codes(values: pl.Series) -> Codes:
     """Each value's rank among the distinct ones, from 1. Missing is 0."""
+    if values.dtype.is_numeric() and not values.has_nulls():
+        return np.unique(values.to_numpy(), return_inverse=True)[1] + 1
     return values.rank("dense").fill_null(0).cast(pl.Int64).to_numpy()

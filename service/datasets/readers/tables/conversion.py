@@ -40,7 +40,10 @@ def as_written(cells: pl.Series, plan: Plan) -> pl.Series:
     if survey.are_typed and survey.present:
         kind = pl.Int64 if survey.are_integers else pl.Float64
         return cells.cast(kind, strict=False).alias(plan.name)
-    return cells.replace("", None).alias(plan.name)
+    is_empty = cells == ""
+    return (cells.set(is_empty.fill_null(False), None) if is_empty.any() else cells).alias(
+        plan.name
+    )
 
 
 def _values(cells: pl.Series, plan: Plan) -> pl.Series:

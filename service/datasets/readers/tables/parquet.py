@@ -19,7 +19,7 @@ from service.limits import MIB
 
 _BATCH_ROWS, _BATCH_BYTES = 32_768, 16 * MIB
 _CELL_BYTES = 8
-_MEASURED_BYTES = 256 * MIB
+_MEASURED_BYTES = 32 * MIB
 """The most text that is inflated at once in order to measure it."""
 _SUBJECT, _REMEDY = "The Parquet file", "Upload fewer rows, or save it as CSV"
 

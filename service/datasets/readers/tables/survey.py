@@ -117,6 +117,8 @@ class Survey:
         """Take in cells that are no plain numbers, as distinct `cell`s with their `count`s."""
         # Once thousands of cells are words, the rest need not be tried as numbers and times.
         is_open = self.present - self._values() < max(5_000, self.present / 2)
+        # Nor need cells without a digit.
+        is_open = is_open and counts["cell"].str.contains(r"\d").any()
         self.present += int(counts["count"].sum())
         self._add_labels(counts)
         if is_open:
