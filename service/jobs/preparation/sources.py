@@ -76,13 +76,22 @@ class Slice:
 
     def table(self, columns: Iterable[str]) -> pl.DataFrame:
         """These rows of those columns that the dataset has."""
-        paths = {name: self.dataset.root / file.key for name, file in self.files.items()}
-        values = paths.get("table") or paths["images"]
-        whole = _open_table(values, paths.get("original"), self.dataset.as_written).read(columns)
-        return whole[self.rows] if whole.width else whole
+        whole = self._stored.read(columns)
+        return whole[self._indices] if whole.width else whole
 
     def only(self, which: NDArray[Any]) -> "Slice":
         return Slice(self.dataset, self.files, self.rows[which], self.pointer)
+
+    @functools.cached_property
+    def _stored(self) -> StoredTable:
+        paths = {name: self.dataset.root / file.key for name, file in self.files.items()}
+        values = paths.get("table") or paths["images"]
+        return _open_table(values, paths.get("original"), self.dataset.as_written)
+
+    @functools.cached_property
+    def _indices(self) -> pl.Series:
+        """In polars's own type, so that they are not converted again for each column."""
+        return pl.Series(self.rows, dtype=pl.get_index_type())
 
 
 class Wants(BaseModel, frozen=True):
