@@ -17,6 +17,8 @@ from benchmarks.drill.rig import Rig, Worker
 from workers.threads import in_background
 
 _VARIANTS, _MAX_MISSES, _STUCK_SECONDS = 4, 20, 300
+_EPOCHS = 100
+"""Enough that a fault seldom finds its job ended."""
 _COUNTED_IN_LOGS = {
     "attempts lost": " was lost. ",
     "leases expired": "was silent for",
@@ -27,7 +29,7 @@ _COUNTED_IN_LOGS = {
 class Director:
     def __init__(self, rig: Rig, seed: int) -> None:
         self._rig, self._api, self._seed = rig, rig.api, seed
-        self._specs = [stateful_job(variant) for variant in range(_VARIANTS)]
+        self._specs = [stateful_job(variant, _EPOCHS) for variant in range(_VARIANTS)]
         self._unaudited: dict[str, int] = {}
         """The variant of each job."""
         self._changes: dict[str, tuple[object, float]] = {}

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+GIB, _SLACK_BYTES = 2**30, 2**24
+
 
 class SimulatedDisk:
     """For any machine. `site/sitecustomize.py` says how far it goes."""
@@ -32,21 +34,28 @@ class Tmpfs:
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
         self.folder, self.environment = folder, {}
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1g", "drill", folder], check=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={GIB}", "drill", folder], check=True)
 
     def fill(self) -> None:
         """Call it again to take what has been freed since."""
+        if not (self.folder / "filler").exists():
+            # Filling all of it would take longer than one of the drill's jobs.
+            self._resize(shutil.disk_usage(self.folder).used + _SLACK_BYTES)
         with (self.folder / "filler").open("ab") as filler:
             while free := shutil.disk_usage(self.folder).free:
                 with contextlib.suppress(OSError):  # Another process took some of it first.
                     end = os.fstat(filler.fileno()).st_size
-                    os.posix_fallocate(filler.fileno(), end, min(free, 2**24))
+                    os.posix_fallocate(filler.fileno(), end, free)
 
     def free(self) -> None:
         (self.folder / "filler").unlink()
+        self._resize(GIB)
 
     def close(self) -> None:
         subprocess.run(["umount", "--lazy", self.folder], check=True)
+
+    def _resize(self, size: int) -> None:
+        subprocess.run(["mount", "-o", f"remount,size={size}", self.folder], check=True)
 
 
 Disk = SimulatedDisk | Tmpfs
