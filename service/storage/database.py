@@ -70,6 +70,8 @@ class Backend(Protocol):
 
     def begin_write(self, connection: sa.Connection, subject: str | None) -> float: ...
 
+    def allow_long_wait(self, connection: sa.Connection) -> None: ...
+
     def publish(self, connection: sa.Connection, topics: Collection[str]) -> None:
         """For other processes to hear, if the transaction commits."""
 
@@ -108,6 +110,10 @@ class Database:
         self.signals.notify(tx.topics)
         for call in tx.afterwards:
             call()
+
+    def allow_long_wait(self, tx: Transaction) -> None:
+        """Lets a write wait for something else, such as a bucket, and not be ended as frozen."""
+        self._backend.allow_long_wait(tx.connection)
 
     async def read(
         self, work: Work[Arguments, Returned], *args: Arguments.args, **kwargs: Arguments.kwargs

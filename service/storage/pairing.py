@@ -49,6 +49,7 @@ def _mark(database: Database, store: Store, ours: str) -> None:
     """File work in a transaction, this once: of two new stores, only one may get the mark."""
     with tempfile.TemporaryDirectory() as folder, database.writing() as tx:
         if won := not tx.scalar(sa.select(tables.store.c.marked)):
+            database.allow_long_wait(tx)  # A new S3 server can be slow to store its first file.
             (Path(folder) / MARK).write_text(ours)
             store.put(MARK, Path(folder) / MARK)
             tx.run(tables.store.update().values(marked=True))

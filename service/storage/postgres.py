@@ -88,6 +88,9 @@ class Postgres:
             f"SET LOCAL idle_in_transaction_session_timeout = '{_FROZEN_AFTER}'; {locks}",
         )
 
+    def allow_long_wait(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5min'")
+
     def publish(self, connection: sa.Connection, topics: Collection[str]) -> None:
         listed = list(topics)
         for start in range(0, len(listed), _TOPICS_A_NOTICE):

@@ -45,6 +45,9 @@ class Sqlite:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         return time.time()
 
+    def allow_long_wait(self, connection: sa.Connection) -> None:
+        """SQLite never ends a transaction for being idle."""
+
     def publish(self, connection: sa.Connection, topics: Collection[str]) -> None:
         """There is no other process to tell."""
 

@@ -4,7 +4,9 @@ import collections
 import hashlib
 import secrets
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -13,7 +15,11 @@ from benchmarks.cluster import Api, free_port, temporary, until
 from fitd.errors import InvalidInputError
 from service.storage import postgres as backend
 from service.storage import tables
+from service.storage.database import Database
 from service.storage.faults import OutageError
+from service.storage.pairing import MARK, pair
+from service.storage.stores import Folder
+from service.storage.upgrade import upgrade
 from service.webhooks.hosts import Hosts
 from tests.receiver import Receiver
 from tests.samples import events, refusal, upload_arrays
@@ -227,6 +233,22 @@ def test_processes_that_start_together_migrate_once(serve, pool):
     started = list(pool.map(lambda _: serve(), range(3)))
     until(lambda: [each.service.leads for each in started].count(True) == 1)
     assert all(len(each.json("GET", "/v1/datasets")["data"]) == 5 for each in started)
+
+
+def test_a_first_start_waits_for_a_slow_store(postgres, tmp_path, monkeypatch):
+    class SlowStore(Folder):
+        def put(self, key, source, **options):
+            time.sleep(2)
+            super().put(key, source, **options)
+
+    with closing(Database(postgres)) as database:
+        upgrade(database)
+        monkeypatch.setattr(backend, "_FROZEN_AFTER", "1s")
+        pair(database, SlowStore(tmp_path))
+        with database.reading() as tx:
+            store = tx.first(tables.store.select())
+    assert store.marked
+    assert (tmp_path / MARK).read_text() == store.id
 
 
 def test_a_database_that_cannot_hold_all_text_is_refused(serve):
