@@ -26,7 +26,7 @@ class Lane:
     """The other worker meets faults of its own at the same time."""
 
     def __init__(self, rig: Rig, worker: Worker, jobs: Container[str], dataset: str) -> None:
-        """`jobs` are those that may be harmed, and `dataset` is a small upload."""
+        """`jobs` are those that may be harmed, and `dataset` is an upload that may be damaged."""
         self.rig, self.api, self.worker = rig, rig.api, worker
         self._jobs, self.dataset = jobs, dataset
         self.random = random.Random()
@@ -94,7 +94,7 @@ class Lane:
     @contextlib.contextmanager
     def extra_job(self, **spec: Any) -> Iterator[str]:
         """One that goes before the drill's own, is not audited, and does not outlive the fault."""
-        job = self.api.submit({"data": {"dataset": self.dataset}, "priority": 1, "seed": 0, **spec})
+        job = self.api.submit({"data": {"dataset": "digits"}, "priority": 1, "seed": 0, **spec})
         try:
             yield job
         finally:

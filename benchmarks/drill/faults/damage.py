@@ -38,7 +38,7 @@ def damage_dataset(lane: Lane) -> bool:
     files, expected = lane.random.choice(
         [("*.npy", "data_damaged"), ("prepared/" + "?" * 64, None)]
     )
-    with _dataset_lock, lane.extra_job(epochs=1) as job:
+    with _dataset_lock, lane.extra_job(data={"dataset": lane.dataset}, epochs=1) as job:
         with lane.paused(job) as paused, lane.rig.service_lock:
             if not paused or lane.api.job(job)["started_at"]:
                 return False

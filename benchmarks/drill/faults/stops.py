@@ -7,10 +7,7 @@ import psutil
 from benchmarks.cluster import until
 from benchmarks.drill.lane import Lane, require
 
-_SLOW_TO_COMPILE = {
-    "data": {"dataset": "digits"},
-    "model": {"preset": "transformer", "blocks": 100},
-}
+_SLOW_TO_COMPILE = {"model": {"preset": "transformer", "blocks": 100}}
 
 
 def stop_worker(lane: Lane) -> bool:
