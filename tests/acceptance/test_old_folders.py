@@ -20,6 +20,7 @@ def test_every_schema_has_its_folder():
     assert [folder.stem for folder in FOLDERS] == sorted(path.name[:4] for path in migrations)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.stem)
 def test_its_model_still_predicts_and_its_checkpoint_still_resumes(cluster, folder):
     shutil.unpack_archive(folder, cluster.data_dir)

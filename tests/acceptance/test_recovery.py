@@ -22,6 +22,7 @@ def await_more_training(api, job):
     until(lambda: api.job(job)["progress"]["epoch"] >= start + 10)
 
 
+@pytest.mark.long
 def test_a_job_ends_bit_for_bit_as_it_would_have_whatever_is_killed(cluster):
     api, flags = cluster.api, ["--lease-seconds=2", "--max-attempts=4"]
     spec = stateful_job(seed=0, epochs=200)
