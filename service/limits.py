@@ -39,5 +39,7 @@ class Limits(BaseSettings):
     read_memory_bytes: PositiveInt = 16 * GIB
 
     # Storage
+    shard_bytes: PositiveInt = 32 * MIB
+    """About how much of a large dataset is stored in one file, which a worker reads whole."""
     cache_bytes: PositiveInt = 10 * GIB
     """The size of the local cache of a bucket's datasets. Files in use may exceed it."""

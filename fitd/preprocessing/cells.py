@@ -12,12 +12,12 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 import polars as pl
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fitd.preprocessing.numerals import parse_abbreviated, parse_numbers
 from fitd.preprocessing.times import LATEST_YEAR, parse_clocks, parse_times
 
-ColumnType = Literal["number", "category", "text", "time", "id"]
+ColumnType = Literal["number", "category", "text", "time", "id", "image", "vector", "tags"]
 
 MISSING = frozenset(
     {"", "?", "NA", "na", "N/A", "n/a", "N/a", "N.A.", "n.a.", "<NA>", "NaN", "nan", "NAN", "NaT"}
@@ -70,6 +70,8 @@ class Spelling(BaseModel, frozen=True):
     """Whether NA is a code like the column's others: Namibia, or North America."""
     utc_offset: int = 0
     """How many minutes most of the times were ahead of UTC, before they were stored in UTC."""
+    separator: str | None = Field(None, exclude_if=lambda separator: separator is None)
+    """The mark between the tags in a cell, such as a semicolon."""
     version: Literal[1, 2] = 1
     """The version of the parsing rules. A dataset or a model keeps the one it was made with."""
 

@@ -5,13 +5,27 @@ empty folder, and returns a `Profile` that describes it. There are three stored 
 
 arrays  `<part>_x.npy` and `<part>_y.npy` for each part: C order, native byte order, no objects.
         `x` is finite. `y` holds numbers or strings; one-hot labels are stored as indices, and a
-        single column as a vector.
-table   `table.parquet`: Float64 or Int64 for numbers, Datetime for times, otherwise String;
-        null where missing. Rows are grouped by part, in the order of `parts`.
-        `original.parquet`: the same rows as they were written, for the columns in which reading
-        may have changed a cell. Absent if there are none, or if their spelling is of version 1.
+        single column as a vector. Either may be absent if there are other arrays.
+        `<part>_a0.npy`, `<part>_a1.npy` and so on: the other arrays, in their own shapes. They hold
+        finite numbers, or one string a row. A part that lacks one has no file for it.
+table   `table.parquet`: Float64 or Int64 for numbers, Datetime for times, a list of Float32 for
+        vectors, Binary for images (the file's own bytes, known to decode), otherwise String; null
+        where missing. Rows are grouped by part, in the order of `parts`.
+        `original.parquet`: the same rows and row groups as they were written, for the columns in
+        which reading may have changed a cell. For an image, that is its file's name. Absent if
+        there are no such columns, or if their spelling is of version 1.
 images  `images.parquet`: `name` (the path in the archive), `label` and `image` (the file's own
         bytes, known to decode). Rows are grouped by part, in the order of `parts`.
+
+A dataset of more than twice `Limits.shard_bytes` in memory is stored as shards of about that size,
+and a table's shard has at most 2**18 rows. `Profile.shards` counts their rows. A shard's files have
+its index after their stem, as in `table.00003.parquet` and `test_y.00041.npy`. No shard spans two
+parts. Rows keep their order, except that `images` are shuffled within each part, since training
+mixes only a few shards at a time.
+
+A sharded table also has a uniform random sample of all its rows, in their order, on which jobs are
+fitted: `sample.parquet`, `sample_original.parquet` if there are originals, and `sample_rows.npy`
+with the rows' numbers in the whole table. Samples to predict on are never sharded.
 """
 
 from dataclasses import dataclass
@@ -82,6 +96,22 @@ class Column(BaseModel):
     missing: int
     distinct: int
     spelling: Spelling = Spelling()
+    shape: list[int] | None = Field(None, exclude_if=lambda shape: shape is None)
+    """`[length]` for vectors, and a typical `[height, width, channels]` for images."""
+    pixel_range: tuple[float, float] | None = Field(None, exclude_if=lambda ends: ends is None)
+    """The values that stand for black and white in images of more than 8 bits."""
+
+
+class StoredArray(BaseModel):
+    """One of a dataset's arrays, over all parts."""
+
+    role: str
+    """`x`, `y`, or `a0`, `a1` and so on. Its files have the stem `<part>_<role>`."""
+    shape: list[int]
+    """The shape of one stored row, which is empty for an array of shape `(rows,)`."""
+    dtype: str
+    classes: list[str] | None = None
+    """The labels in class order, if the values look like labels."""
 
 
 class Profile(BaseModel):
@@ -98,3 +128,9 @@ class Profile(BaseModel):
     """The labels in class order, if the targets look like labels."""
     pixel_range: tuple[float, float] | None = None
     """The values that stand for black and white in images of more than 8 bits."""
+    shards: list[int] = []
+    """The number of rows in each shard, in the order of `parts`. Empty if there are no shards."""
+    arrays: dict[str, StoredArray] | None = None
+    """The arrays by the user's key, without its word for the part. Older datasets have none."""
+    target: str | None = None
+    """The column that a job predicts unless it names another."""
