@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 
 from fitd.spec.base import Count, Fraction, PerAxis, Shape
 from fitd.spec.layers.arguments import Constraint, Initializer, Regularizer, VectorInitializer
-from fitd.spec.layers.base import Layer, LayerProfile, ShapeError, format_shapes
+from fitd.spec.layers.base import Layer, LayerProfile, ShapeError, WeightShapes, format_shapes
 
 
 class BaseAttention(Layer):
@@ -58,16 +58,21 @@ class MultiHeadAttention(BaseAttention):
         query, value, key = self._query_value_key(shapes)
         output_shape = self.output_shape or query[-1]
         features = [output_shape] if isinstance(output_shape, int) else output_shape
-        keys, values = (self.num_heads * n for n in (self.key_dim, self.value_dim or self.key_dim))
-        kernels = (
-            (query[-1], keys),
-            (key[-1], keys),
-            (value[-1], values),
-            (values, math.prod(features)),
-        )
+        keys, values = ((self.num_heads, n) for n in (self.key_dim, self.value_dim or self.key_dim))
+        projections = {
+            "query_dense": (query[-1:], keys),
+            "key_dense": (key[-1:], keys),
+            "value_dense": (value[-1:], values),
+            "output_dense": (values, tuple(features)),
+        }
+        weights = {}
+        for name, (axes_in, axes_out) in projections.items():
+            weights[f"{name}/kernel"] = (*axes_in, *axes_out)
+            if self.use_bias:
+                weights[f"{name}/bias"] = axes_out
         return LayerProfile(
             shape=(*query[:-1], *features),
-            parameters=sum((rows + self.use_bias) * columns for rows, columns in kernels),
+            weights=weights,
             hidden_activations=self.num_heads * math.prod(query[:-1]) * math.prod(key[:-1]),
         )
 
@@ -80,8 +85,9 @@ class Attention(BaseAttention):
 
     def compute_profile(self, shapes: Sequence[Shape]) -> LayerProfile:
         additive = self.score_mode == "concat"
-        parameters = self.use_scale + additive
-        return _single_head_profile(self._query_value_key(shapes), parameters, additive)
+        scalars = ["scale"] * self.use_scale + ["concat_score_weight"] * additive
+        weights: WeightShapes = dict.fromkeys(scalars, ())
+        return _single_head_profile(self._query_value_key(shapes), weights, additive)
 
 
 class AdditiveAttention(BaseAttention):
@@ -90,17 +96,19 @@ class AdditiveAttention(BaseAttention):
     use_scale: bool = True
 
     def compute_profile(self, shapes: Sequence[Shape]) -> LayerProfile:
-        parameters = self.use_scale * shapes[0][-1]
-        return _single_head_profile(self._query_value_key(shapes), parameters, additive=True)
+        weights = {"scale": shapes[0][-1:]} if self.use_scale else {}
+        return _single_head_profile(self._query_value_key(shapes), weights, additive=True)
 
 
-def _single_head_profile(shapes: Sequence[Shape], parameters: int, additive: bool) -> LayerProfile:
+def _single_head_profile(
+    shapes: Sequence[Shape], weights: WeightShapes, additive: bool
+) -> LayerProfile:
     query, value, key = shapes
     if query[-1] != key[-1]:
         reason = f"The query and the key differ in width: {format_shapes([query, key])}."
         raise ShapeError(reason, "inputs")
     scores = query[0] * key[0] * (key[1] if additive else 1)
-    return LayerProfile((query[0], value[1]), parameters, scores)
+    return LayerProfile((query[0], value[1]), weights, scores)
 
 
 LAYERS: list[type[Layer]] = [*BaseAttention.__subclasses__()]

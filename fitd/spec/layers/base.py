@@ -5,7 +5,8 @@ All shapes here are those of one sample, without the batch axis.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -22,6 +23,12 @@ Inputs = Annotated[
     ),
 ]
 
+WeightShapes = Mapping[str, Shape]
+"""The shape of each of a layer's weights, by name, in the order in which Keras saves them.
+
+A sublayer's weight starts with the sublayer's place in a weights file, as in `cell/kernel`.
+"""
+
 
 class ShapeError(ValueError):
     """A layer cannot take its input. `path` leads to the argument to change, if there is one."""
@@ -35,11 +42,14 @@ class LayerProfile(NamedTuple):
     """A layer's output shape and size, for inputs of known shapes."""
 
     shape: Shape
-    parameters: int = 0
+    weights: WeightShapes = {}
+    """The layer's own weights, without those of `inner`."""
     hidden_activations: int = 0
     """How many values the layer computes internally for a sample, if they may dwarf its output."""
     inner: Sequence[Node] = ()
     """The nodes of the layers inside a container."""
+    external_parameters: int = 0
+    """The size of the weights whose shapes only a worker knows."""
 
 
 @dataclass(frozen=True)
@@ -51,16 +61,23 @@ class Node:
     inputs: Sequence[str]
     input_shapes: Sequence[Shape]
     shape: Shape
-    parameters: int
+    weights: WeightShapes
     hidden_activations: int
     inner: Sequence[Node]
+    external_parameters: int
+
+    @property
+    def parameters(self) -> int:
+        """The number of values in the layer's weights, with those of the layers inside it."""
+        own = sum(map(math.prod, self.weights.values())) + self.external_parameters
+        return own + sum(node.parameters for node in self.inner)
 
 
 class Layer(Component):
     """Describes the Keras layer that has the same name as the subclass.
 
     The fields are the Keras layer's arguments. A layer with one input overrides
-    `compute_output_shape` and `count_params`, and any other overrides `compute_profile`.
+    `compute_output_shape` and `weight_shapes`, and any other overrides `compute_profile`.
     """
 
     module: ClassVar = "layers"
@@ -87,15 +104,15 @@ class Layer(Component):
 
         The caller has already checked `input_count` and `input_rank`.
         """
-        return LayerProfile(self.compute_output_shape(shapes[0]), self.count_params(shapes[0]))
+        return LayerProfile(self.compute_output_shape(shapes[0]), self.weight_shapes(shapes[0]))
 
     def compute_output_shape(self, shape: Shape) -> Shape:
         """Return the output shape for an input of this shape, or raise ShapeError."""
         return shape
 
-    def count_params(self, shape: Shape) -> int:
-        """Return the number of weights for an input of this shape, as Keras counts them."""
-        return 0
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        """Return the weights that Keras creates for an input of this shape."""
+        return {}
 
 
 def resolve_axis(axis: int, shape: Shape, field: str = "axis") -> int:

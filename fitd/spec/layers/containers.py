@@ -24,8 +24,7 @@ class Functional(Container):
 
     def compute_profile(self, shapes: Sequence[Shape]) -> LayerProfile:
         nodes = graph.trace(self.layers, shapes[0])
-        parameters = sum(node.parameters for node in nodes)
-        return LayerProfile(nodes[-1].shape, parameters, graph.activations(nodes), nodes)
+        return LayerProfile(nodes[-1].shape, {}, graph.activations(nodes), nodes)
 
 
 class Sequential(Functional):
@@ -53,7 +52,7 @@ class TimeDistributed(Container):
         except ShapeError as error:
             raise ShapeError(f"{self.layer.type}: {error}", "layer", *error.path) from None
         activations = steps * node.hidden_activations
-        return LayerProfile((steps, *node.shape), node.parameters, activations, [node])
+        return LayerProfile((steps, *node.shape), {}, activations, [node])
 
 
 LAYERS.add([Functional, Sequential, TimeDistributed])

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from fitd.spec.base import Count, NonNegativeInt, PerAxis, Shape
 from fitd.spec.layers.arguments import Constraint, Initializer, Regularizer
-from fitd.spec.layers.base import Layer, ShapeError, per_axis
+from fitd.spec.layers.base import Layer, ShapeError, WeightShapes, per_axis
 from fitd.spec.layers.core import BiasLayer, KernelLayer
 
 
@@ -53,9 +53,9 @@ class BaseConv(BiasLayer):
         window, strides = self._window_and_strides(shape)
         return window_positions(shape, window, strides, self.padding, "kernel_size")
 
-    def _fan_in(self, shape: Shape) -> int:
-        """Return the kernel's weights for one output channel that sees every input channel."""
-        return math.prod(per_axis(self.kernel_size, len(shape) - 1, "kernel_size")) * shape[-1]
+    def _kernel_shape(self, shape: Shape, *channels: int) -> Shape:
+        """Return the kernel's size along each spatial axis of `shape`, followed by `channels`."""
+        return (*per_axis(self.kernel_size, len(shape) - 1, "kernel_size"), *channels)
 
 
 class StandardConv(BaseConv, KernelLayer):
@@ -70,8 +70,9 @@ class StandardConv(BaseConv, KernelLayer):
             raise ShapeError(reason, "groups")
         return (*self._spatial_shape(shape), self.filters)
 
-    def count_params(self, shape: Shape) -> int:
-        return (self._fan_in(shape) // self.groups + self.use_bias) * self.filters
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        kernel = self._kernel_shape(shape, shape[-1] // self.groups, self.filters)
+        return {"kernel": kernel, **self._bias(self.filters)}
 
 
 class Conv1D(StandardConv):
@@ -113,8 +114,9 @@ class TransposedConv(BaseConv, KernelLayer):
             sizes.append((size - 1) * stride + last)
         return (*sizes, self.filters)
 
-    def count_params(self, shape: Shape) -> int:
-        return (self._fan_in(shape) + self.use_bias) * self.filters
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        kernel = self._kernel_shape(shape, self.filters, shape[-1])
+        return {"kernel": kernel, **self._bias(self.filters)}
 
 
 class Conv1DTranspose(TransposedConv):
@@ -143,8 +145,9 @@ class DepthwiseConv(ChannelwiseConv):
     def compute_output_shape(self, shape: Shape) -> Shape:
         return (*self._spatial_shape(shape), shape[-1] * self.depth_multiplier)
 
-    def count_params(self, shape: Shape) -> int:
-        return (self._fan_in(shape) + self.use_bias * shape[-1]) * self.depth_multiplier
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        kernel = self._kernel_shape(shape, shape[-1], self.depth_multiplier)
+        return {"kernel": kernel, **self._bias(shape[-1] * self.depth_multiplier)}
 
 
 class DepthwiseConv1D(DepthwiseConv):
@@ -164,9 +167,13 @@ class SeparableConv(ChannelwiseConv):
     def compute_output_shape(self, shape: Shape) -> Shape:
         return (*self._spatial_shape(shape), self.filters)
 
-    def count_params(self, shape: Shape) -> int:
-        kernels = (self._fan_in(shape) + shape[-1] * self.filters) * self.depth_multiplier
-        return kernels + self.use_bias * self.filters
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        point = (1,) * (len(shape) - 1)
+        return {
+            "depthwise_kernel": self._kernel_shape(shape, shape[-1], self.depth_multiplier),
+            "pointwise_kernel": (*point, shape[-1] * self.depth_multiplier, self.filters),
+            **self._bias(self.filters),
+        }
 
 
 class SeparableConv1D(SeparableConv):

@@ -1,6 +1,5 @@
 """Dense, embedding, activation, dropout and noise layers."""
 
-import math
 from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
@@ -14,7 +13,7 @@ from fitd.spec.layers.arguments import (
     Regularizer,
     VectorInitializer,
 )
-from fitd.spec.layers.base import Layer, LayerProfile, ShapeError, resolve_axis
+from fitd.spec.layers.base import Layer, LayerProfile, ShapeError, WeightShapes, resolve_axis
 
 
 class BiasLayer(Layer):
@@ -28,6 +27,10 @@ class BiasLayer(Layer):
     bias_regularizer: Regularizer = None
     bias_constraint: Constraint = None
     activity_regularizer: Regularizer = None
+
+    def _bias(self, *shape: int) -> WeightShapes:
+        """Return a bias of this shape, or no weight if the layer has none."""
+        return {"bias": shape} if self.use_bias else {}
 
 
 class KernelLayer(BiasLayer):
@@ -44,8 +47,8 @@ class Dense(KernelLayer):
     def compute_output_shape(self, shape: Shape) -> Shape:
         return (*shape[:-1], self.units)
 
-    def count_params(self, shape: Shape) -> int:
-        return (shape[-1] + self.use_bias) * self.units
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        return {"kernel": (shape[-1], self.units), **self._bias(self.units)}
 
 
 class EinsumDense(Layer):
@@ -82,8 +85,11 @@ class EinsumDense(Layer):
                 '`output_shape`, with a letter for each axis, as "bsf,fd->bsd" does.',
                 "equation",
             )
-        weights = (math.prod(lengths[axis] for axis in axes) for axes in (kernel, bias) if axes)
-        return LayerProfile(tuple(lengths[axis] for axis in outputs[1:]), sum(weights))
+        weights = {"kernel": tuple(lengths[axis] for axis in kernel)}
+        if bias:
+            axes = outputs[min(map(outputs.index, bias)) :]
+            weights["bias"] = tuple(lengths[axis] if axis in bias else 1 for axis in axes)
+        return LayerProfile(tuple(lengths[axis] for axis in outputs[1:]), weights)
 
 
 class Embedding(Layer):
@@ -99,8 +105,8 @@ class Embedding(Layer):
     def compute_output_shape(self, shape: Shape) -> Shape:
         return (*shape, self.output_dim)
 
-    def count_params(self, shape: Shape) -> int:
-        return self.input_dim * self.output_dim
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        return {"embeddings": (self.input_dim, self.output_dim)}
 
 
 class Elementwise(Layer):
@@ -133,9 +139,9 @@ class PReLU(Elementwise):
     alpha_constraint: Constraint = None
     shared_axes: PerAxis[Count] | None = None
 
-    def count_params(self, shape: Shape) -> int:
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
         shared = {resolve_axis(axis, shape, "shared_axes") for axis in self.shared_axes or []}
-        return math.prod(length for axis, length in enumerate(shape) if axis not in shared)
+        return {"alpha": tuple(1 if axis in shared else size for axis, size in enumerate(shape))}
 
 
 class ELU(Elementwise):

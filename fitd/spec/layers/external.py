@@ -106,7 +106,7 @@ class Application(External):
                 f"{self.application} takes grey or RGB images of at least {self.base.min_size} "
                 f"pixels a side, and gets {list(shapes[0])}."
             )
-        return LayerProfile((self.base.features,), self.base.parameters)
+        return LayerProfile((self.base.features,), external_parameters=self.base.parameters)
 
 
 class Plugin(External):

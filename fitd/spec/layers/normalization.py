@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from fitd.spec.base import Count, Positive, Probability, Shape
 from fitd.spec.layers.arguments import Constraint, Regularizer, VectorInitializer
-from fitd.spec.layers.base import ShapeError, resolve_axis
+from fitd.spec.layers.base import ShapeError, WeightShapes, resolve_axis
 from fitd.spec.layers.core import Elementwise
 
 
@@ -26,8 +26,9 @@ class BaseNormalization(Elementwise):
         resolve_axis(self.axis, shape)  # Raises if there is no such axis.
         return shape
 
-    def count_params(self, shape: Shape) -> int:
-        return (self.center + self.scale) * shape[resolve_axis(self.axis, shape)]
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        names = ["gamma"] * self.scale + ["beta"] * self.center
+        return dict.fromkeys(names, (shape[resolve_axis(self.axis, shape)],))
 
 
 class BatchNormalization(BaseNormalization):
@@ -35,9 +36,9 @@ class BatchNormalization(BaseNormalization):
     moving_mean_initializer: VectorInitializer = "zeros"
     moving_variance_initializer: VectorInitializer = "ones"
 
-    def count_params(self, shape: Shape) -> int:
-        moving_statistics = 2 * shape[resolve_axis(self.axis, shape)]
-        return super().count_params(shape) + moving_statistics
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        vector = (shape[resolve_axis(self.axis, shape)],)
+        return {**super().weight_shapes(shape), "moving_mean": vector, "moving_variance": vector}
 
 
 class LayerNormalization(BaseNormalization):
@@ -59,8 +60,8 @@ class RMSNormalization(Elementwise):
 
     epsilon: Positive = 1e-6
 
-    def count_params(self, shape: Shape) -> int:
-        return shape[-1]
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        return {"scale": shape[-1:]}
 
 
 class UnitNormalization(Elementwise):

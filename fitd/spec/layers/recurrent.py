@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from fitd.spec.base import Count, Fraction, OneOf, Shape
 from fitd.spec.layers.arguments import ActivationFunction, Constraint, Initializer, Regularizer
-from fitd.spec.layers.base import Layer
+from fitd.spec.layers.base import Layer, WeightShapes
 from fitd.spec.layers.core import KernelLayer
 
 
@@ -28,8 +28,10 @@ class Recurrent(KernelLayer):
     def compute_output_shape(self, shape: Shape) -> Shape:
         return (shape[0], self.units) if self.return_sequences else (self.units,)
 
-    def count_params(self, shape: Shape) -> int:
-        return self.gates * self.units * (shape[-1] + self.units + self.use_bias)
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        width = self.gates * self.units
+        kernels = {"kernel": (shape[-1], width), "recurrent_kernel": (self.units, width)}
+        return {f"cell/{name}": size for name, size in {**kernels, **self._bias(width)}.items()}
 
 
 class SimpleRNN(Recurrent):
@@ -49,9 +51,9 @@ class GRU(Recurrent):
     recurrent_activation: ActivationFunction = "sigmoid"
     reset_after: bool = True
 
-    def count_params(self, shape: Shape) -> int:
-        recurrent_bias = self.gates * self.units * (self.use_bias and self.reset_after)
-        return super().count_params(shape) + recurrent_bias
+    def _bias(self, *shape: int) -> WeightShapes:
+        """With `reset_after`, the input and the state each have a bias."""
+        return super()._bias(2, *shape) if self.reset_after else super()._bias(*shape)
 
 
 class Bidirectional(Layer):
@@ -65,8 +67,12 @@ class Bidirectional(Layer):
         *steps, units = self.layer.compute_output_shape(shape)
         return (*steps, 2 * units if self.merge_mode == "concat" else units)
 
-    def count_params(self, shape: Shape) -> int:
-        return 2 * self.layer.count_params(shape)
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        return {
+            f"{direction}_layer/{name}": size
+            for direction in ("forward", "backward")
+            for name, size in self.layer.weight_shapes(shape).items()
+        }
 
 
 LAYERS: list[type[Layer]] = [*Recurrent.__subclasses__(), Bidirectional]

@@ -69,7 +69,7 @@ def argument_strategy(name, rank):
         "dims": st.permutations(range(1, rank + 1)),
         "target_shape": st.sampled_from([[-1], [-1, 1], [1, -1, 1], [2, -1]]),
         "equation": st.just(f"b{axes},{axes[-1]}d->b{axes[:-1]}d"),
-        "bias_axes": st.sampled_from([None, "d", f"{axes[:-1]}d"]),
+        "bias_axes": st.sampled_from([None, "d", f"{axes[:-1]}d", axes[0] if rank > 1 else "d"]),
         "output_shape": st.just([*[None] * (rank - 1), 3])
         if name == "EinsumDense"
         else st.sampled_from([None, 3, [2, 3]]),
@@ -110,6 +110,9 @@ def assert_matches_keras(keras, layers, shape):
         layer = model.get_layer(node.name)
         output = layer._inbound_nodes[-1].outputs[0]
         assert (node.shape, node.parameters) == (output.shape[1:], layer.count_params())
+        if not node.inner:
+            weights = [(name.rpartition("/")[2], shape) for name, shape in node.weights.items()]
+            assert weights == [(weight.name, tuple(weight.shape)) for weight in layer.weights]
     assert config.count_params() == model.count_params()
 
 
