@@ -13,7 +13,7 @@ from fitd import flags
 
 _READ_OPTIONS = (
     "delimiter", "encoding", "header", "columns", "decimal",
-    "day_first", "year_first", "latest_year", "sheet",
+    "day_first", "year_first", "latest_year", "sheet", "kind",
 )  # fmt: skip
 
 
@@ -42,6 +42,7 @@ def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--year-first/--year-last", default=None, help="How to read 23-01-02.")
     @click.option("--latest-year", type=int, help="The latest year that two digits can mean.")
     @click.option("--sheet", metavar="NAME", help="A workbook's sheet, by name or number.")
+    @click.option("--kind", type=click.Choice(["table"]), help="Read the table beside images.")
     @functools.wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
         command(*args, read_options={name: kwargs.pop(name) for name in _READ_OPTIONS}, **kwargs)

@@ -94,7 +94,7 @@ class Client:
             progress: Called with the number of bytes sent so far, and the total.
             **options: How to read a table's file, where it should not be detected: `delimiter`,
                 `encoding`, `header`, `columns`, `decimal`, `day_first`, `year_first`, `latest_year`
-                and `sheet`.
+                and `sheet`. `kind="table"` reads a table that is beside class folders of images.
 
         Returns:
             The `Dataset`.

@@ -22,6 +22,7 @@ class ReadOptions(TypedDict, total=False):
     year_first: bool | None
     latest_year: int | None
     sheet: str | int | None
+    kind: str | None
 
 
 class Notice(TypedDict):

@@ -74,6 +74,11 @@ class ReadOptions(BaseModel):
         exclude_if=lambda given: given is None,
     )
     sheet: str | None = Field(None, description="A workbook's sheet, by name or number from 1.")
+    kind: Literal["table"] | None = Field(
+        None,
+        description="Read the table in an upload that also has arrays, or images in class folders.",
+        exclude_if=lambda given: given is None,
+    )
 
 
 class Dialect(BaseModel):

@@ -36,7 +36,28 @@ class ColumnView(BaseModel):
     name: str
     type: ColumnType
     missing: int
-    distinct: int
+    distinct: int = Field(description="An estimate if there are very many.")
+    shape: list[int] | None = Field(
+        None,
+        description="`[length]` for vectors, and a typical `[height, width, channels]` for images.",
+        exclude_if=lambda shape: shape is None,
+    )
+    pixel_range: tuple[float, float] | None = Field(
+        None,
+        description="The values that stand for black and white in images of more than 8 bits.",
+        exclude_if=lambda ends: ends is None,
+    )
+    separator: str | None = Field(
+        None, description="The mark between tags.", exclude_if=lambda mark: mark is None
+    )
+
+
+class ArrayView(BaseModel):
+    """One of a dataset's arrays."""
+
+    shape: list[int] = Field(description="The shape of one row.")
+    dtype: str
+    classes: list[str] | None = Field(description="The labels, if the values look like labels.")
 
 
 class ReadError(BaseModel):
@@ -67,6 +88,9 @@ class DatasetView(BaseModel):
     dialect: Dialect | None = None
     sample_shape: list[int] | None = None
     classes: list[str] | None = None
+    arrays: dict[str, ArrayView] | None = Field(None, description="By the key that a job names.")
+    target: str | None = Field(None, description="The default of a job's `data.target`.")
+    shards: int = Field(0, description="How many shards it is stored in. 0 for a small dataset.")
     error: ReadError | None
     created_at: datetime
 
@@ -77,7 +101,10 @@ def to_view(row: Row) -> DatasetView:
         fields |= vars(BUILTINS[row.id])
     fields |= row.profile or {}
     rows = sum(fields["parts"].values()) if "parts" in fields else None
-    return DatasetView.model_validate({**fields, "rows": rows})
+    if columns := fields.get("columns"):
+        fields["columns"] = [column.get("spelling", {}) | column for column in columns]
+    shards = len(fields.get("shards", ()))
+    return DatasetView.model_validate({**fields, "rows": rows, "shards": shards})
 
 
 def stored_files(row: Row) -> list[StoredFile]:

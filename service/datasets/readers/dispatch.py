@@ -26,7 +26,7 @@ def read(uploads: Sequence[Upload], into: Path, options: ReadOptions, limits: Li
         unpacked = UnpackedUploads(uploads, scratch, limits, options.encoding)
         kind, data = selection.select_data(unpacked.members)
         if kind == "arrays":
-            profile = read_arrays(data, into)
+            profile = read_arrays(data, into, limits)
         elif kind == "images":
             profile = read_images(data, into, limits)
         else:
@@ -45,17 +45,19 @@ def read_samples(
     options: ReadOptions,
     limits: Limits,
     model_columns: Sequence[Column] = (),
+    keys: Sequence[str] = (),
 ) -> Profile:
     """Read unlabelled samples to predict on into the empty folder `into`.
 
     All rows are stored in order, as the part `train`. Arrays get no `train_y.npy`, and images get
-    null labels. For a table, `model_columns` are the columns that the model was trained on.
+    null labels. For a table, `model_columns` are the columns that the model was trained on. For
+    arrays, `keys` are those to store; without any, the samples are stored as `train_x.npy`.
     """
     with _scratch_folder(into) as scratch:
         unpacked = UnpackedUploads([upload], scratch, limits, options.encoding)
         kind, data = selection.select_data(unpacked.members)
         if kind == "arrays":
-            profile = read_array_samples(data, into)
+            profile = read_array_samples(data, into, keys)
         elif kind == "images":
             selection.check_no_image_skipped(unpacked.members, data, unpacked.links)
             profile = read_image_samples(data, into, limits)

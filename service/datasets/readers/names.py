@@ -51,13 +51,13 @@ def order_parts(by_part: Mapping[Part, T]) -> dict[Part, T]:
 
 def natural_sort(names: Iterable[str]) -> list[str]:
     """Sort names as a person would: -1 before 0.5, and `class 2` before `Class 10`."""
+    return sorted(names, key=natural_key)
 
-    def key(name: str) -> tuple[float, list[tuple[int, str]], str]:
-        value = float(name) if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]+)?", name) else float("inf")
-        runs = re.findall(r"0*([0-9]+)|([^0-9]+)", name.casefold())
-        return value, [(len(digits), digits or text) for digits, text in runs], name
 
-    return sorted(names, key=key)
+def natural_key(name: str) -> tuple[float, list[tuple[int, str]], str]:
+    value = float(name) if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]+)?", name) else float("inf")
+    runs = re.findall(r"0*([0-9]+)|([^0-9]+)", name.casefold())
+    return value, [(len(digits), digits or text) for digits, text in runs], name
 
 
 def validate_encoding(name: str) -> None:

@@ -49,19 +49,21 @@ class StoredResult:
         return pq.read_table(path)[name].to_pylist()
 
 
-def stored(tmp_path, files, *, samples=False, encoding=None, **limits):
-    """Read `files`, a map of names to bytes, and check that a failure leaves nothing behind."""
+def stored(tmp_path, files, *, samples=False, encoding=None, kind=None, model=None, **limits):
+    """Read `files`, a map of names to bytes, and check that a failure leaves nothing behind.
+
+    `model` has more arguments for `read_samples`.
+    """
     base = Path(tempfile.mkdtemp(dir=tmp_path))
     uploads = [Upload(name, base / str(index)) for index, name in enumerate(files)]
     for upload in uploads:
         upload.path.write_bytes(files[upload.name])
     into = base / "into"
     into.mkdir()
-    reader, source = (read_samples, uploads[0]) if samples else (read, uploads)
+    reader, source = (read_samples, uploads[0]) if samples or model else (read, uploads)
+    options = ReadOptions(encoding=encoding, kind=kind)
     try:
-        return StoredResult(
-            reader(source, into, ReadOptions(encoding=encoding), Limits(**limits)), into
-        )
+        return StoredResult(reader(source, into, options, Limits(**limits), **model or {}), into)
     except Exception:
         assert not list(into.iterdir())
         raise

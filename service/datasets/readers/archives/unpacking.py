@@ -57,6 +57,8 @@ class ArchiveMember:
     path: Path
     offset: int
     size: int
+    is_in_npz: bool = False
+    """Whether its name is a key that was given to `np.savez`, and not a file's name."""
 
     @property
     def suffix(self) -> str:
@@ -162,7 +164,8 @@ class UnpackedUploads:
                         spool.writelines(self._read_within_budget(source))
                     spool.flush()
                     members.append(_make_member(name, path, offset, spool.tell() - offset))
-            return members
+        is_npz = member.suffix != ".zip" and all(m.format is FileFormat.NPY for m in members)
+        return [replace(m, is_in_npz=True) for m in members] if is_npz else members
 
     def _untar(self, member: ArchiveMember, folder: str) -> list[ArchiveMember]:
         members, path = [], self._extract(member)

@@ -1,95 +1,116 @@
 """Decides which of the uploaded arrays are the samples and the targets of each part."""
 
-import re
 from collections.abc import Sequence
-from typing import Literal
 
 from fitd.errors import InvalidInputError
 from service.datasets.profile import Part
 from service.datasets.readers.archives.signatures import FileFormat
 from service.datasets.readers.archives.unpacking import ArchiveMember
+from service.datasets.readers.arrays.keys import ROLE_WORDS, NamedArray, Role, role_rank
 from service.datasets.readers.arrays.streaming import open_array
 from service.datasets.readers.messages import quote_names
-from service.datasets.readers.names import PART_WORDS, order_parts, part_in_path
+from service.datasets.readers.names import PARTS, part_in_path
 
-_Role = Literal["x", "y"]
-
-# Earlier words win: beside `y`, an array called `labels` probably holds the names of the classes.
-_ROLE_WORDS: dict[_Role, tuple[str, ...]] = {
-    "x": ("x", "images", "imgs", "features", "inputs", "data"),
-    "y": ("y", "targets", "target", "labels", "label"),
-}
-# Maps a name such as `xtrain` or `testlabels` to its role, its part and its word's rank.
-_KNOWN_NAMES: dict[str, tuple[_Role, Part | None, int]] = {
-    name: (role, part, rank)
-    for role, words in _ROLE_WORDS.items()
-    for rank, word in enumerate(words)
-    for part_word, part in [("", None), *PART_WORDS.items()]
-    for name in (word + part_word, part_word + word)
-}
+Roles = dict[Role, dict[Part, NamedArray]]
+"""The samples and the targets of each part, in order. A role that no array has is absent."""
 
 
-def pair_arrays(
-    members: Sequence[ArchiveMember],
-) -> dict[Part, tuple[ArchiveMember, ArchiveMember]]:
-    """Return the samples and targets of each part, in order. Other arrays are left out."""
-    roles = _assign_roles(members)
-    if not roles:
-        raise InvalidInputError(
-            f"Found the arrays {_quote_arrays(members)}, but no samples and targets. Name them "
-            "x_train and y_train (and x_val, y_val, x_test, y_test), as in "
-            "np.savez('data.npz', x=x, y=y)."
-        )
-    for (part, role), member in roles.items():
-        other: _Role = "y" if role == "x" else "x"
-        if (part, other) not in roles:
-            is_npy = member.format is FileFormat.NPY
-            wanted = f"an array named {other}_{part}" if is_npy else "its pair"
-            raise InvalidInputError(
-                f"{_quote_arrays([member])} has no {'targets' if role == 'x' else 'samples'} to "
-                f"go with it among {_quote_arrays(members)}. Upload it together with {wanted}."
-            )
-    return order_parts({part: (roles[part, "x"], roles[part, "y"]) for part, _ in roles})
+def pair_arrays(arrays: Sequence[NamedArray]) -> Roles:
+    """Return the samples and the targets. If there are both, every part must have both."""
+    roles = _assign_roles(arrays)
+    if len(roles) == 2:
+        for role, by_part in roles.items():
+            for part, array in by_part.items():
+                if not all(part in others for others in roles.values()):
+                    raise InvalidInputError(describe_unpaired(array, role, arrays))
+    return roles
 
 
-def select_samples(members: Sequence[ArchiveMember]) -> ArchiveMember:
+def describe_unpaired(array: NamedArray, role: Role, arrays: Sequence[NamedArray]) -> str:
+    """Return the message for samples that have no targets, or targets that have no samples."""
+    other, meaning = ("y", "targets") if role == "x" else ("x", "samples")
+    is_npy = array.members[0].format is FileFormat.NPY
+    wanted = f"an array named {other}_{array.slot}" if is_npy else "its pair"
+    return (
+        f"{array.name!r} has no {meaning} to go with it among {quote_arrays(arrays)}. "
+        f"Upload it together with {wanted}."
+    )
+
+
+def select_samples(arrays: Sequence[NamedArray]) -> NamedArray:
     """Return the array to predict on: the only one, or `x`, or the only samples, or `x_test`."""
-    if len(members) == 1:
-        return members[0]
-    samples = {part: m for (part, role), m in _assign_roles(members).items() if role == "x"}
-    partless = [member for member in samples.values() if part_in_path(member.name) is None]
+    if len(arrays) == 1:
+        return arrays[0]
+    samples = _assign_roles(arrays).get("x", {})
+    partless = [array for array in samples.values() if part_in_path(array.name) is None]
     if partless or len(samples) == 1:
         return (partless or list(samples.values()))[0]
     if "test" in samples:
         return samples["test"]
     raise InvalidInputError(
-        f"It is unclear which of the arrays {_quote_arrays(members)} to predict on. "
+        f"It is unclear which of the arrays {quote_arrays(arrays)} to predict on. "
         "Name it x, or send it alone."
     )
 
 
-def _assign_roles(members: Sequence[ArchiveMember]) -> dict[tuple[Part, _Role], ArchiveMember]:
-    idx = [member for member in members if member.format is FileFormat.IDX]
-    return _roles_by_shape(idx) if idx else _roles_by_name(members)
+def select_by_key(arrays: Sequence[NamedArray], keys: Sequence[str]) -> dict[str, NamedArray]:
+    """Return the arrays to predict on, all of one part: those that name none, or else `test`.
+
+    For a model with one input, a lone .npy file needs no name, and any word for samples will do.
+    """
+    candidates = []
+    for part in (None, *reversed(PARTS)):
+        exact = {array.key: array for array in arrays if array.part == part}
+        folded = {key.casefold(): array for key, array in exact.items()}
+        matches = {key: exact.get(key) or folded.get(key.casefold()) for key in keys}
+        candidates.append({key: array for key, array in matches.items() if array})
+    best = max(candidates, key=len)
+    if not (absent := [key for key in keys if key not in best]):
+        return best
+    is_lone_file = len(arrays) == 1 and not arrays[0].members[0].is_in_npz
+    if len(keys) == 1 and (is_lone_file or role_rank(keys[0], "x") is not None):
+        return {keys[0]: select_samples(arrays)}
+    example = ", ".join(f"{key}=…" for key in keys)
+    raise InvalidInputError(
+        f"The model needs the arrays {quote_names(absent)}, and the file has only "
+        f"{quote_arrays(arrays)}. Save them all in one file, as in np.savez('rows.npz', {example})."
+    )
 
 
-def _roles_by_name(members: Sequence[ArchiveMember]) -> dict[tuple[Part, _Role], ArchiveMember]:
-    """Assign roles by the arrays' names. A name with a part wins over one without."""
-    candidates: dict[tuple[Part, _Role], list[tuple[tuple[bool, int], ArchiveMember]]] = {}
-    for member in members:
-        folder, _, key = member.name.casefold().removesuffix(".npy").rpartition("/")
-        if meaning := _KNOWN_NAMES.get(re.sub(r"[\W_]", "", key)):
-            role, part, rank = meaning
-            slot = part or part_in_path(folder) or "train", role
-            candidates.setdefault(slot, []).append(((part is None, rank), member))
-    roles = {}
-    for slot, files in candidates.items():
-        best = min(rank for rank, _ in files)
-        roles[slot] = _require_one([member for rank, member in files if rank == best], *slot)
+def quote_arrays(arrays: Sequence[NamedArray]) -> str:
+    return quote_names([array.name for array in arrays], limit=8)
+
+
+def _assign_roles(arrays: Sequence[NamedArray]) -> Roles:
+    idx = [m for array in arrays for m in array.members if m.format is FileFormat.IDX]
+    candidates = _candidates_by_shape(idx) if idx else _candidates_by_name(arrays)
+    roles: Roles = {}
+    for role in ROLE_WORDS:
+        for part in PARTS:
+            if len(found := candidates.get((part, role), [])) > 1:
+                raise InvalidInputError(
+                    f"Any of {quote_arrays(found)} could be {role}_{part}. "
+                    "Keep one, or put train, val and test in their names."
+                )
+            if found:
+                roles.setdefault(role, {})[part] = found[0]
     return roles
 
 
-def _roles_by_shape(members: Sequence[ArchiveMember]) -> dict[tuple[Part, _Role], ArchiveMember]:
+def _candidates_by_name(arrays: Sequence[NamedArray]) -> dict[tuple[Part, Role], list[NamedArray]]:
+    """Return the best named arrays for each role. A name with a part wins over one without."""
+    ranked: dict[tuple[Part, Role], dict[tuple[bool, int], list[NamedArray]]] = {}
+    for array in arrays:
+        for role in ROLE_WORDS:
+            if (rank := role_rank(array.key, role)) is not None:
+                by_rank = ranked.setdefault((array.slot, role), {})
+                by_rank.setdefault((not array.key_names_part, rank), []).append(array)
+    return {slot: by_rank[min(by_rank)] for slot, by_rank in ranked.items()}
+
+
+def _candidates_by_shape(
+    members: Sequence[ArchiveMember],
+) -> dict[tuple[Part, Role], list[NamedArray]]:
     """Assign roles to IDX files, which have no keys: labels are the arrays with one axis.
 
     If the files' names do not give the parts, the arrays with the most rows are the training part.
@@ -102,21 +123,9 @@ def _roles_by_shape(members: Sequence[ArchiveMember]) -> dict[tuple[Part, _Role]
             member: "train" if array.rows == max_rows or len(members) <= 2 else "test"
             for member, array in arrays.items()
         }
-    candidates: dict[tuple[Part, _Role], list[ArchiveMember]] = {}
+    candidates: dict[tuple[Part, Role], list[NamedArray]] = {}
     for member, array in arrays.items():
-        role: _Role = "y" if len(array.shape) == 1 else "x"
-        candidates.setdefault((parts[member] or "train", role), []).append(member)
-    return {slot: _require_one(files, *slot) for slot, files in candidates.items()}
-
-
-def _require_one(files: Sequence[ArchiveMember], part: Part, role: _Role) -> ArchiveMember:
-    if len(files) > 1:
-        raise InvalidInputError(
-            f"Any of {_quote_arrays(files)} could be {role}_{part}. "
-            "Keep one, or put train, val and test in their names."
-        )
-    return files[0]
-
-
-def _quote_arrays(members: Sequence[ArchiveMember]) -> str:
-    return quote_names([member.name.removesuffix(".npy") for member in members], limit=8)
+        role: Role = "y" if len(array.shape) == 1 else "x"
+        named = NamedArray(role, parts[member], True, (member,))
+        candidates.setdefault((named.slot, role), []).append(named)
+    return candidates

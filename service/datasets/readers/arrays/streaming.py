@@ -1,11 +1,11 @@
-"""Reads .npy and IDX files, and writes .npy files, a block of rows at a time.
+"""Reads .npy and IDX files a block of rows at a time.
 
 No file is ever mapped whole, so neither memory nor address space grows with the array.
 """
 
 import math
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
@@ -118,16 +118,6 @@ def open_array(member: ArchiveMember) -> ArrayFile:
             f"it has {max(present, 0):,}. Save and upload it again."
         )
     return array
-
-
-def write_array(
-    path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Iterable[NDArray[Any]]
-) -> None:
-    """Write a .npy file in C order. The blocks must add up to `shape`."""
-    header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
-    with path.open("wb") as file:
-        npy.write_array_header_1_0(file, header)
-        file.writelines(block.astype(dtype, copy=False).tobytes() for block in blocks)
 
 
 def _npy_header(file: BinaryIO) -> _Header:

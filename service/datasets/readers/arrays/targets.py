@@ -1,7 +1,6 @@
-"""Decides whether an array dataset's targets are class labels, and stores them."""
+"""Decides whether an array dataset's targets are class labels, and converts them."""
 
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,33 +8,69 @@ from numpy.typing import NDArray
 
 from fitd.errors import InvalidInputError
 from service.datasets.profile import Part
-from service.datasets.readers.arrays.streaming import ArrayFile, write_array
+from service.datasets.readers.arrays.joining import JoinedArray
+from service.datasets.readers.arrays.writing import ConvertedArray
 from service.datasets.readers.names import natural_sort
 
 _FEW_CLASSES = 20
 MAX_CLASSES = 100_000
 
 
-def store_targets(targets: Mapping[Part, ArrayFile], into: Path) -> list[str] | None:
-    """Write each `<part>_y.npy`, and return the classes if the targets are labels.
+def convert_targets(targets: Mapping[Part, JoinedArray]) -> ConvertedArray:
+    """Return the targets in their stored form, with their classes if they are labels.
 
     Labels are stored with shape `(rows,)`, so that `str(y[row])` is one of the classes. One-hot
     labels of shape `(rows, classes)` become indices.
     """
     arrays = targets.values()
+    first, *_ = arrays
     _check_dtypes(arrays)
-    one_hot = all(map(_is_one_hot, arrays))
-    classes = [str(index) for index in range(targets["train"].width)] if one_hot else None
-    if targets["train"].width == 1:
-        classes = _text_classes(arrays) if _is_text(targets["train"]) else _number_classes(arrays)
+    classes = _text_classes(arrays) if is_text(first) else find_classes(arrays)
+    if classes and first.width > 1:
+        indices = {
+            part: (block.argmax(axis=1) for block in array.blocks())
+            for part, array in targets.items()
+        }
+        return ConvertedArray((), dict.fromkeys(targets, np.dtype(np.int64)), indices, classes)
+    return ConvertedArray(
+        row_shape=() if first.width == 1 else first.shape[1:],
+        dtypes={part: _stored_dtype(y, labels=bool(classes)) for part, y in targets.items()},
+        blocks={part: _value_blocks(y) for part, y in targets.items()},
+        classes=classes,
+    )
 
-    for part, array in targets.items():
-        dtype, blocks = _stored_dtype(array, labels=classes is not None), _value_blocks(array)
-        if one_hot:
-            dtype, blocks = np.dtype(np.int64), (block.argmax(axis=1) for block in blocks)
-        shape = (array.rows,) if one_hot or array.width == 1 else array.shape
-        write_array(into / f"{part}_y.npy", shape, dtype, blocks)
-    return classes
+
+def find_classes(arrays: Collection[JoinedArray]) -> list[str] | None:
+    """Return the classes of an array's parts, or None unless their values look like labels.
+
+    Strings look like labels if they are few or they repeat, unlike file names and sentences.
+    """
+    first, *_ = arrays
+    if first.width > 1:
+        return list(map(str, range(first.width))) if all(map(_is_one_hot, arrays)) else None
+    if not is_text(first):
+        return _number_classes(arrays)
+    rows = sum(array.rows for array in arrays)
+    labels = _distinct_values(arrays, min(max(rows // 2, _FEW_CLASSES), MAX_CLASSES))
+    return None if labels is None else natural_sort(labels.tolist())
+
+
+def is_text(array: JoinedArray) -> bool:
+    return array.dtype.kind in "SU"
+
+
+def text_blocks(array: JoinedArray) -> Iterator[NDArray[Any]]:
+    """Yield the blocks of an array of strings, with bytes decoded as UTF-8."""
+    if array.dtype.kind == "S":
+        return (np.strings.decode(block, "utf-8", "backslashreplace") for block in array.blocks())
+    return array.blocks()
+
+
+def text_dtype(array: JoinedArray) -> np.dtype[Any]:
+    """Return a dtype that is wide enough for all of `text_blocks`."""
+    if array.dtype.kind == "S":
+        return np.result_type(*{block.dtype for block in text_blocks(array)})
+    return array.dtype.newbyteorder("=")
 
 
 def _look_like_labels(values: Collection[int], rows: int) -> bool:
@@ -50,27 +85,23 @@ def _look_like_labels(values: Collection[int], rows: int) -> bool:
     return few + numbered + repeated >= 2
 
 
-def _check_dtypes(arrays: Collection[ArrayFile]) -> None:
+def _check_dtypes(arrays: Collection[JoinedArray]) -> None:
     first, *_ = arrays
     for array in arrays:
-        if array.dtype.kind not in "biufSU" or (_is_text(array) and array.width > 1):
+        if array.dtype.kind not in "biufSU" or (is_text(array) and array.width > 1):
             raise InvalidInputError(
                 f"{array.name!r} holds {array.dtype} in shape {array.shape}. "
                 "Targets must be real numbers, or one string for each row."
             )
-        if _is_text(array) != _is_text(first):
+        if is_text(array) != is_text(first):
             raise InvalidInputError(
                 f"{first.name!r} holds {first.dtype} but {array.name!r} holds {array.dtype}. "
                 "Write the labels of every part in the same way."
             )
 
 
-def _is_text(array: ArrayFile) -> bool:
-    return array.dtype.kind in "SU"
-
-
-def _is_one_hot(array: ArrayFile) -> bool:
-    if _is_text(array) or len(array.shape) != 2 or array.width == 1:
+def _is_one_hot(array: JoinedArray) -> bool:
+    if is_text(array) or len(array.shape) != 2 or array.width == 1:
         return False
     return all(
         ((block == 0) | (block == 1)).all() and (np.count_nonzero(block, axis=1) == 1).all()
@@ -78,7 +109,7 @@ def _is_one_hot(array: ArrayFile) -> bool:
     )
 
 
-def _text_classes(arrays: Collection[ArrayFile]) -> list[str]:
+def _text_classes(arrays: Collection[JoinedArray]) -> list[str]:
     if (labels := _distinct_values(arrays)) is None:
         raise InvalidInputError(
             f"The targets are more than {MAX_CLASSES:,} different strings, too many for classes. "
@@ -87,7 +118,7 @@ def _text_classes(arrays: Collection[ArrayFile]) -> list[str]:
     return natural_sort(labels.tolist())
 
 
-def _number_classes(arrays: Collection[ArrayFile]) -> list[str] | None:
+def _number_classes(arrays: Collection[JoinedArray]) -> list[str] | None:
     """Return the classes of numeric targets, or None if they are quantities."""
     values = _distinct_values(arrays)
     if values is None or (values % 1).any() or float(np.abs(values).max()) > 2**53:
@@ -97,29 +128,31 @@ def _number_classes(arrays: Collection[ArrayFile]) -> list[str] | None:
     return [str(value) for value in integers] if _look_like_labels(integers, rows) else None
 
 
-def _distinct_values(arrays: Collection[ArrayFile]) -> NDArray[Any] | None:
-    """Return the sorted values of all parts, or None once they are too many to be classes."""
+def _distinct_values(
+    arrays: Collection[JoinedArray], limit: int = MAX_CLASSES
+) -> NDArray[Any] | None:
+    """Return the sorted values of all parts, or None once there are more than `limit`."""
     seen = None
     for array in arrays:
         for block in _value_blocks(array):
             seen = np.unique(block) if seen is None else np.union1d(seen, block)
-            if len(seen) > MAX_CLASSES:
+            if len(seen) > limit:
                 return None
     return seen
 
 
-def _value_blocks(array: ArrayFile) -> Iterator[NDArray[Any]]:
-    if array.dtype.kind == "S":
-        return (np.strings.decode(block, "utf-8", "backslashreplace") for block in array.blocks())
+def _value_blocks(array: JoinedArray) -> Iterator[NDArray[Any]]:
+    if is_text(array):
+        return text_blocks(array)
     return array.finite_blocks(_stored_dtype(array, labels=False))
 
 
-def _stored_dtype(array: ArrayFile, labels: bool) -> np.dtype[Any]:
+def _stored_dtype(array: JoinedArray, labels: bool) -> np.dtype[Any]:
     match array.dtype.kind:
         case "b":
             return np.dtype(np.uint8)
-        case "S":
-            return np.result_type(*{block.dtype for block in _value_blocks(array)})
+        case "S" | "U":
+            return text_dtype(array)
         case "f" if labels:
             return np.dtype(np.int64)
         case _:

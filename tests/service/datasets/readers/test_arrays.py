@@ -56,7 +56,7 @@ def test_file_names_give_parts(tmp_path):
     assert stored(tmp_path, files).profile.parts == {"train": 6, "test": 2}
 
 
-def test_unused_keys_get_a_warning_and_are_never_opened(read_npz):
+def test_unused_keys_get_a_warning_and_are_never_unpickled(read_npz):
     data = read_npz(x=X, y=Y, labels=np.array(["a", "b", "c"]), notes=np.array([{}], object))
     assert "'labels', 'notes'" in data.warnings["unused_arrays"].message
     assert np.array_equal(data.array("train_y"), Y)
@@ -163,7 +163,8 @@ def zeros_with(value):
         ({"x": Y.astype(str), "y": Y}, "must be real numbers"),
         ({"x": X, "y": Y + 1j}, "must be real numbers"),
         ({"x": X, "y": Y, "x_test": X}, "'x_test' has no targets .* y_test"),
-        ({"arr_0": X, "arr_1": Y}, "'arr_0', 'arr_1'.* Name them x_train"),
+        ({"arr_0": X, "arr_1": Y[:5]}, "'arr_0', 'arr_1'.* two with the same number of rows"),
+        ({"x": X, "names": Y[:5]}, "'x' has no targets .* y_train.* 'names' has 5"),
         ({"x": X, "X": X, "y": Y}, "Any of 'x', 'X' could be x_train"),
     ],
 )
