@@ -11,14 +11,26 @@ from fitd.errors import FitdError
 
 if TYPE_CHECKING:
     from fitd.bundle import Bundle, load
-    from fitd.client import Client, Dataset, Job, JobFailedError, Sweep
+    from fitd.client import Client, Dataset, Job, JobFailedError, Sweep, Weights
 
 __version__ = "0.1.0"
-__all__ = ["Bundle", "Client", "Dataset", "FitdError", "Job", "JobFailedError", "Sweep", "load"]
+__all__ = [
+    "Bundle",
+    "Client",
+    "Dataset",
+    "FitdError",
+    "Job",
+    "JobFailedError",
+    "Sweep",
+    "Weights",
+    "load",
+]
 
 _MODULE_BY_NAME = {
     **dict.fromkeys(["Bundle", "load"], "fitd.bundle"),
-    **dict.fromkeys(["Client", "Dataset", "Job", "JobFailedError", "Sweep"], "fitd.client"),
+    **dict.fromkeys(
+        ["Client", "Dataset", "Job", "JobFailedError", "Sweep", "Weights"], "fitd.client"
+    ),
 }
 
 

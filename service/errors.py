@@ -44,6 +44,7 @@ class DamagedFileError(ConflictError):
         owner_id = rest.partition("/")[0]
         remedy = {
             "datasets": f"Upload the file of dataset {owner_id} again, with the same options.",
+            "weights": f"Upload the file of {owner_id} again, and use the new id.",
             "jobs": f"Restore it from a backup, or submit the spec of {owner_id} again.",
         }.get(folder, "Send the request again.")
         super().__init__(
@@ -55,7 +56,7 @@ def disk_full() -> DiskFullError:
     """Return the error for a full disk under the data folder."""
     return DiskFullError(
         "The service's disk is full. Nothing stored was harmed. Free some space under its "
-        "--data-dir, or delete old jobs and datasets, then try again."
+        "--data-dir, or delete old jobs, datasets and weights, then try again."
     )
 
 

@@ -62,7 +62,9 @@ def test_every_client_command_is_documented():
     assert [name for name in client_commands if f"`{name}" not in page] == []
 
 
-@pytest.mark.parametrize("public_class", [fitd.Client, fitd.Job, fitd.Dataset, fitd.Sweep])
+@pytest.mark.parametrize(
+    "public_class", [fitd.Client, fitd.Job, fitd.Dataset, fitd.Sweep, fitd.Weights]
+)
 def test_every_client_method_is_documented(public_class):
     page = (REFERENCE / "python.md").read_text()
     methods = [name for name in vars(public_class) if not name.startswith("_")]

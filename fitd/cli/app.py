@@ -13,7 +13,7 @@ import click
 
 from fitd import __version__, flags
 from fitd.cli import completion, errors
-from fitd.cli.commands import datasets, jobs, models, training
+from fitd.cli.commands import datasets, jobs, models, training, weights
 from fitd.processes import module_command
 
 _DELEGATED = {
@@ -55,6 +55,8 @@ _SECTIONS = {
     "Data and models": [
         datasets.upload,
         datasets.datasets,
+        weights.upload_weights,
+        weights.weights,
         models.download,
         models.predict,
         models.evaluate,
@@ -76,7 +78,7 @@ class _SectionedGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{c.name:10}", c.get_short_help_str(80)) for c in commands])
+                formatter.write_dl([(f"{c.name:14}", c.get_short_help_str(80)) for c in commands])
 
 
 @click.group(

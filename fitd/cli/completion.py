@@ -45,7 +45,8 @@ def complete_ids(*lists: str) -> Callable[..., list[CompletionItem]]:
                     records += itertools.islice(getattr(client, name)(), _MAX_IDS_PER_LIST)
         except FitdError:
             return []
-        hints = {r.id: f"{r.status} {r.name or ''}" for r in records if r.id.startswith(prefix)}
+        matches = (record for record in records if record.id.startswith(prefix))
+        hints = {r.id: f"{r.json.get('status', '')} {r.name or ''}" for r in matches}
         return [CompletionItem(id, help=output.escape(hint.strip())) for id, hint in hints.items()]
 
     return complete
@@ -56,5 +57,5 @@ job_or_sweep_argument = click.argument(
     "name", metavar="JOB_OR_SWEEP", shell_complete=complete_ids("jobs", "sweeps")
 )
 id_argument = click.argument(
-    "name", metavar="ID", shell_complete=complete_ids("jobs", "sweeps", "datasets")
+    "name", metavar="ID", shell_complete=complete_ids("jobs", "sweeps", "datasets", "list_weights")
 )

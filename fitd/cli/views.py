@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fitd.cli import formatting, options, output
 
 if TYPE_CHECKING:
-    from fitd import Dataset, Job, Sweep
+    from fitd import Dataset, Job, Sweep, Weights
     from fitd.client.types import Epoch, Notice, Trial
 
 _STOP_REASONS = {"early_stopping": ", stopped early", "max_seconds": ", stopped at its time limit"}
@@ -174,6 +174,23 @@ def print_dataset(dataset: "Dataset") -> None:
         output.print_line()
         rows = [[c["name"], c["type"], c["missing"], c["distinct"]] for c in dataset.columns]
         output.print_table(["COLUMN", "TYPE", "MISSING", "DISTINCT"], rows)
+
+
+def print_weights(weights: "Weights") -> None:
+    output.print_fields(
+        {
+            "Weights": weights.id,
+            "Name": weights.name,
+            "Owner": weights.owner,
+            "File": weights.filename,
+            "Size": formatting.size(weights.bytes),
+            "Parameters": f"{weights.parameters:,}",
+            "Created": formatting.local_time(weights.created_at),
+        }
+    )
+    output.print_line()
+    rows = [[tensor["name"], _format_shape(tensor["shape"])] for tensor in weights.tensors]
+    output.print_table(["TENSOR", "SHAPE"], rows)
 
 
 def format_contents(dataset: "Dataset") -> str:

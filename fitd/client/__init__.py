@@ -5,5 +5,6 @@ from fitd.client.datasets import Dataset
 from fitd.client.jobs import Job
 from fitd.client.resource import JobFailedError
 from fitd.client.sweeps import Sweep
+from fitd.client.weights import Weights
 
-__all__ = ["Client", "Dataset", "Job", "JobFailedError", "Sweep"]
+__all__ = ["Client", "Dataset", "Job", "JobFailedError", "Sweep", "Weights"]

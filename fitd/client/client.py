@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-from fitd.client import packing
+from fitd.client import attachments, keras_models, packing
 from fitd.client.connection import Connection, resource_path
 from fitd.client.datasets import Dataset
 from fitd.client.jobs import Job
@@ -14,6 +14,7 @@ from fitd.client.serialization import build_job_spec, json_body
 from fitd.client.sweeps import Sweep
 from fitd.client.transfers import upload_files
 from fitd.client.types import Json, ProgressCallback, ReadOptions, Worker
+from fitd.client.weights import Weights
 
 
 class Client:
@@ -118,14 +119,43 @@ class Client:
             response = upload_files(self._connection, "/datasets", files, fields, progress)
         return Dataset(self._connection, self._connection.parse_json(response)).wait()
 
+    def upload_weights(
+        self, source: Any, /, *, name: str | None = None, progress: ProgressCallback | None = None
+    ) -> Weights:
+        """Upload a trained model's weights, for jobs to start from with `init_from`.
+
+        Args:
+            source: A Keras model, or the path of a `.weights.h5` or `.keras` file.
+            name: A name to show in lists.
+            progress: Called with the number of bytes sent so far, and the total.
+
+        Returns:
+            The `Weights`.
+
+        Raises:
+            InvalidInputError: The path does not exist, or the file cannot be read.
+            TooLargeError: The upload is over the service's limit.
+
+        Example:
+
+        >>> weights = client.upload_weights(job.model(), name="exams")
+        >>> weights.parameters == job.model().count_params()
+        True
+        """
+        with tempfile.TemporaryDirectory() as scratch:
+            file = keras_models.pack_weights(source, Path(scratch))
+            response = upload_files(self._connection, "/weights", [file], {"name": name}, progress)
+        return Weights(self._connection, self._connection.parse_json(response))
+
     def submit(self, spec: Any = None, /, **fields: Any) -> Job:
         """Queue a training job, and return without waiting for it.
 
         Args:
             spec: The job spec as a dict, or a Keras model to train. A Keras model's layers are
-                sent, and its weights are not.
+                sent. To send its weights too, pass it as `init_from` as well.
             **fields: Fields of the spec, which replace those in `spec`. `data` may be just a
-                `Dataset`, or a dataset's id or name.
+                `Dataset`, or a dataset's id or name. `init_from` may be a `Job`, `Weights`, or
+                anything that `upload_weights` takes.
 
         Returns:
             The `Job`.
@@ -141,8 +171,10 @@ class Client:
         >>> job.wait().status
         'succeeded'
         """
-        body = json_body(build_job_spec(spec, fields))
-        return Job(self._connection, self._connection.post("/jobs", **body))
+        job = build_job_spec(spec, fields)
+        attachments.warn_of_unsent_weights(job)
+        with attachments.uploaded(self, job) as job:
+            return Job(self._connection, self._connection.post("/jobs", **json_body(job)))
 
     def validate(self, spec: Any = None, /, **fields: Any) -> Json:
         """Check a spec against its data as `submit` would, without creating a job.
@@ -164,8 +196,8 @@ class Client:
         >>> validation["summary"]["parameters"]
         2410
         """
-        body = json_body(build_job_spec(spec, fields))
-        validation: Json = self._connection.post("/jobs/validate", **body)
+        with attachments.uploaded(self, build_job_spec(spec, fields), keep=False) as job:
+            validation: Json = self._connection.post("/jobs/validate", **json_body(job))
         return validation
 
     def submit_sweep(self, spec: Mapping[str, Any] | None = None, /, **fields: Any) -> Sweep:
@@ -192,9 +224,11 @@ class Client:
         >>> best = sweep.wait().best_job()
         """
         sweep = {**(spec or {}), **fields}
-        if "job" in sweep:
-            sweep["job"] = build_job_spec(sweep["job"], {})
-        return Sweep(self._connection, self._connection.post("/sweeps", **json_body(sweep)))
+        job = build_job_spec(sweep.get("job"), {})
+        attachments.warn_of_unsent_weights(job)
+        with attachments.uploaded(self, job) as job:
+            body = json_body(sweep | {"job": job} if "job" in sweep else sweep)
+            return Sweep(self._connection, self._connection.post("/sweeps", **body))
 
     def job(self, job_id: str) -> Job:
         """Fetch a job.
@@ -287,6 +321,38 @@ class Client:
         """
         items = self._connection.paginate("/datasets", name=name)
         return (Dataset(self._connection, item) for item in items)
+
+    def weights(self, weights_id: str) -> Weights:
+        """Fetch the description of uploaded weights.
+
+        Args:
+            weights_id: Their id.
+
+        Returns:
+            The `Weights`.
+
+        Raises:
+            NotFoundError: There are no such weights.
+
+        Example:
+
+        >>> uploaded = client.upload_weights(job.download("model.weights.h5"))
+        >>> client.weights(uploaded.id).filename
+        'model.weights.h5'
+        """
+        return Weights(self._connection, self._connection.get(resource_path("weights", weights_id)))
+
+    def list_weights(self) -> Iterator[Weights]:
+        """List the uploaded weights, newest first.
+
+        Returns:
+            An iterator of `Weights`, which fetches pages as you read it.
+
+        Example:
+
+        >>> total_bytes = sum(weights.bytes for weights in client.list_weights())
+        """
+        return (Weights(self._connection, item) for item in self._connection.paginate("/weights"))
 
     def sweep(self, sweep_id: str) -> Sweep:
         """Fetch a sweep.

@@ -1,4 +1,4 @@
-"""The base class of jobs, datasets and sweeps."""
+"""The base class of jobs, datasets, weights and sweeps."""
 
 import inspect
 import math

@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from fitd.client.datasets import Dataset
+from fitd.client.keras_models import is_keras_model
 from fitd.client.resource import Resource
 from fitd.client.types import Json
 from fitd.errors import InvalidInputError
@@ -14,7 +15,7 @@ from fitd.errors import InvalidInputError
 
 def build_job_spec(spec: Any, fields: Json) -> Json:
     """Return the spec for a mapping, a Keras model or None, with `fields` replacing its own."""
-    if _is_keras_model(spec):
+    if is_keras_model(spec):
         spec = {"model": spec}
     if not isinstance(spec, Mapping | None):
         raise InvalidInputError(f"A spec is a dict or a Keras model, not a {type(spec).__name__}.")
@@ -36,10 +37,6 @@ def json_body(document: Json, allow_nan: bool = False) -> Json:
     return {"content": content, "headers": {"Content-Type": "application/json"}}
 
 
-def _is_keras_model(value: Any) -> bool:
-    return hasattr(value, "layers") and hasattr(value, "to_json") and hasattr(value, "fit")
-
-
 def _to_json(value: Any) -> Any:
     """Convert a value to JSON types. Keys are converted too, as they are often NumPy integers."""
     if isinstance(value, str | int | float | None):
@@ -55,7 +52,7 @@ def _object_to_json(value: Any) -> Any:
     """Convert an object that is not a JSON type, or return it unchanged if it is not known."""
     if isinstance(value, Resource):
         return value.id
-    if _is_keras_model(value):
+    if is_keras_model(value):
         return {"keras": json.loads(value.to_json())}
     if type(value).__name__ in ("NAType", "NaTType"):
         return None

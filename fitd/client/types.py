@@ -41,6 +41,11 @@ class Column(TypedDict):
     distinct: int
 
 
+class Tensor(TypedDict):
+    name: str
+    shape: list[int]
+
+
 class QueuePlace(TypedDict):
     position: int
     reason: str

@@ -25,6 +25,7 @@ from service.api.routes import (
     results,
     sweeps,
     system,
+    weights,
 )
 from service.background import tasks
 from service.context import Service
@@ -82,7 +83,8 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for module in (internal, jobs, results, predictions, datasets, sweeps, system, dashboard):
+    modules = internal, jobs, results, predictions, datasets, weights, sweeps, system, dashboard
+    for module in modules:
         app.include_router(module.router)
     app.include_router(system.monitoring_router)
     app.add_middleware(AuthMiddleware, authenticator=service.authenticator)

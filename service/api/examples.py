@@ -66,6 +66,21 @@ EXAMPLES: dict[str, Any] = {
         "error": None,
         "created_at": _TIME,
     },
+    "WeightsView": {
+        "id": "wts_3f6a0c81d94be2577a10",
+        "name": None,
+        "owner": None,
+        "filename": "model.weights.h5",
+        "bytes": 12_648,
+        "sha256": "c05e91b7a2d4f368" * 4,
+        "has_model": False,
+        "parameters": 18,
+        "tensors": [
+            {"name": "layers/dense/vars/0", "shape": [8, 2]},
+            {"name": "layers/dense/vars/1", "shape": [2]},
+        ],
+        "created_at": _TIME,
+    },
     "SweepView": {
         "id": "swp_0d83f6b2e5194ac7730a",
         "name": None,

@@ -52,6 +52,22 @@ datasets = Table(
     Column("created_at", Double, nullable=False),
 )
 
+weights = Table(
+    "weights",
+    schema,
+    Column("number", Integer, primary_key=True),
+    Column("id", SafeText, nullable=False, unique=True),
+    Column("name", SafeText),
+    Column("owner", SafeText),
+    Column("filename", SafeText, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
+    Column("sha256", SafeText, nullable=False),
+    Column("shapes", JsonText, nullable=False),  # This and the next are the reader's `Contents`.
+    Column("layer_names", JsonText, nullable=False),
+    Column("files", JsonText, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
 jobs = Table(
     "jobs",
     schema,

@@ -1,6 +1,7 @@
 """Stored files, by key. A file is durable before any row refers to it, and never changes.
 
 datasets/ID/...     An upload until it has been read, its stored form, and fitted preprocessing
+weights/ID/...      The tensors of uploaded weights, and their model's config
 jobs/ID/SHA256      Checkpoints and artifacts
 inferences/ID/...   The rows to predict, and the answer
 """
@@ -23,7 +24,7 @@ from service.files.cache import LocalCache
 from service.files.hashes import matches, sha256_of
 from service.files.stores import FolderStore, Store, download
 
-TOP_FOLDERS = ("datasets", "jobs", "inferences")
+TOP_FOLDERS = ("datasets", "weights", "jobs", "inferences")
 """The first part of every key. Each is also the name of the table that owns those files."""
 _PIP_EXTRAS = {"s3": "s3", "gs": "gcs"}
 

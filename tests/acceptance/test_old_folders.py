@@ -1,7 +1,8 @@
 """Data folders of every database schema still open. Add one with each schema; never edit one.
 
 Each was left by a real `fitd up`, with a table, a job named `finished` and one named `paused`.
-`prediction.json` is what the finished model answered at the time.
+`prediction.json` is what the finished model answered at the time. From 0003 on, there is also an
+upload of weights: those of `weights_file`.
 """
 
 import json
@@ -39,4 +40,9 @@ def test_its_model_still_predicts_and_its_checkpoint_still_resumes(cluster, fold
     data = {"dataset": "customers", "target": "spend"}
     assert api.submit({"data": data})
     verbatim = api.post("/v1/jobs/validate", json={"data": {**data, "verbatim": ["plan"]}})
-    assert "Upload the file again" in refusal(verbatim)[2]
+    if folder.stem < "0003":  # Their tables were stored without the cells as they were written.
+        assert "Upload the file again" in refusal(verbatim)[2]
+    else:
+        assert verbatim.status_code == 200
+        (weights,) = api.json("GET", "/v1/weights")["data"]
+        assert weights["tensors"][0] == {"name": "layers/dense/vars/0", "shape": [4, 3]}

@@ -9,8 +9,8 @@ from fitd import spreadsheet
 
 
 def test_the_public_names():
-    names = ["Bundle", "Client", "Dataset", "FitdError", "Job", "JobFailedError", "Sweep", "load"]
-    assert fitd.__all__ == names
+    classes = ["Bundle", "Client", "Dataset", "FitdError", "Job", "JobFailedError", "Sweep"]
+    assert fitd.__all__ == [*classes, "Weights", "load"]
     assert all(callable(getattr(fitd, name)) for name in fitd.__all__)
 
 

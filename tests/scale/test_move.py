@@ -13,6 +13,7 @@ from service.files.hashes import sha256_of
 from service.operations.move import move
 from service.settings import Settings
 from tests.support.fake_worker import epoch, success
+from tests.support.samples import upload_weights
 
 
 @pytest.fixture
@@ -35,6 +36,7 @@ def test_a_move_keeps_everything_and_a_running_job_continues(
     running = api.submit(spec)
     worker.claim()
     saved = worker.checkpoint(b"state")
+    upload_weights(api)
     sweep = {"job": spec, "parameters": {"epochs": {"values": [1]}}, "method": "grid"}
     api.post(f"/v1/sweeps/{api.json('POST', '/v1/sweeps', json=sweep)['id']}/cancel")
     with api.service.db.writing() as tx:
@@ -42,7 +44,7 @@ def test_a_move_keeps_everything_and_a_running_job_continues(
 
     def responses(api):
         parts = (f"jobs/{finished}/{part}" for part in ("logs", "events", "metrics", "weights"))
-        paths = ["jobs", "datasets", "sweeps", *parts]
+        paths = ["jobs", "datasets", "weights", "sweeps", *parts]
         return [api.get(f"/v1/{path}").raise_for_status().content for path in paths]
 
     def hash_old_folder():
@@ -53,7 +55,7 @@ def test_a_move_keeps_everything_and_a_running_job_continues(
     untouched = hash_old_folder()
     flags = [f"--{name.replace('_', '-')}={url}" for name, url in new_urls.items()]
     command = [sys.executable, "-m", "service", "move", f"--data-dir={data_dir}", *flags]
-    assert "rows and 5 files" in subprocess.check_output(command, text=True)
+    assert "rows and 6 files" in subprocess.check_output(command, text=True)
     assert hash_old_folder() == untouched
 
     worker.api = moved = serve(data_dir=tmp_path / "elsewhere", **new_urls)

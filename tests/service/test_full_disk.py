@@ -12,7 +12,7 @@ from fitd.errors import DiskFullError
 from service.db import disk_reserve
 from service.errors import disk_full
 from tests.support.fake_worker import FakeWorker, epoch
-from tests.support.samples import refusal, upload_arrays
+from tests.support.samples import refusal, upload_arrays, upload_weights, weights_file
 
 
 class SimulatedDisk:
@@ -81,13 +81,14 @@ def test_a_full_disk_takes_nothing_new_and_can_be_emptied(disk, serve):
     spec = {"data": {"dataset": upload_arrays(api)}}
     running, queued, cancelled = (api.submit(spec) for _ in range(3))
     api.act(cancelled, "cancel")
-    worker = FakeWorker(api)
+    uploaded, worker = upload_weights(api), FakeWorker(api)
     worker.claim()
 
     disk.fill()
     sweep = {"job": spec, "parameters": {"epochs": {"values": [1]}}}
     for response in (
         api.post("/v1/datasets", content=b"a,b\n1,2\n"),
+        api.post("/v1/weights", content=weights_file()),
         api.post("/v1/jobs", json=spec),
         api.post("/v1/sweeps", json=sweep),
         api.post(f"/v1/jobs/{cancelled}/retry"),
@@ -106,7 +107,7 @@ def test_a_full_disk_takes_nothing_new_and_can_be_emptied(disk, serve):
     api.stop()
     disk.fill()
     api = serve()
-    for path in (f"jobs/{running}", f"datasets/{spec['data']['dataset']}"):
+    for path in (f"jobs/{running}", f"weights/{uploaded}", f"datasets/{spec['data']['dataset']}"):
         disk.fill()
         assert api.delete(f"/v1/{path}").status_code == 204
 

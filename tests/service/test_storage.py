@@ -22,7 +22,7 @@ from service.db import tables
 from service.operations.backup import backup, restore
 from service.settings import Settings
 from tests.support.fake_worker import HANDED_BACK, FakeWorker, epoch
-from tests.support.samples import refusal, upload_arrays
+from tests.support.samples import refusal, upload_arrays, upload_weights
 
 LOCAL = {"database_url": None, "storage_url": None}
 
@@ -75,6 +75,7 @@ def test_a_backup_taken_while_checkpoints_are_replaced_can_be_restored(
     running = api.submit(spec)
     worker.claim()
     worker.checkpoint(b"state 0")
+    uploaded = f"weights/{upload_weights(api)}/tensors.npz"
     with ThreadPoolExecutor() as pool:
         copying = pool.submit(backup, api.service.settings, tmp_path / "backup")
         for number in range(1, 20):
@@ -84,6 +85,7 @@ def test_a_backup_taken_while_checkpoints_are_replaced_can_be_restored(
     restore(tmp_path / "backup", tmp_path / "restored")
     worker.api = restored = serve(data_dir=tmp_path / "restored", **LOCAL)
     assert restored.artifact(finished, "model.weights.h5") == b"weights"
+    assert restored.service.files.read(uploaded).startswith(b"PK")
     worker.reports = 1000
     worker.report(HANDED_BACK)
     claim = worker.claim()
@@ -115,6 +117,9 @@ def test_orphans_are_removed_and_what_is_in_flight_is_spared(api, spec, worker, 
     arriving = other.put(b"about to be announced").json()["sha256"]
     (tmp_path / "draft").touch()
     files.put("datasets/ds_orphan/upload/0", tmp_path / "draft")
+    (tmp_path / "draft").touch()
+    files.put("weights/wts_orphan/tensors.npz", tmp_path / "draft")
+    uploaded = upload_weights(api)
 
     remove_orphans(api.service, before=time.time() - 60)
     assert (
@@ -123,6 +128,7 @@ def test_orphans_are_removed_and_what_is_in_flight_is_spared(api, spec, worker, 
     ) == (2, 2)
     remove_orphans(api.service, before=time.time() + 60)
     assert files.store.list_names("datasets") == [spec["data"]["dataset"]]
+    assert files.store.list_names("weights") == [uploaded]
     assert (
         files.store.list_names(f"jobs/{stopped}"),
         files.store.list_names(f"jobs/{running}"),

@@ -6,6 +6,7 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 
@@ -40,6 +41,19 @@ def upload_arrays(api, **arrays):
     """Upload arrays as an .npz file, by default those of `blobs`, and return the dataset's id."""
     arrays = arrays or dict(zip("xy", blobs(), strict=True))
     return upload(api, npz(**arrays), "data.npz")
+
+
+def weights_file(tensors=None):
+    """Return a `.weights.h5` file, by default of one Dense layer that suits `blobs`."""
+    dense = {"layers/dense/vars/0": np.ones((4, 3)), "layers/dense/vars/1": np.zeros(3)}
+    with h5py.File(out := io.BytesIO(), "w") as file:
+        file.update(dense if tensors is None else tensors)
+    return out.getvalue()
+
+
+def upload_weights(api, content=None):
+    """Upload a file's bytes as weights, by default those of `weights_file`, and return their id."""
+    return api.json("POST", "/v1/weights", content=content or weights_file())["id"]
 
 
 def as_cached(api, files, folder):

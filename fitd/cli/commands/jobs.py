@@ -75,10 +75,11 @@ def workers(client: "Client", as_json: bool) -> None:
 @id_argument
 @with_client
 def show(client: "Client", as_json: bool, name: str) -> None:
-    """Describe a job, a sweep or a dataset."""
+    """Describe a job, a sweep, a dataset or weights."""
     kinds: dict[str, Any] = {
         "job_": (client.job, views.print_job),
         "swp_": (client.sweep, views.print_sweep),
+        "wts_": (client.weights, views.print_weights),
     }
     fetch, describe = kinds.get(name[:4], (client.dataset, views.print_dataset))
     record = fetch(name)
@@ -165,10 +166,13 @@ def retry(client: "Client", as_json: bool, job_id: str, watch: bool) -> None:
 @id_argument
 @with_client
 def delete(client: "Client", as_json: bool, name: str) -> None:
-    """Delete a dataset or a job that has ended, with its files."""
-    if not name.startswith(("job_", "ds_")):
-        raise click.BadParameter("Give the id of a job or of a dataset.", param_hint="ID")
-    (client.job if name.startswith("job_") else client.dataset)(name).delete()
+    """Delete a dataset, uploaded weights, or a job that has ended."""
+    if name.startswith("wts_"):
+        client.weights(name).delete()
+    elif name.startswith(("job_", "ds_")):
+        (client.job if name.startswith("job_") else client.dataset)(name).delete()
+    else:
+        raise click.BadParameter("Give the id of a job, a dataset or weights.", param_hint="ID")
     output.print_json_or_text(as_json, {"id": name, "deleted": True}, f"{name} is deleted.")
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fitd.cli import errors, options, output, progress, views
-from fitd.cli.commands import datasets, models
+from fitd.cli.commands import datasets, models, weights
 from fitd.cli.options import with_client
 from fitd.errors import FitdError
 
@@ -19,6 +19,7 @@ _FIELD_BY_FLAG = {
     "target": "data.target",
     "exclude": "data.exclude",
     "model": "model",
+    "init_from": "init_from",
     "epochs": "epochs",
     "batch_size": "batch_size",
     "learning_rate": "optimizer.learning_rate",
@@ -41,6 +42,7 @@ _set_option = options.dict_option(
 @click.option("--target", "-t", metavar="COLUMN", multiple=True, help="The column to predict.")
 @click.option("--exclude", metavar="COLUMN", multiple=True, help="A column not to learn from.")
 @click.option("--model", metavar="PRESET", help="Such as mlp or cnn.  [default: suits the data]")
+@weights.init_from_option
 @click.option("--epochs", type=int, help="Epochs to train.  [default: until it stops improving]")
 @click.option("--batch-size", type=int, help="Rows in each step.  [default: suits the data]")
 @click.option("--learning-rate", type=float, help="The optimizer's rate.  [default: Keras's]")
@@ -72,8 +74,10 @@ def train(
       fitd train houses.csv --target price
       fitd train photos/ --epochs 20
       fitd train digits --model cnn
+      fitd train more.npz --init-from model.keras
     """
     flags["model"] = flags["model"] and {"preset": flags["model"]}
+    flags["init_from"] = weights.get_or_upload(client, flags["init_from"])
     fields = {
         _FIELD_BY_FLAG[name]: value for name, value in flags.items() if value not in (None, ())
     }
@@ -93,17 +97,25 @@ def train(
 
 @click.command()
 @_spec_argument
+@weights.init_from_option
 @_set_option
 @options.watch_option
 @with_client
 def submit(
-    client: "Client", as_json: bool, spec_file: str, changes: Mapping[str, str], watch: bool
+    client: "Client",
+    as_json: bool,
+    spec_file: str,
+    init_from: str | None,
+    changes: Mapping[str, str],
+    watch: bool,
 ) -> None:
     """Queue a job, and print its id.
 
     SPEC is a JSON or YAML file, or - for standard input.
     """
     spec = _build_spec(spec_file, changes, {})
+    if init_from:
+        spec["init_from"] = weights.get_or_upload(client, init_from)
     with _submitting("job"):
         job = client.submit(spec)
     progress.report_new_job(job, watch, as_json)

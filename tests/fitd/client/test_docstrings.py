@@ -39,7 +39,7 @@ def test_arguments_and_result_are_documented(name):
         assert re.search("^(Returns|Yields):$", inspect.getdoc(PUBLIC[name]), re.MULTILINE)
 
 
-@pytest.mark.parametrize("cls", [fitd.Job, fitd.Dataset, fitd.Sweep])
+@pytest.mark.parametrize("cls", [fitd.Job, fitd.Dataset, fitd.Sweep, fitd.Weights])
 def test_attributes_are_documented(cls):
     attributes = {"id", "name", "json", *inspect.get_annotations(cls)}
     assert set(names_in_section(cls, "Attributes")) == attributes

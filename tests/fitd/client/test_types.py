@@ -10,6 +10,7 @@ from service.datasets.records import DatasetView
 from service.fleet import WorkerView
 from service.jobs.records import DeviceView, EpochView, JobView, ProgressView
 from service.sweeps.records import SweepView, TrialView
+from service.weights.records import TensorView, WeightsView
 
 
 @pytest.mark.parametrize(
@@ -18,12 +19,14 @@ from service.sweeps.records import SweepView, TrialView
         (fitd.Job, JobView),
         (fitd.Dataset, DatasetView),
         (fitd.Sweep, SweepView),
+        (fitd.Weights, WeightsView),
         (types.Device, DeviceView),
         (types.Epoch, EpochView),
         (types.Failure, protocol.Failure),
         (types.Progress, ProgressView),
         (types.ReadOptions, ReadOptions),
         (types.Result, protocol.Result),
+        (types.Tensor, TensorView),
         (types.Trial, TrialView),
         (types.Worker, WorkerView),
     ],

@@ -5,14 +5,23 @@ import re
 import pytest
 
 from service import access
-from service.api.routes import datasets, internal, jobs, predictions, results, sweeps, system
+from service.api.routes import (
+    datasets,
+    internal,
+    jobs,
+    predictions,
+    results,
+    sweeps,
+    system,
+    weights,
+)
 from tests.support.cluster import until
 from tests.support.fake_worker import FakeWorker
-from tests.support.samples import blobs, npz, refusal
+from tests.support.samples import blobs, npz, refusal, weights_file
 
 ROUTES = [
     (method, route.path)
-    for module in (jobs, results, predictions, datasets, sweeps, system, internal)
+    for module in (jobs, results, predictions, datasets, weights, sweeps, system, internal)
     for route in module.router.routes
     for method in route.methods
 ]
@@ -59,6 +68,7 @@ def test_users_can_change_only_what_they_own(api):
     )
     content = npz(**dict(zip("xy", blobs(), strict=True)))
     dataset = api.json("POST", "/v1/datasets?name=ours", content=content, headers=ann)["id"]
+    uploaded = api.json("POST", "/v1/weights", content=weights_file(), headers=ann)["id"]
     spec = {"data": {"dataset": "ours"}}
     job, bobs = (
         api.json("POST", "/v1/jobs", json=spec, headers={**who, "Idempotency-Key": "same"})
@@ -74,6 +84,7 @@ def test_users_can_change_only_what_they_own(api):
         ),
         api.delete(path, headers=bob),
         api.delete(f"/v1/datasets/{dataset}", headers=bob),
+        api.delete(f"/v1/weights/{uploaded}", headers=bob),
         api.post("/v1/datasets?name=ours", content=content, headers=bob),
         api.post("/v1/jobs", json={**spec, "priority": 1}, headers=bob),
     ):
