@@ -65,6 +65,11 @@ def parse_vectors(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.List(pl.Float32), strict=False)
 
 
+def are_finite(lists: pl.Series) -> pl.Series:
+    """Return whether each list from `parse_vectors` holds only finite numbers."""
+    return lists.list.eval(pl.element().is_finite().fill_null(False)).list.all()
+
+
 def as_vectors(cells: pl.Series, width: int) -> NDArray[np.float32]:
     """Parse cells as an array of shape `(rows, width)`. A missing cell becomes a row of NaN.
 

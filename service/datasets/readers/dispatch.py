@@ -1,41 +1,51 @@
 """Unpacks an upload, and passes its files to the reader for their kind of dataset."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
-from service.datasets.profile import Column, Profile, ReadOptions, Upload
-from service.datasets.readers import selection
+from service.datasets.profile import Column, Part, Profile, ReadOptions, Upload
+from service.datasets.readers import selection, texts
+from service.datasets.readers.archives.budget import ExtractionBudget
 from service.datasets.readers.archives.unpacking import ArchiveMember, UnpackedUploads
 from service.datasets.readers.arrays.reader import read_array_samples, read_arrays
 from service.datasets.readers.images.reader import read_image_samples, read_images
 from service.datasets.readers.messages import quote_names, skip_warnings
+from service.datasets.readers.selection import UploadContents
+from service.datasets.readers.tables import sources
+from service.datasets.readers.tables.context import ReadContext, WarningCollector
+from service.datasets.readers.tables.images.index import ImageIndex
 from service.datasets.readers.tables.reader import read_table
+from service.datasets.readers.tables.staging import TableFile
 from service.limits import Limits
+
+_Result = tuple[Profile, Collection[ArchiveMember]]
+"""A stored dataset's profile, and the files that went into it."""
 
 
 def read(uploads: Sequence[Upload], into: Path, options: ReadOptions, limits: Limits) -> Profile:
     """Read one dataset into the empty folder `into`, and return its profile.
 
-    A failure leaves the folder empty. All `options` except `encoding` apply only to tables.
+    A failure leaves the folder empty. All `options` except `encoding` and `kind` apply only to
+    tables.
     """
+    used: Collection[ArchiveMember]
     with _scratch_folder(into) as scratch:
         unpacked = UnpackedUploads(uploads, scratch, limits, options.encoding)
-        kind, data = selection.select_data(unpacked.members)
+        contents = UploadContents(unpacked.members)
+        kind = contents.kind_for_training(options.kind)
         if kind == "arrays":
-            profile = read_arrays(data, into, limits)
+            profile, used = read_arrays(contents.arrays, into, limits), contents.arrays
         elif kind == "images":
-            profile = read_images(data, into, limits)
+            profile, used = read_images(contents.images, into, limits), contents.images
         else:
-            parts = selection.assign_table_parts(data)
-            data = list(parts.values())
-            tables = {part: unpacked.as_upload(table) for part, table in parts.items()}
-            profile = read_table(tables, into, options, limits)
-    profile.warnings += selection.mixed_upload_warnings(unpacked.members, kind)
-    profile.warnings += _file_warnings(unpacked, data, kind)
+            context = _table_context(uploads, options, limits)
+            profile, used = _read_tables(unpacked, contents, into, context)
+        profile.warnings += contents.check_tables_and_images(profile, options.kind)
+    profile.warnings += _file_warnings(unpacked, used, profile)
     return profile
 
 
@@ -49,28 +59,82 @@ def read_samples(
 ) -> Profile:
     """Read unlabelled samples to predict on into the empty folder `into`.
 
-    All rows are stored in order, as the part `train`. Arrays get no `train_y.npy`, and images get
-    null labels. For a table, `model_columns` are the columns that the model was trained on. For
-    arrays, `keys` are those to store; without any, the samples are stored as `train_x.npy`.
+    All rows are stored in order, as the part `train`, and never in shards. Images get null labels.
+    For a table, `model_columns` are the columns that the model was trained on. If that is a single
+    column of images or of text, a file for each row will do in place of a table. For arrays, `keys`
+    are those to store; without any, the samples are stored as `train_x.npy`.
     """
+    used: Collection[ArchiveMember]
     with _scratch_folder(into) as scratch:
         unpacked = UnpackedUploads([upload], scratch, limits, options.encoding)
-        kind, data = selection.select_data(unpacked.members)
+        contents = UploadContents(unpacked.members)
+        kind = contents.kind_for_prediction(options.kind, model_columns)
         if kind == "arrays":
-            profile = read_array_samples(data, into, keys)
+            profile, used = read_array_samples(contents.arrays, into, keys), contents.arrays
         elif kind == "images":
-            selection.check_no_image_skipped(unpacked.members, data, unpacked.links)
-            profile = read_image_samples(data, into, limits)
-        elif len(data) == 1:
-            table = unpacked.as_upload(data[0])
-            profile = read_table({"train": table}, into, options, limits, model_columns)
+            selection.check_no_image_skipped(unpacked.members, contents.images, unpacked.links)
+            profile, used = read_image_samples(contents.images, into, limits), contents.images
         else:
-            raise InvalidInputError(
-                f"The upload holds the tables {quote_names([table.name for table in data])}. "
-                "Send only the one to predict on."
-            )
-    profile.warnings += _file_warnings(unpacked, data, kind)
+            context = _table_context([upload], options, limits, model_columns)
+            files, tables = _files_to_predict_on(unpacked, contents, context)
+            images = ImageIndex(contents.images)
+            profile = read_table(files, into, context, images, may_shard=False)
+            used = {*tables, *images.used}
+    profile.warnings += _file_warnings(unpacked, used, profile)
     return profile
+
+
+def _table_context(
+    uploads: Sequence[Upload], options: ReadOptions, limits: Limits, columns: Sequence[Column] = ()
+) -> ReadContext:
+    budget = ExtractionBudget(sum(upload.path.stat().st_size for upload in uploads), limits)
+    return ReadContext(options, limits, columns, WarningCollector(), budget)
+
+
+def _read_tables(
+    unpacked: UnpackedUploads, contents: UploadContents, into: Path, context: ReadContext
+) -> _Result:
+    """Store the upload's tables with any images that they name, or else its folders of texts."""
+    labelled, folder_warnings = texts.label_texts(contents.tables)
+    if labelled:
+        profile = read_table(
+            texts.labelled_table(labelled, context.limits), into, context, ImageIndex()
+        )
+        profile.warnings += folder_warnings
+        profile.target = texts.TARGET
+        return profile, [text.member for text in labelled]
+    parts = sources.assign_parts(contents.tables)
+    images = ImageIndex(contents.images, contents.image_labels if context.options.kind else {})
+    try:
+        profile = read_table(sources.table_files(parts, unpacked, context), into, context, images)
+    except InvalidInputError as error:
+        if len(contents.tables) <= len(parts) or not all(map(texts.is_text, contents.tables)):
+            raise
+        raise InvalidInputError(
+            f"{error.detail} If the files are texts and not tables, put each in a folder named for "
+            "its class, such as pos/1.txt and neg/2.txt.",
+            code=error.code,
+        ) from None
+    return profile, images.used.union(*parts.values())
+
+
+def _files_to_predict_on(
+    unpacked: UnpackedUploads, contents: UploadContents, context: ReadContext
+) -> tuple[dict[Part, list[TableFile]], Sequence[ArchiveMember]]:
+    """Return the one table to predict on, and the files that it is made of."""
+    tables, columns = contents.tables, context.model_columns
+    if not tables:
+        selection.check_no_image_skipped(unpacked.members, contents.images, unpacked.links)
+        return {"train": [sources.list_images(contents.images, columns[0].name)]}, []
+    takes_text = [column.type for column in columns] == ["text"]
+    if takes_text and len(tables) > 1 and all(map(texts.is_text, tables)):
+        return {"train": [texts.unlabelled_table(tables, columns[0].name)]}, tables
+    if len(tables) > 1:
+        raise InvalidInputError(
+            f"The upload holds the tables {quote_names([table.name for table in tables])}. "
+            "Send only the one to predict on."
+        )
+    return sources.table_files({"train": tables}, unpacked, context), tables
 
 
 @contextmanager
@@ -88,13 +152,16 @@ def _scratch_folder(into: Path) -> Iterator[Path]:
         raise
 
 
-def _file_warnings(unpacked: UnpackedUploads, data: list[ArchiveMember], kind: str) -> list[Notice]:
+def _file_warnings(
+    unpacked: UnpackedUploads, data: Collection[ArchiveMember], profile: Profile
+) -> list[Notice]:
     """Return the warnings about the files other than `data`, and about undecodable names."""
     used = set(data)
     unused = [*(m.name for m in unpacked.members if m not in used), *unpacked.ignored_files]
     warnings = skip_warnings("skipped_files", "files that are not part of the data", unused)
-    # Names matter only for images, where they become classes or appear in predictions.
-    if kind == "images" and (names := unpacked.guessed_names):
+    # Names matter only where they become classes, match a table's cells or appear in predictions.
+    uses_names = profile.kind == "images" or profile.target or selection.has_images(profile)
+    if uses_names and (names := unpacked.guessed_names):
         message = (
             f"The encoding of some names in the archive is not known: {quote_names(names, 3)}. "
             "If they look wrong, set the option `encoding`, such as to cp932, gbk or cp866."

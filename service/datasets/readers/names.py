@@ -9,6 +9,8 @@ from service.datasets.profile import Part
 
 T = TypeVar("T")
 
+IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|gif|bmp|webp|tiff?|p[bgp]m|avif|hei[cf])")
+
 PARTS: tuple[Part, ...] = get_args(Part)
 PART_WORDS: Mapping[str, Part] = {
     "train": "train",

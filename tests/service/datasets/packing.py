@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from service.datasets.profile import Profile, ReadOptions, Upload
+from service.datasets.profile import Column, Profile, ReadOptions, Upload
 from service.datasets.readers import read, read_samples
 from service.limits import Limits
 
@@ -43,6 +44,13 @@ class StoredResult:
 
     def array(self, name):
         return np.load(self.folder / f"{name}.npy")
+
+    @property
+    def types(self):
+        return {column.name: column.type for column in self.profile.columns}
+
+    def frame(self, name="table"):
+        return pl.read_parquet(self.folder / f"{name}.parquet")
 
     def column(self, name):
         (path,) = set(self.folder.glob("*.parquet")) - {self.folder / "original.parquet"}
@@ -84,6 +92,17 @@ def npy(array):
 def npz(**arrays):
     np.savez_compressed(buffer := io.BytesIO(), **arrays)
     return buffer.getvalue()
+
+
+def parquet(**columns):
+    pl.DataFrame(columns).write_parquet(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def model_columns(shape=None, **types):
+    """Return the `model` for `stored` that takes columns of these names and types."""
+    fields = {"missing": 0, "distinct": 0, "shape": shape}
+    return {"model_columns": [Column(name=n, type=t, **fields) for n, t in types.items()]}
 
 
 def idx(array):

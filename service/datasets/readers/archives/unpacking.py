@@ -38,7 +38,9 @@ _DECOMPRESSORS: Mapping[FileFormat, Callable[[Path], BufferedIOBase]] = {
     FileFormat.XZ: lzma.LZMAFile,
 }
 _IGNORED_NAME = re.compile(
-    r"(^|/)(__MACOSX/|\.(_|git/|ipynb_checkpoints/)|~\$|(\.DS_Store|Thumbs\.db|desktop\.ini)$)",
+    r"(^|/)(__MACOSX/|\.(_|git/|ipynb_checkpoints/)|~\$|(\.DS_Store|Thumbs\.db|desktop\.ini)$)"
+    # Spark and Hadoop leave these beside a table's files.
+    r"|(^|/)(_temporary/|(_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|\.[^/]*\.crc)$)",
     re.IGNORECASE,
 )
 _WRAPPER_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|tgz|tbz2|txz|tar|zip|npz)$", re.IGNORECASE)
@@ -92,14 +94,12 @@ class UnpackedUploads:
         self.members: list[ArchiveMember] = []
         """Every plain file, in the order of the uploads and of their archives."""
         for upload in uploads:
+            if len(uploads) > 1 and self._ignore(upload.name):
+                continue
             whole = _make_member(upload.name, upload.path, 0, upload.path.stat().st_size)
             self.members += self._unpack(whole, depth=0, is_alone=len(uploads) == 1)
 
-    def as_upload(self, member: ArchiveMember) -> Upload:
-        """Return the member as if it had been uploaded alone, in a file of its own."""
-        return Upload(member.name, self._extract(member))
-
-    def _extract(self, member: ArchiveMember) -> Path:
+    def extract(self, member: ArchiveMember) -> Path:
         """Return the path of a file that holds the member and nothing else."""
         if member.size == member.path.stat().st_size:
             return member.path
@@ -133,12 +133,12 @@ class UnpackedUploads:
     def _decompress(self, member: ArchiveMember, name: str) -> ArchiveMember:
         path = next(self._scratch_files)
         decompressor = _DECOMPRESSORS[member.format]
-        with decompressor(self._extract(member)) as source, path.open("wb") as file:
+        with decompressor(self.extract(member)) as source, path.open("wb") as file:
             file.writelines(self._read_within_budget(source))
         return _make_member(name, path, 0, path.stat().st_size)
 
     def _unzip(self, member: ArchiveMember, folder: str) -> list[ArchiveMember]:
-        with zipfile.ZipFile(self._extract(member)) as archive:
+        with zipfile.ZipFile(self.extract(member)) as archive:
             entries = archive.infolist()
             self._budget.spend_entries(len(entries))
             # The declared sizes can be false, so the bytes are counted again as they are read.
@@ -168,7 +168,7 @@ class UnpackedUploads:
         return [replace(m, is_in_npz=True) for m in members] if is_npz else members
 
     def _untar(self, member: ArchiveMember, folder: str) -> list[ArchiveMember]:
-        members, path = [], self._extract(member)
+        members, path = [], self.extract(member)
         with path.open("rb") as file, tarfile.TarFile(fileobj=file, encoding="utf-8") as archive:
             for entry in archive:
                 self._budget.spend_entries(1)

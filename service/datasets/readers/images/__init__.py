@@ -1,1 +1,1 @@
-"""The reader for archives of images in class folders. Start at `reader.py`."""
+"""The reader for archives of images in class folders."""

@@ -16,9 +16,10 @@ from fitd.notice import Notice
 from fitd.preprocessing import pixels
 from service.datasets.profile import Part, Profile
 from service.datasets.readers.archives.unpacking import ArchiveMember
-from service.datasets.readers.images.labels import LabelledImage, label_images
+from service.datasets.readers.class_folders import LabelledFile, label_files
 from service.datasets.readers.messages import limit_error, quote_names, skip_warnings
 from service.datasets.readers.names import PARTS, natural_sort
+from service.datasets.readers.shards import needs_shards, shard_stem, shuffled, split_by_size
 from service.limits import MIB, Limits
 
 GROUP_ROWS, GROUP_BYTES = 256, 8 * MIB
@@ -42,19 +43,24 @@ class ImageStats:
         self._deep_images, self._has_floats = 0, False
         self._low, self._high = math.inf, -math.inf
 
-    def add(self, member: ArchiveMember) -> bool:
+    @property
+    def count(self) -> int:
+        """The number of images that have decoded."""
+        return len(self._sizes)
+
+    def add(self, name: str, content: bytes) -> bool:
         """Add an image and return whether it decodes. Raise if it has too many pixels."""
         try:
             # Pillow warns about sizes that fitd's limit allows, and about odd metadata.
             with warnings.catch_warnings(action="ignore"):
-                picture = pixels.load(member.read(), at_least=64, max_pixels=self._max_pixels)
+                picture = pixels.load(content, at_least=64, max_pixels=self._max_pixels)
         except InvalidInputError:
-            self.undecodable.append(member.name)
+            self.undecodable.append(name)
             return False
         except TooLargeError as error:
             # Pillow has a limit of its own, which also applies on the workers.
             cap = min(self._max_pixels, 2 * (Image.MAX_IMAGE_PIXELS or self._max_pixels))
-            cause = f"{member.name!r} has more than {cap:,} pixels"
+            cause = f"{name!r} has more than {cap:,} pixels"
             raise limit_error(cause, "image_pixels", "Scale it down") from error
         self._sizes.append((picture.height, picture.width))
         self._all_grey = self._all_grey and picture.is_grey
@@ -92,16 +98,16 @@ class ImageStats:
 
 
 def read_images(members: Sequence[ArchiveMember], into: Path, limits: Limits) -> Profile:
-    """Store the images that are in class folders as `images.parquet`, and return the profile."""
-    labelled, folder_warnings = label_images(members)
+    """Store the images that are in class folders in `into`, and return the profile."""
+    labelled, folder_warnings = label_files(members)
     in_class = {image.member for image in labelled}
     unlabelled = [member.name for member in members if member not in in_class]
 
     stats = ImageStats(limits)
-    images = [image for image in labelled if stats.add(image.member)]
+    images = [image for image in labelled if stats.add(image.member.name, image.member.read())]
     images.sort(key=lambda image: PARTS.index(image.part))
     _check_classes(images, unlabelled, stats.undecodable)
-    _write_images(((image.member, image.label) for image in images), into)
+    shards = _store(images, into, limits)
 
     parts: Counter[Part] = Counter(image.part for image in images)
     return Profile(
@@ -110,6 +116,7 @@ def read_images(members: Sequence[ArchiveMember], into: Path, limits: Limits) ->
         sample_shape=stats.sample_shape(),
         classes=natural_sort({image.label for image in images}),
         pixel_range=stats.pixel_range(),
+        shards=shards,
         warnings=[
             *skip_warnings("undecodable_images", "images that can't be decoded", stats.undecodable),
             *skip_warnings("unlabelled_images", "images outside the class folders", unlabelled),
@@ -124,16 +131,16 @@ def read_image_samples(members: Sequence[ArchiveMember], into: Path, limits: Lim
     """Store images to predict on, without labels. Raise if any of them does not decode."""
     stats = ImageStats(limits)
     for member in members:
-        if not stats.add(member):
+        if not stats.add(member.name, member.read()):
             raise InvalidInputError(
                 f"{member.name!r} is damaged or is not an image, so it can't be given an answer. "
                 f"Leave it out, or save it as one of {', '.join(pixels.FORMATS)}."
             )
-    _write_images(((member, None) for member in members), into)
+    _write_images(((member, None) for member in members), into / "images.parquet")
     return Profile(kind="images", parts={"train": len(members)}, sample_shape=stats.sample_shape())
 
 
-def _check_classes(images: list[LabelledImage], unlabelled: list[str], damaged: list[str]) -> None:
+def _check_classes(images: list[LabelledFile], unlabelled: list[str], damaged: list[str]) -> None:
     """Raise unless there are training images and at least two classes."""
     if any(image.part == "train" for image in images):
         classes = {image.label for image in images}
@@ -148,11 +155,11 @@ def _check_classes(images: list[LabelledImage], unlabelled: list[str], damaged: 
         cause += f" These can't be decoded as {', '.join(pixels.FORMATS)}: {quote_names(damaged)}."
     raise InvalidInputError(
         f"{cause} Upload a zip or tar archive with a folder for each class, such as cat/1.jpg and "
-        "dog/2.jpg."
+        "dog/2.jpg, or with a table such as labels.csv that has each image's file name and label."
     )
 
 
-def _untrained_class_warnings(images: list[LabelledImage]) -> list[Notice]:
+def _untrained_class_warnings(images: list[LabelledFile]) -> list[Notice]:
     trained = {image.label for image in images if image.part == "train"}
     if not (untrained := natural_sort({image.label for image in images} - trained)):
         return []
@@ -160,10 +167,24 @@ def _untrained_class_warnings(images: list[LabelledImage]) -> list[Notice]:
     return [Notice(code="untrained_classes", message=message, count=len(untrained))]
 
 
-def _write_images(rows: Iterable[_ImageRow], into: Path) -> None:
+def _store(images: Sequence[LabelledFile], into: Path, limits: Limits) -> list[int]:
+    """Write the images, and return the number in each shard, or nothing if there are no shards."""
+    if not needs_shards(sum(image.member.size for image in images), limits):
+        _write_images(((image.member, image.label) for image in images), into / "images.parquet")
+        return []
+    counts: list[int] = []
+    for part in PARTS:
+        rows = shuffled([(image.member, image.label) for image in images if image.part == part])
+        for shard in split_by_size([member.size for member, _ in rows], limits.shard_bytes):
+            _write_images(rows[shard], into / f"{shard_stem('images', len(counts))}.parquet")
+            counts.append(shard.stop - shard.start)
+    return counts
+
+
+def _write_images(rows: Iterable[_ImageRow], path: Path) -> None:
     # Images are compressed already, and gain nothing from a dictionary or from statistics.
     with pq.ParquetWriter(
-        into / "images.parquet",
+        path,
         _SCHEMA,
         compression="none",
         use_dictionary=["label"],

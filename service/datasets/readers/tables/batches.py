@@ -1,21 +1,24 @@
-"""The common form that every table format is read into: batches of string cells.
+"""The common form that every table format is read into: batches of cells.
 
 A batch is a Polars frame. Its cells are in String columns named "0", "1" and so on, followed by a
 `LINE` column. A grid is the whole of a text file or a sheet, which may hold titles and notes as
 well as the table. A batch that is cut from a grid also has an `OVERFLOW` column.
+
+A format that has types may leave a column as numbers, as lists of Float32, or as images in a struct
+of `bytes` and `path`. Numbers are only a short cut, and give the same result as their `to_cells`.
 """
 
 import json
 import re
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
 
-from fitd.preprocessing.cells import PADDING
+from fitd.preprocessing.cells import PADDING, ColumnType, as_strings
 from fitd.preprocessing.numerals import AMBIGUOUS
 from service.datasets.profile import Dialect
 
@@ -30,7 +33,7 @@ CELLS = pl.exclude(LINE, OVERFLOW)
 
 @dataclass(frozen=True)
 class RawTable:
-    """An open table file, whose cells are all still strings."""
+    """An open table file, whose cells are not parsed yet."""
 
     dialect: Dialect
     header: list[str]
@@ -39,6 +42,10 @@ class RawTable:
     """The data rows only, with trimmed cells and no `OVERFLOW` column."""
     declared_strings: Container[int] = ()
     """The positions of the columns that the file itself declares to be strings."""
+    nested: Collection[int] = ()
+    """The positions of the columns of lists or bytes, which are skipped unless they fit a type."""
+    declared_types: Mapping[int, ColumnType] = field(default_factory=dict)
+    """The types of the columns that are to be stored as they are, by position."""
 
 
 class RawRow(NamedTuple):
@@ -84,6 +91,21 @@ def to_cell(value: object) -> str:
         case timedelta():
             return to_cell(value.total_seconds())
     return str(value)
+
+
+def to_cells(values: pl.Series) -> pl.Series:
+    """Return a typed column as strings, spelled as `to_cell` spells single values."""
+    if values.dtype == pl.Struct:
+        return as_strings(values.struct["path"])
+    if values.dtype == pl.List:
+        lists = values.to_list()
+        return pl.Series(
+            [None if items is None else to_cell(items) for items in lists], dtype=pl.String
+        )
+    cells = as_strings(values)
+    if values.dtype.is_float() or values.dtype.is_decimal() or values.dtype == pl.Duration:
+        return cells.zip_with(~cells.str.contains(AMBIGUOUS), cells + "0")
+    return cells
 
 
 def disambiguate(number: str) -> str:

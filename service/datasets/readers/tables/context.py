@@ -12,6 +12,7 @@ from fitd.errors import TooLargeError
 from fitd.notice import Notice
 from fitd.preprocessing.cells import fold_name
 from service.datasets.profile import Column, ReadOptions
+from service.datasets.readers.archives.budget import ExtractionBudget
 from service.limits import Limits
 
 _LINES_SHOWN = 5
@@ -104,6 +105,8 @@ class ReadContext:
     model_columns: Sequence[Column]
     """For rows to predict on, the columns that the model was trained on. Otherwise empty."""
     warnings: WarningCollector
+    image_budget: ExtractionBudget
+    """Limits how far the upload grows when each row gets a copy of the image that it names."""
 
     @property
     def is_prediction(self) -> bool:

@@ -1,155 +1,112 @@
 """Reads a table in two passes over its batches.
 
 A column's type can be told only from all of its cells. So the first pass collects statistics and
-stages the cells on disk as strings, and the second converts them and writes the stored files.
+stages the cells on disk, and the second converts them and writes the stored files.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 import polars as pl
-import pyarrow.parquet as pq
 
 from fitd.errors import InvalidInputError
 from fitd.preprocessing.cells import fold_name
-from service.datasets.profile import Column, Dialect, Part, Profile, ReadOptions, Upload
-from service.datasets.readers.messages import quote_cells
+from service.datasets.profile import Part, Profile
+from service.datasets.readers.messages import quote_cells, quote_names
 from service.datasets.readers.names import PARTS
+from service.datasets.readers.tables import storage
 from service.datasets.readers.tables.batches import LINE
-from service.datasets.readers.tables.context import ReadContext, WarningCollector
-from service.datasets.readers.tables.formats.detection import open_table
+from service.datasets.readers.tables.context import ReadContext
+from service.datasets.readers.tables.images.detection import ImageColumnDetector
+from service.datasets.readers.tables.images.index import ImageIndex
+from service.datasets.readers.tables.images.loading import ImageLoader
+from service.datasets.readers.tables.staging import StagedFile, StagingArea, TableFile
 from service.datasets.readers.tables.structure import column_names
+from service.datasets.readers.tables.types.conventions import reconcile
 from service.datasets.readers.tables.types.conversion import ColumnConverter
 from service.datasets.readers.tables.types.detection import choose_converter
-from service.datasets.readers.tables.types.profiling import profile_columns
+from service.datasets.readers.tables.types.lists import describe_unusable
+from service.datasets.readers.tables.types.profiling import TableProfiler
 from service.datasets.readers.tables.types.spelling import SpellingResolver
-from service.datasets.readers.tables.types.stats import ColumnStats, RawColumn
-from service.limits import Limits
-
-_PLAIN_ARROW = pl.CompatLevel.oldest()
-_UNTYPED_FORMATS = ("csv", "tsv", "whitespace")
-"""The formats in which every cell is text, even if it spells a number."""
-
-
-@dataclass
-class _StagedFile:
-    """One uploaded file, whose batches of string cells wait on disk for the second pass."""
-
-    dialect: Dialect
-    warnings: WarningCollector
-    positions: dict[str, int]
-    """The position of each column in this file, keyed by `fold_name` of its name."""
-    paths: list[Path] = field(default_factory=list)
-    rows: int = 0
-
-    def cells(self, batch: pl.DataFrame, column: str) -> pl.Series:
-        """Return a batch's cells in the named column, or nulls if this file lacks it."""
-        if (position := self.positions.get(fold_name(column))) is None:
-            return pl.Series([None] * batch.height, dtype=pl.String)
-        return batch.to_series(position)
-
-    def drain(self) -> Iterator[pl.DataFrame]:
-        """Yield the batches, and delete each from disk as it is read."""
-        for path in self.paths:
-            batch = pl.read_ipc(path.read_bytes())
-            path.unlink()
-            yield batch
-
-
-class _StagingArea:
-    """Holds the files of one table between the passes. The first file defines the columns."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.columns: list[RawColumn] = []
-        self.files: list[_StagedFile] = []
-
-    def add(self, upload: Upload, context: ReadContext) -> None:
-        """Read a file through, add its cells to the columns' statistics, and stage them."""
-        table = open_table(upload.path, context)
-        header = column_names.apply_option(table.header, context)
-        names = column_names.make_unique(header, context)
-        if self.files:
-            wanted = [column.name for column in self.columns if column.is_named or column.is_filled]
-            column_names.check_same(header, names, wanted, upload.name)
-        else:
-            for position, name in enumerate(names):
-                # With no header, only a last column can be the leftover of a trailing delimiter.
-                is_named = bool(header[position]) if any(header) else position < len(header) - 1
-                is_index = position == 0 and any(header) and not is_named
-                is_string = position in table.declared_strings
-                stats = ColumnStats(are_typed=not is_string)
-                self.columns.append(RawColumn(name, is_named, is_index, is_string, stats))
-        if table.dialect.format in _UNTYPED_FORMATS:
-            for column in self.columns:
-                column.stats.are_typed = False
-
-        positions = {fold_name(name): position for position, name in enumerate(names)}
-        file = _StagedFile(table.dialect, context.warnings, positions)
-        self.files.append(file)
-        for batch in table.batches:
-            if batch.height:
-                self._add_batch(batch, file)
-        if not file.rows:
-            skipped = " ".join(notice.message for notice in context.warnings.to_notices())
-            detail = f"{upload.name} has no rows of data. {skipped or 'Check its export.'}"
-            raise InvalidInputError(detail, code="no_rows")
-
-    def _add_batch(self, batch: pl.DataFrame, file: _StagedFile) -> None:
-        for column in self.columns:
-            column.stats.add(file.cells(batch, column.name))
-        path = self._folder / f"{len(self.files)}-{len(file.paths)}.arrow"
-        batch.write_ipc(path, compression="lz4")
-        file.paths.append(path)
-        file.rows += batch.height
+from service.datasets.readers.tables.types.stats import RawColumn
 
 
 def read_table(
-    uploads: Mapping[Part, Upload],
+    files: Mapping[Part, Sequence[TableFile]],
     into: Path,
-    options: ReadOptions,
-    limits: Limits,
-    model_columns: Sequence[Column] = (),
+    context: ReadContext,
+    images: ImageIndex,
+    *,
+    may_shard: bool = True,
 ) -> Profile:
-    """Store the uncompressed file of each part as one table in `into`, and return the profile.
+    """Store the files of each part as one table in `into`, and return the profile.
 
-    For rows to predict on, `model_columns` are the columns that the model was trained on. Those
-    columns are read as they were in training, any others are kept as strings, and
-    `original.parquet` has every column. In a headerless file that is too narrow for the model, all
-    columns are kept as strings, since they may have shifted.
+    For rows to predict on, the context's `model_columns` are read as they were in training, any
+    others are kept as strings, and `original.parquet` has every column. In a headerless file that
+    is too narrow for the model, all columns are kept as strings, since they may have shifted.
     """
-    context = ReadContext(options, limits, model_columns, WarningCollector())
-    parts = [part for part in PARTS if part in uploads]
-    with TemporaryDirectory(dir=into) as folder:
-        staging = _StagingArea(Path(folder))
-        for part in parts:
-            upload, is_alone = uploads[part], len(parts) == 1
-            warnings = context.warnings if is_alone else context.warnings.for_file(upload.name)
-            staging.add(upload, replace(context, warnings=warnings))
-
+    with TemporaryDirectory(dir=into) as name:
+        folder, detector = Path(name), ImageColumnDetector(images, context)
+        staging = _stage(files, folder, detector, context)
         columns = _drop_empty_columns(staging.columns, context)
+        detector.mark_image_columns(columns)
         resolver = SpellingResolver(columns, staging.files[0].dialect, context)
-        if _columns_may_have_shifted(columns, context):
-            converters = [ColumnConverter(column, "raw") for column in columns]
-        else:
-            converters = [choose_converter(column, resolver, context) for column in columns]
+        converters = _choose_converters(columns, resolver, context)
+        loader = ImageLoader(converters, images, context)
+        profiler = TableProfiler([*converters, *loader.added_columns])
 
-        originals = [c for c in converters if context.is_prediction or c.may_change_cells]
-        batches = _convert_batches(staging.files, converters, originals)
-        stored = _write_parquet(batches, Path(folder))
-        profiles = profile_columns(stored[0], converters)
-        for path in stored:
+        batches = _convert_batches(staging.files, converters, loader, profiler, context)
+        shards = []
+        if may_shard:
+            shards = storage.write_table(batches, folder, context.limits)
+        else:
+            storage.write_unsharded(batches, folder)
+        profiles = [loader.complete_profile(column) for column in profiler.columns()]
+        for path in list(folder.iterdir()):
             path.replace(into / path.name)
+    parts: Counter[Part] = Counter()
+    for file in staging.files:
+        parts[file.part] += file.rows
     return Profile(
         kind="table",
-        parts={part: file.rows for part, file in zip(parts, staging.files, strict=True)},
-        warnings=context.warnings.to_notices(),
+        parts=dict(parts),
+        warnings=context.warnings.to_notices() + loader.scale_warnings(),
         columns=profiles,
         dialect=resolver.dialect,
+        shards=shards,
     )
+
+
+def _stage(
+    files: Mapping[Part, Sequence[TableFile]],
+    folder: Path,
+    detector: ImageColumnDetector,
+    context: ReadContext,
+) -> StagingArea:
+    count = sum(map(len, files.values()))
+    staging = StagingArea(folder, detector, is_joined=count > len(files))
+    for part in PARTS:
+        if part in files:
+            staging.add_part(part, files[part], context, is_alone=count == 1)
+    if count > len(files):
+        by_file = [(file.conventions, file.dialect, file.warnings) for file in staging.files]
+        reconcile(by_file, staging.columns, context)
+        _note_copies(staging.files, context)
+    return staging
+
+
+def _note_copies(files: Sequence[StagedFile], context: ReadContext) -> None:
+    """Warn about files such as data.csv and data.xlsx, which may be one table saved twice."""
+    alike = defaultdict(list)
+    for file in files:
+        path = PurePosixPath(file.source.name)
+        alike[path.parent, path.stem, file.rows].append(file.source.name)
+    for names in alike.values():
+        if len({PurePosixPath(name).suffix.strip(".0123456789") for name in names}) > 1:
+            what = f"Joined {quote_names(names)}, which have the same name and number of rows"
+            context.warnings.note("duplicate_files", what, "If they are copies, upload only one.")
 
 
 def _drop_empty_columns(columns: list[RawColumn], context: ReadContext) -> list[RawColumn]:
@@ -167,6 +124,25 @@ def _drop_empty_columns(columns: list[RawColumn], context: ReadContext) -> list[
     return kept
 
 
+def _choose_converters(
+    columns: list[RawColumn], resolver: SpellingResolver, context: ReadContext
+) -> list[ColumnConverter]:
+    """Return a converter for each column, except for Parquet lists that fit no column type."""
+    if _columns_may_have_shifted(columns, context):
+        return [ColumnConverter(column, "raw") for column in columns]
+    converters, reasons = [], []
+    for column in columns:
+        converter = choose_converter(column, resolver, context)
+        if column.is_nested and converter.type is None:
+            reasons.append(f"Skipped {column.name!r}, since {describe_unusable(column.stats)}")
+            context.warnings.for_column(column.name).note("nested_columns", reasons[-1], count=1)
+        else:
+            converters.append(converter)
+    if not converters:
+        raise InvalidInputError(f"No column is left. {reasons[0]}. Pad lists to one length.")
+    return converters
+
+
 def _columns_may_have_shifted(columns: list[RawColumn], context: ReadContext) -> bool:
     """Return whether a headerless file to predict on lacks some of the model's columns."""
     names = {column.name for column in columns}
@@ -175,28 +151,25 @@ def _columns_may_have_shifted(columns: list[RawColumn], context: ReadContext) ->
 
 
 def _convert_batches(
-    files: list[_StagedFile], converters: list[ColumnConverter], originals: list[ColumnConverter]
-) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Yield each batch of the stored files, together with the stem of its file's name.
-
-    `originals` are the converters of the columns that are also stored as they were written.
-    """
+    files: Sequence[StagedFile],
+    converters: Sequence[ColumnConverter],
+    loader: ImageLoader,
+    profiler: TableProfiler,
+    context: ReadContext,
+) -> Iterator[storage.Rows]:
+    """Yield the stored values, with the original cells of the columns that keep those too."""
+    with_originals = [c for c in converters if context.is_prediction or c.may_change_cells]
     for file in files:
         for batch in file.drain():
-            lines, cells = batch[LINE], {c.name: file.cells(batch, c.name) for c in converters}
+            lines = batch[LINE]
+            cells = {
+                c.name: file.conventions.respell(file.cells(batch, c.name), c) for c in converters
+            }
             values = [c.convert(cells[c.name], lines, file.warnings) for c in converters]
-            yield "table", pl.DataFrame(values)
-            if originals:
-                yield "original", pl.DataFrame([c.as_written(cells[c.name]) for c in originals])
-
-
-def _write_parquet(batches: Iterator[tuple[str, pl.DataFrame]], folder: Path) -> list[Path]:
-    """Append each batch to the Parquet file of its name, and return the files' paths."""
-    writers: dict[Path, pq.ParquetWriter] = {}
-    with ExitStack() as stack:
-        for name, batch in batches:
-            path, table = folder / f"{name}.parquet", batch.to_arrow(compat_level=_PLAIN_ARROW)
-            if path not in writers:
-                writers[path] = stack.enter_context(pq.ParquetWriter(path, table.schema))
-            writers[path].write_table(table)
-    return list(writers)
+            originals = pl.DataFrame([c.as_written(cells[c.name]) for c in with_originals])
+            pieces = loader.load(
+                pl.DataFrame(values), cells, lines, file.source.name, file.warnings
+            )
+            for rows, piece in pieces:
+                profiler.add(piece)
+                yield storage.to_rows(file.part, piece, originals[rows])

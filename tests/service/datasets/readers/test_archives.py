@@ -127,8 +127,7 @@ def gzipped(content, times):
 
 
 REFUSED = {
-    "Any of 'a.csv', 'b.csv' could be the train table": zipped({"a.csv": CSV, "b.csv": CSV}),
-    "folders of text files": zipped(dict.fromkeys(["a/1.txt", "a/2.txt", "b/1.txt"], b"Fine")),
+    "If the files are texts": zipped({"1.txt": b"Fine\nfilm", "2.txt": b"Dull\nplot"}),
     "holds no data, only 'README', 'a.py'": zipped({"README": b"Run it", "a.py": b"pass"}),
     "holds no data. fitd reads": zipped({}),
     "is a Python pickle": pickle.dumps([1]),

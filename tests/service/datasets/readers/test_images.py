@@ -1,5 +1,6 @@
 """Reading archives of images in class folders."""
 
+import re
 import tarfile
 from pathlib import Path
 
@@ -72,11 +73,23 @@ def test_a_nested_copy_of_the_class_folders_is_skipped(read_zip):
     assert (pairs.profile.classes, pairs.warnings) == (["a", "b", "c"], {})
 
 
-@pytest.mark.parametrize("folders", [("images", "images"), ("part1", "part2")])
-def test_an_unused_table_of_labels_gets_a_warning(read_zip, folders):
-    files = {f"{folder}/{n}.png": RED for n, folder in enumerate(folders)}
+def test_an_unused_table_of_labels_gets_a_warning(read_zip):
+    files = {"part1/0.png": RED, "part2/1.png": RED}
     data = read_zip(files | {"labels.csv": b"file,label\n0.png,cat\n1.png,dog\n"})
-    assert "'labels.csv'" in data.warnings["images_and_table"].message
+    assert data.profile.kind == "images"
+    assert re.search("'labels.csv'.*`kind`", data.warnings["images_and_table"].message)
+
+
+def test_many_images_are_shuffled_into_shards_of_one_part(tmp_path):
+    names = [f"train/{label}/{n}.png" for label in "ab" for n in range(8)] + ["test/a/0.png"]
+    files = {"a.zip": zipped(dict.fromkeys(names, RED))}
+    data, again = (stored(tmp_path, files, shard_bytes=6 * len(RED)) for _ in range(2))
+    assert data.profile.shards == [6, 6, 4, 1]
+    shards = [data.frame(f"images.0000{index}") for index in range(4)]
+    assert [shard.height for shard in shards] == data.profile.shards
+    assert sorted(name for shard in shards for name in shard["name"]) == sorted(names)
+    assert (set(shards[0]["label"]), shards[3]["name"][0]) == ({"a", "b"}, "test/a/0.png")
+    assert again.frame("images.00000").equals(shards[0])
 
 
 def test_an_archive_for_each_class(tmp_path):

@@ -21,12 +21,15 @@ _WORKBOOK_MEMBERS = {"xl/workbook.xml": "xlsx", "xl/workbook.bin": "xlsb", "cont
 _JSON = re.compile(r'(?:(?:#|//|```).*\n)*\s*(?:\{\s*["}]|\[\s*(?:[\[{]|\]\s*$))')
 
 
-def open_table(path: Path, context: ReadContext) -> RawTable:
-    """Open a file with the reader for its format. Text of no other format is delimited."""
+def open_table(path: Path, budget: ExtractionBudget, context: ReadContext) -> RawTable:
+    """Open a file with the reader for its format. Text of no other format is delimited.
+
+    What a Parquet file inflates to is charged to `budget`.
+    """
     with path.open("rb") as binary:
         magic = binary.read(8)
     if re.match(rb"PAR1[^ -~\t\r\n]", magic):  # A header may start with those letters too.
-        return read_parquet(path, context)
+        return read_parquet(path, budget, context)
     if magic.startswith(b"PK\x03\x04"):
         return read_workbook(path, _zipped_workbook_format(path, context.limits), context)
     if magic.startswith(b"\xd0\xcf\x11\xe0"):

@@ -24,15 +24,7 @@ def detect_encoding(path: Path, context: ReadContext) -> str:
         _check_decodes(path, context.options.encoding)
         return context.options.encoding
     with path.open("rb") as file:
-        encoding = chardet.detect(
-            file.read(_SAMPLE_BYTES),
-            max_bytes=_SAMPLE_BYTES,
-            encoding_era=chardet.EncodingEra.MODERN_WEB,
-            compat_names=False,
-        )["encoding"]
-    # chardet gives None for text with control characters, which some exports use as delimiters.
-    if encoding is None or encoding in ("ascii", "utf-8-sig"):
-        return "utf-8"
+        encoding = guess_encoding(file.read(_SAMPLE_BYTES))
     if not encoding.startswith("utf"):
         context.warnings.note(
             "encoding_guessed",
@@ -40,6 +32,18 @@ def detect_encoding(path: Path, context: ReadContext) -> str:
             "If letters look wrong, set the option `encoding`.",
         )
     return encoding
+
+
+def guess_encoding(content: bytes) -> str:
+    """Return the encoding that chardet detects, with UTF-8 in place of ASCII."""
+    encoding = chardet.detect(
+        content,
+        max_bytes=_SAMPLE_BYTES,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        compat_names=False,
+    )["encoding"]
+    # chardet gives None for text with control characters, which some exports use as delimiters.
+    return "utf-8" if encoding is None or encoding in ("ascii", "utf-8-sig") else encoding
 
 
 def note_lost_characters(path: Path, encoding: str, context: ReadContext) -> None:

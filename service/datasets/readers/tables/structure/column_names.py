@@ -60,17 +60,24 @@ def are_generated(names: Iterable[str]) -> bool:
     return all(re.fullmatch(r"column_\d+", name) for name in names)
 
 
-def check_same(header: list[str], names: list[str], wanted: list[str], file: str) -> None:
+def check_same(
+    header: list[str], names: list[str], wanted: list[str], file: str, first: str
+) -> None:
     """Raise unless a later file has the first file's columns, in any order and any case.
 
     `header` is the later file's own, `names` is that made unique, and `wanted` is the first file's.
     """
     present, expected = set(map(fold_name, names)), set(map(fold_name, wanted))
-    remedy = "Every part needs the same columns."
+    faults = []
     if absent := [name for name in wanted if fold_name(name) not in present]:
-        raise InvalidInputError(f"{file} lacks the columns {quote_cells(absent)}. {remedy}")
+        faults.append(f"lacks the columns {quote_cells(absent)}, which {first} has")
     if extra := [name for name in header if name and fold_name(name) not in expected]:
-        raise InvalidInputError(f"Only {file} has the columns {quote_cells(extra)}. {remedy}")
+        faults.append(f"has the columns {quote_cells(extra)}, which {first} lacks")
+    if faults:
+        raise InvalidInputError(
+            f"{file} {', and '.join(faults)}. The files of one dataset need the same columns. "
+            "Make them agree, or leave one out."
+        )
 
 
 def _normalize(name: str) -> str:

@@ -6,14 +6,16 @@ from typing import Literal
 import polars as pl
 
 from fitd.errors import InvalidInputError
-from fitd.preprocessing.cells import NO_VALUE, Spelling, as_labels, as_numbers, as_times
+from fitd.preprocessing.cells import NO_VALUE, ColumnType, Spelling, as_labels, as_numbers, as_times
+from fitd.preprocessing.lists import are_finite, parse_vectors
 from fitd.preprocessing.times import parse_clocks
 from service.datasets.profile import Column
 from service.datasets.readers.messages import quote_cells
+from service.datasets.readers.tables.batches import to_cells
 from service.datasets.readers.tables.context import WarningCollector
 from service.datasets.readers.tables.types.stats import RawColumn
 
-CellKind = Literal["integers", "numbers", "times", "clocks", "labels", "raw"]
+CellKind = Literal["integers", "numbers", "times", "clocks", "labels", "vectors", "raw"]
 """How cells are parsed. Clocks are times of day, and raw cells are kept as they are."""
 
 _KIND_IN_MESSAGES = {"integers": "numbers", "clocks": "times of day"}
@@ -23,7 +25,7 @@ _STRAY_REMEDY = "The job's `data.replace` can give them values, and `data.types`
 
 @dataclass(frozen=True)
 class ColumnConverter:
-    """Converts one column's string cells, a batch at a time."""
+    """Converts one column's cells, a batch at a time."""
 
     column: RawColumn
     kind: CellKind
@@ -32,15 +34,30 @@ class ColumnConverter:
     """Maps each rarer spelling of a label to its commonest spelling."""
     model_column: Column | None = None
     """For rows to predict on, the column of this name that the model was trained on."""
+    length: int | None = None
+    """The number of values in each vector."""
 
     @property
     def name(self) -> str:
         return self.column.name
 
     @property
+    def type(self) -> ColumnType | None:
+        """The column's type, unless that depends on how often its values repeat."""
+        if self.model_column:
+            return self.model_column.type
+        if self.kind == "vectors":
+            return "vector"
+        return "tags" if self.spelling.separator else self.column.declared_type
+
+    @property
     def may_change_cells(self) -> bool:
         """Whether the stored values may not give the cells back as they were written."""
         stats = self.column.stats
+        if self.type == "image":
+            return True
+        if self.kind == "vectors":
+            return not self.column.is_nested
         if self.kind == "labels":
             return bool(self.merges or stats.missing)
         if self.kind == "integers" and stats.is_plain and stats.are_canonical:
@@ -50,6 +67,11 @@ class ColumnConverter:
     def convert(self, cells: pl.Series, lines: pl.Series, warnings: WarningCollector) -> pl.Series:
         """Return the cells' stored values. `lines` has each cell's line number, for warnings."""
         stats, warnings = self.column.stats, warnings.for_column(self.name)
+        if self.kind == "vectors":
+            return self._to_vectors(cells, lines, warnings).alias(self.name)
+        if cells.dtype.is_numeric() and stats.is_plain and self.kind in ("integers", "numbers"):
+            return self._from_typed(cells).alias(self.name)
+        cells = _as_text(cells)
         if stats.is_plain and self.kind == "integers":
             return cells.cast(pl.Int64, strict=False).alias(self.name)
         if stats.is_plain and self.kind == "numbers" and self.spelling.decimal == ".":
@@ -72,12 +94,42 @@ class ColumnConverter:
 
     def as_written(self, cells: pl.Series) -> pl.Series:
         """Return the cells as the file had them: as text, or as numbers if its format has types."""
-        stats = self.column.stats
+        stats, cells = self.column.stats, _as_text(cells)
         if stats.are_typed and stats.present:
             cells = cells.cast(pl.Int64 if stats.are_integers else pl.Float64, strict=False)
         elif (is_empty := cells == "").any():
             cells = cells.set(is_empty.fill_null(False), None)
         return cells.alias(self.name)
+
+    def _from_typed(self, values: pl.Series) -> pl.Series:
+        """Return what parsing the text of these finite numbers would."""
+        if values.dtype.is_float():
+            values = as_numbers(values, self.spelling)
+            values = pl.Series(values.to_numpy() + 0.0, nan_to_null=True)  # Minus zero is zero.
+        return values.cast(pl.Int64 if self.kind == "integers" else pl.Float64)
+
+    def _to_vectors(
+        self, cells: pl.Series, lines: pl.Series, warnings: WarningCollector
+    ) -> pl.Series:
+        """Return lists of `length` finite numbers. Others are missing, or refused if predicting."""
+        if cells.dtype != pl.List:
+            cells = _as_text(cells)
+            cells = cells.set(cells.is_in(list(NO_VALUE)).fill_null(False), None)
+        lists = parse_vectors(cells)
+        lengths = lists.list.len()
+        is_wrong = ~are_finite(lists) | (lengths != (self.length or lengths))
+        if not len(wrong := is_wrong.arg_true()):
+            return lists
+        if self.model_column:
+            count, found = self.length or lengths[wrong[0]], lengths[wrong[0]]
+            cause = f"{found:,}" if found != count else "one that is not a finite number"
+            raise InvalidInputError(
+                f"Column {self.name!r} takes lists of {count:,} numbers, and line "
+                f"{lines[wrong[0]]} has {cause}. Correct it, or leave the cell empty."
+            )
+        what = f"In {self.name!r}, lists with anything but finite numbers were read as missing"
+        warnings.note_lines("unreadable_cells", what, lines.gather(wrong))
+        return lists.zip_with(~is_wrong.fill_null(False), lists.clear(len(lists)))
 
     def _parse(self, cells: pl.Series) -> pl.Series:
         match self.kind:
@@ -93,7 +145,7 @@ class ColumnConverter:
                 return parse_clocks(cells)
             case "labels":
                 return as_labels(cells, self.spelling)
-            case "raw":
+            case _:
                 return cells.replace("", None)
 
     def _note_lost(self, lost: pl.DataFrame, warnings: WarningCollector) -> None:
@@ -123,3 +175,7 @@ class ColumnConverter:
             strays["line"],
             "" if self.model_column else _STRAY_REMEDY,
         )
+
+
+def _as_text(cells: pl.Series) -> pl.Series:
+    return cells if cells.dtype == pl.String else to_cells(cells)

@@ -6,9 +6,11 @@ from collections import Counter
 import polars as pl
 
 from fitd.preprocessing.cells import MISSING, Spelling, as_times, fold, fold_name
+from fitd.preprocessing.lists import SEPARATORS
 from fitd.preprocessing.numerals import MULTIPLIERS
 from service.datasets.readers.messages import quote_cells
 from service.datasets.readers.tables.context import ReadContext, WarningCollector
+from service.datasets.readers.tables.types import lists
 from service.datasets.readers.tables.types.conversion import CellKind, ColumnConverter
 from service.datasets.readers.tables.types.spelling import SpellingResolver
 from service.datasets.readers.tables.types.stats import ColumnStats, RawColumn
@@ -24,7 +26,11 @@ def choose_converter(
     """Return the converter for a column, and warn about any guess that this involves."""
     if context.is_prediction:
         return _prediction_converter(column, resolver, context)
+    if column.declared_type:
+        return ColumnConverter(column, "raw", Spelling(version=2))
     name, stats, warnings = column.name, column.stats, context.warnings.for_column(column.name)
+    if length := lists.vector_length(stats):
+        return ColumnConverter(column, "vectors", Spelling(version=2), length=length)
     kind = _detect_kind(name, stats)
     if kind == "labels":
         return _label_converter(column, warnings)
@@ -126,8 +132,28 @@ def _label_converter(column: RawColumn, warnings: WarningCollector) -> ColumnCon
             "If it means missing, list it in the job's `data.missing_values`.",
             count=stats.missing["NA"],
         )
-    spelling = Spelling(na_is_label=na_is_label, version=2)
+    separator = _find_tag_separator(column, warnings)
+    spelling = Spelling(na_is_label=na_is_label, separator=separator, version=2)
     return ColumnConverter(column, "labels", spelling, _find_label_merges(stats))
+
+
+def _find_tag_separator(column: RawColumn, warnings: WarningCollector) -> str | None:
+    """Return the mark between a column's tags, or None if its cells are not tags."""
+    name, stats = column.name, column.stats
+    if lists.are_string_lists(stats):
+        return SEPARATORS[0]  # Only rows to predict on can have a use for it.
+    if lists.has_unequal_lists(stats) and not column.is_nested:
+        what = f"Kept {name!r} as text, since {lists.describe_unusable(stats)}"
+        warnings.note("unequal_lists", what, "To use them as vectors, pad them to one length.")
+    elif separator := lists.guess_separator(stats):
+        warnings.note(
+            "tags_guessed",
+            f"Read the cells of {name!r} as lists of tags, separated by {separator!r}",
+            "If each cell is one label, give the column the type `category` in the job's "
+            "`data.types`.",
+        )
+        return separator
+    return None
 
 
 def _prediction_converter(
@@ -137,6 +163,11 @@ def _prediction_converter(
     model_column, stats = context.model_columns_by_name.get(fold_name(column.name)), column.stats
     if model_column is None:
         return ColumnConverter(column, "raw")
+    if model_column.type == "image":
+        return ColumnConverter(column, "raw", model_column=model_column)
+    if model_column.type == "vector":
+        length = model_column.shape[0] if model_column.shape else None
+        return ColumnConverter(column, "vectors", model_column=model_column, length=length)
     name, spelling, detected = column.name, model_column.spelling, _detect_kind("", stats)
     kind: CellKind = "labels"
     if model_column.type == "number":

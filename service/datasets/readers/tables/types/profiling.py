@@ -6,18 +6,18 @@ Ids, categories and free text can be told apart only now, by how often their val
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-import pyarrow.parquet as pq
 
 from fitd.preprocessing.cells import ColumnType
 from service.datasets.profile import Column
 from service.datasets.readers.tables.types.conversion import ColumnConverter
+from service.datasets.readers.tables.types.distinct import DistinctCounter
 
-_MAX_CELLS_AT_ONCE = 10_000_000
+_MAX_HASHES = 2**23
+"""How many distinct values are counted exactly, over all columns."""
 _MIN_ROWS = 20
 """With fewer rows than this, values may be all distinct or consecutive by chance."""
 _ID_NAME = re.compile(
@@ -31,19 +31,18 @@ _MEASURE_NAME = re.compile(r"(?i)(?:^|[\W_])(?:year|yr|jahr|age|price|cost|amoun
 class _ValueCounts:
     """Running counts over one stored column."""
 
+    distinct: DistinctCounter
     present: int = 0
-    distinct: int = 0
     increments: int = 0
     """How many numbers are one more than the one before."""
     low: float = math.inf
     high: float = -math.inf
     are_whole: bool = True
-    hashes: list[pl.Series] = field(default_factory=list)
 
     def add(self, values: pl.Series) -> None:
         values = values.drop_nulls() if values.has_nulls() else values
         self.present += len(values)
-        self.hashes.append(values.hash().unique())
+        self.distinct.add(values)
         if values.dtype.is_numeric() and len(values):
             numbers = values.to_numpy()
             self.increments += int(np.count_nonzero(numbers[1:] == numbers[:-1] + 1))
@@ -51,43 +50,36 @@ class _ValueCounts:
             self.are_whole = self.are_whole and bool((numbers == numbers.round()).all())
 
 
-def profile_columns(path: Path, converters: Sequence[ColumnConverter]) -> list[Column]:
-    """Return the profile of each column of the stored table at `path`."""
-    with pq.ParquetFile(path) as file:
-        rows, names = file.metadata.num_rows, [converter.name for converter in converters]
-        step = max(1, _MAX_CELLS_AT_ONCE // rows)
-        groups = (names[start : start + step] for start in range(0, len(names), step))
-        all_counts = (counts for group in groups for counts in _count_values(file, group))
+class TableProfiler:
+    """Counts a table's values as they are stored, and then describes its columns."""
+
+    def __init__(self, converters: Sequence[ColumnConverter]) -> None:
+        self._converters, self._rows = converters, 0
+        capacity = _MAX_HASHES // len(converters) + 1
+        self._counts = [_ValueCounts(DistinctCounter(capacity)) for _ in converters]
+
+    def add(self, batch: pl.DataFrame) -> None:
+        self._rows += batch.height
+        for counts, values in zip(self._counts, batch, strict=True):
+            counts.add(values)
+
+    def columns(self) -> list[Column]:
         return [
             Column(
                 name=converter.name,
                 type=_column_type(converter, counts),
-                missing=rows - counts.present,
-                distinct=counts.distinct,
+                missing=self._rows - counts.present,
+                distinct=counts.distinct.count(),
                 spelling=converter.spelling,
+                shape=[converter.length] if converter.length else None,
             )
-            for converter, counts in zip(converters, all_counts, strict=True)
+            for converter, counts in zip(self._converters, self._counts, strict=True)
         ]
 
 
-def _count_values(file: pq.ParquetFile, names: list[str]) -> list[_ValueCounts]:
-    """Return the counts for the named columns, reading one row group at a time.
-
-    Distinct values are counted by their hashes, so that no column of text is held whole.
-    """
-    all_counts = [_ValueCounts() for _ in names]
-    for group in range(file.num_row_groups):
-        table = pl.DataFrame(file.read_row_group(group, names).select(names))
-        for counts, values in zip(all_counts, table, strict=True):
-            counts.add(values)
-    for counts in all_counts:
-        counts.distinct = pl.concat(counts.hashes).n_unique()
-    return all_counts
-
-
 def _column_type(converter: ColumnConverter, counts: _ValueCounts) -> ColumnType:
-    if converter.model_column:
-        return converter.model_column.type
+    if converter.type:
+        return converter.type
     match converter.kind:
         case "integers" | "numbers":
             return "id" if _is_numeric_id(converter, counts) else "number"
@@ -95,12 +87,12 @@ def _column_type(converter: ColumnConverter, counts: _ValueCounts) -> ColumnType
             return "time"
         case "clocks":
             return "category"
-    return _string_type(converter, counts.present, counts.distinct)
+    return _string_type(converter, counts.present, counts.distinct.count())
 
 
 def _is_numeric_id(converter: ColumnConverter, counts: _ValueCounts) -> bool:
     """Return whether a column of numbers is an identifier or a row number, not a quantity."""
-    present, distinct = counts.present, counts.distinct
+    present, distinct = counts.present, counts.distinct.count()
     if present < 2 or not counts.are_whole or _MEASURE_NAME.search(converter.name):
         return False
     # Row numbers may start again in each part, and lose a few where rows were skipped.

@@ -10,12 +10,8 @@ from typing import TypeVar
 from fitd.preprocessing.cells import Spelling
 from service.datasets.profile import Dialect
 from service.datasets.readers.tables.context import ReadContext
-from service.datasets.readers.tables.types.stats import (
-    ColumnStats,
-    DateStats,
-    DecimalMark,
-    RawColumn,
-)
+from service.datasets.readers.tables.types.date_stats import DateStats
+from service.datasets.readers.tables.types.stats import ColumnStats, DecimalMark, RawColumn
 
 _T = TypeVar("_T")
 
@@ -27,11 +23,11 @@ class SpellingResolver:
         self._context = context
         self._delimiter = dialect.delimiter
         all_stats = [column.stats for column in columns]
-        numeric = [s for s in all_stats if s.numbers + s.units.total() > 0.9 * s.present]
-        dated = [stats for stats in all_stats if stats.times > 0.9 * stats.present]
-        self._mark = _sole({mark for stats in numeric for mark in stats.decimal_marks})
-        self._day_first = _sole({order for stats in dated for order in stats.dates.day_orders})
-        self._year_first = _sole({order for s in dated for order in s.dates.year_orders})
+        numeric = [stats for stats in all_stats if stats.is_numeric]
+        dated = [stats for stats in all_stats if stats.is_dated]
+        self._mark = sole({mark for stats in numeric for mark in stats.decimal_marks})
+        self._day_first = sole({order for stats in dated for order in stats.dates.day_orders})
+        self._year_first = sole({order for s in dated for order in s.dates.year_orders})
         self.dialect = dialect.model_copy()
         """The file's dialect, with the decimal mark and date order resolved so far."""
 
@@ -60,7 +56,7 @@ class SpellingResolver:
 
     def _resolve_year_first(self, name: str, dates: DateStats, default: Spelling) -> bool:
         options = self._context.options
-        for answer in (options.year_first, _sole(dates.year_orders), self._year_first):
+        for answer in (options.year_first, sole(dates.year_orders), self._year_first):
             if answer is not None:
                 return answer and bool(dates.short_years[True])
         if self._context.is_prediction:
@@ -89,7 +85,7 @@ class SpellingResolver:
         return latest
 
     def _resolve_decimal(self, name: str, stats: ColumnStats, default: Spelling) -> DecimalMark:
-        certain = self._context.options.decimal or _sole(stats.decimal_marks)
+        certain = self._context.options.decimal or sole(stats.decimal_marks)
         number = stats.ambiguous_number
         if certain or number is None:
             return certain or self._mark or default.decimal
@@ -115,7 +111,7 @@ class SpellingResolver:
 
     def _resolve_day_first(self, name: str, dates: DateStats, default: Spelling) -> bool:
         warnings = self._context.warnings.for_column(name)
-        answers = (self._context.options.day_first, _sole(dates.day_orders), self._day_first)
+        answers = (self._context.options.day_first, sole(dates.day_orders), self._day_first)
         day_first = next((answer for answer in answers if answer is not None), None)
         if day_first is None and self._context.is_prediction:
             day_first = default.day_first
@@ -140,6 +136,6 @@ class SpellingResolver:
         return day_first
 
 
-def _sole(answers: set[_T]) -> _T | None:
+def sole(answers: set[_T]) -> _T | None:
     """Return the set's only element, or None if it has none or several."""
     return next(iter(answers)) if len(answers) == 1 else None

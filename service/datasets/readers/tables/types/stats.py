@@ -8,15 +8,12 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from fitd.preprocessing.cells import NO_VALUE, as_strings
+from fitd.preprocessing.cells import NO_VALUE, ColumnType, as_strings
+from fitd.preprocessing.lists import STRING_LIST, are_finite, parse_vectors
 from fitd.preprocessing.numerals import AMBIGUOUS, SYMBOL, parse_numbers
-from fitd.preprocessing.times import (
-    DAY_AND_MONTH,
-    parse_clocks,
-    parse_times,
-    short_years,
-    utc_offsets,
-)
+from fitd.preprocessing.times import parse_clocks, parse_times
+from service.datasets.readers.tables.batches import to_cells
+from service.datasets.readers.tables.types.date_stats import DateStats
 
 DecimalMark = Literal[".", ","]
 
@@ -28,75 +25,29 @@ _FEW_NUMBERS, _MANY_NUMBERS = 12, 32
 _CODE = r"^(?:0[0-9]+|[0-9]{19,})$"
 _WITH_UNIT = r"^(?P<number>.*?\d)\s?(?P<unit>[\p{L}°℃℉][\p{L}°/²³.]{0,7})$"
 _UNSPACED_SCRIPTS = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_THREE_PAIRS = r"^(?P<first>\d\d)[-/.](?:0[1-9]|1[0-2])[-/.](?P<last>0[1-9]|[12]\d|3[01])(?:\D|$)"
-"""Matches a date such as 23-01-02, which could have its year first or last."""
-_ZONE_SAMPLE_SIZE = 2_000
+_SAMPLED_LABELS = 2_000
 
 
 @dataclass
-class DateStats:
-    """The evidence in one column for how its dates are written."""
+class ListStats:
+    """Counts of the cells that are lists, which stop at the first batch that has any other cell."""
 
-    day_orders: set[bool] = field(default_factory=set)
-    """The values of `day_first` that some date shows beyond doubt."""
-    ambiguous_date: str | None = None
-    """An example of a date that could have its day or its month first."""
-    year_orders: set[bool] = field(default_factory=set)
-    """The values of `year_first` that some date shows beyond doubt."""
-    first_pairs: set[int] = field(default_factory=set)
-    last_pairs: set[int] = field(default_factory=set)
-    """With `first_pairs`, the numbers at the two ends of dates such as 23-01-02."""
-    ambiguous_year: str | None = None
-    """An example of a date that could have its year first or last."""
-    short_years: dict[bool, set[int]] = field(default_factory=lambda: {False: set(), True: set()})
-    """The years that are given in two digits, for either value of `year_first`."""
-    utc_offsets: Counter[int] = field(default_factory=Counter)
+    lengths: Counter[int] = field(default_factory=Counter)
+    """How many lists have each length."""
+    incomplete: int = 0
+    """The number of lists with an item that is not a finite number."""
+    of_strings: int = 0
+    """The number of lists that hold only strings, which includes the empty ones."""
 
-    @property
-    def may_have_year_first(self) -> bool:
-        """Whether dates such as 23-01-02 leave it open that the year comes first.
+    def add_written(self, cells: pl.Series) -> None:
+        """Add cells that all begin with a bracket."""
+        if cells.str.ends_with("]").all():
+            self.of_strings += int(cells.str.contains(STRING_LIST).sum())
+            self.add(parse_vectors(cells))
 
-        They do not if the last pair varies less than the first, as a year does, unless it is always
-        01.
-        """
-        is_like_a_year = len(self.last_pairs) < len(self.first_pairs) and self.last_pairs != {1}
-        return bool(self.ambiguous_year) and not self.year_orders and not is_like_a_year
-
-    def retry_year_first(self, cells: pl.Series) -> pl.Series:
-        """Return which cells, having failed to parse with the year last, parse with it first."""
-        candidates = cells.set(~cells.str.contains(_THREE_PAIRS).fill_null(False), None)
-        is_time = parse_times(candidates, year_first=True).is_not_null()
-        if is_time.any():
-            self.year_orders.add(True)
-        return is_time
-
-    def add(self, times: pl.Series) -> None:
-        """Add distinct cells that are known to be dates, with or without a time of day."""
-        sample = times.sort().gather_every(-(-len(times) // _ZONE_SAMPLE_SIZE))
-        self.utc_offsets.update(utc_offsets(sample).drop_nulls())
-        times = times.filter(~times.str.contains(r"^\d{4}"))
-        dates = times.str.replace(r"(?:T|,? +)\d\d?:\d\d.*", "").unique().sort()
-        if dates.is_empty():
-            return
-        for year_first, years in self.short_years.items():
-            years.update(short_years(dates, year_first=year_first).drop_nulls())
-
-        numeric = dates.filter(dates.str.contains(DAY_AND_MONTH))
-        for date, parts in zip(numeric, numeric.str.extract_groups(DAY_AND_MONTH), strict=True):
-            first, second = int(parts["first"]), int(parts["second"])
-            if max(first, second) > 12:
-                self.day_orders.add(first > 12)
-            elif first != second:
-                self.ambiguous_date = self.ambiguous_date or date
-
-        is_three_pairs = numeric.str.contains(_THREE_PAIRS)
-        if not is_three_pairs.all():
-            self.year_orders.add(False)
-        if is_three_pairs.any():
-            pairs = numeric.str.extract_groups(_THREE_PAIRS).struct.unnest().drop_nulls()
-            self.first_pairs.update(map(int, pairs["first"]))
-            self.last_pairs.update(map(int, pairs["last"]))
-            self.ambiguous_year = self.ambiguous_year or numeric.filter(is_three_pairs)[0]
+    def add(self, lists: pl.Series) -> None:
+        self.lengths.update(dict(lists.list.len().alias("length").value_counts().iter_rows()))
+        self.incomplete += int((~are_finite(lists)).sum())
 
 
 @dataclass
@@ -139,6 +90,9 @@ class ColumnStats:
 
     labels: Counter[str] | None = field(default_factory=Counter)
     """The cells that are not plain numbers, unless they are too many or too long."""
+    label_sample: dict[str, int] = field(default_factory=dict)
+    """Some of those cells with their counts, once they are too many for `labels`."""
+    lists: ListStats = field(default_factory=ListStats)
     words: float = 0
     """An estimate of the number of words in all the cells."""
     other_cells: set[str] = field(default_factory=set)
@@ -158,8 +112,42 @@ class ColumnStats:
         """Whether every cell is empty or a plain number."""
         return self.plain_numbers == self.present and not self.missing
 
+    @property
+    def is_numeric(self) -> bool:
+        return self.numbers + self.units.total() > 0.9 * self.present
+
+    @property
+    def is_dated(self) -> bool:
+        return self.times > 0.9 * self.present
+
     def add(self, cells: pl.Series) -> None:
         """Add a batch's cells in this column to the counts."""
+        if cells.dtype == pl.String:
+            self._add_strings(cells)
+        elif cells.dtype.is_numeric():
+            self._add_typed(cells.drop_nulls())
+        else:
+            self.present += cells.count()
+            self.are_typed = False
+            if cells.dtype == pl.List:
+                self.lists.add(cells.drop_nulls())
+
+    def _add_typed(self, values: pl.Series) -> None:
+        """Add numbers as if they were strings, but spell out only those that can change a flag."""
+        numbers = values.to_numpy()
+        if not len(numbers) or not np.isfinite(numbers).all():
+            self._add_strings(to_cells(values))
+            return
+        rows = [np.array([numbers.argmin(), numbers.argmax()])]
+        if not self.has_many_numbers:
+            rows.append(values.arg_unique().head(_MANY_NUMBERS + 1).to_numpy())
+        if values.dtype.is_float() and (self.are_integers or "." not in self.decimal_marks):
+            rows.append(np.flatnonzero(numbers != np.rint(numbers))[:_MANY_NUMBERS])
+        examples = values.gather(np.unique(np.concatenate(rows)))
+        self._add_strings(to_cells(examples))
+        self._count_plain(len(values) - len(examples))
+
+    def _add_strings(self, cells: pl.Series) -> None:
         # Plain numbers are handled without Polars expressions, whose fixed cost would be paid
         # for each of thousands of columns.
         cells = cells.filter(cells != "")
@@ -170,17 +158,24 @@ class ColumnStats:
         if is_plain.all():
             return
         self.are_typed = False
-        counts = cells.filter(pl.Series(~is_plain)).alias("cell").value_counts()
+        others = cells.filter(pl.Series(~is_plain)).alias("cell")
+        counts = others.value_counts()
         is_missing = counts["cell"].is_in(list(NO_VALUE))
         self.missing.update(dict(counts.filter(is_missing).iter_rows()))
         if not is_missing.all():
+            may_be_lists = self.lists.lengths.total() == self.present
+            if may_be_lists and (is_missing | counts["cell"].str.starts_with("[")).all():
+                self.lists.add_written(others.filter(others.str.starts_with("[")))
             self._add_others(counts.filter(~is_missing))
 
+    def _count_plain(self, count: int) -> None:
+        self.present += count
+        self.numbers += count
+        self.plain_numbers += count
+        self.words += count
+
     def _add_plain(self, numbers: pl.Series, largest: float) -> None:
-        self.present += len(numbers)
-        self.numbers += len(numbers)
-        self.plain_numbers += len(numbers)
-        self.words += len(numbers)
+        self._count_plain(len(numbers))
         if self.are_integers:
             integers = numbers.cast(pl.Int64, strict=False)
             self.are_integers &= not integers.has_nulls()
@@ -229,8 +224,10 @@ class ColumnStats:
             self.labels.update(
                 dict(counts.filter(cell.len_bytes() <= _MAX_LABEL_BYTES).iter_rows())
             )
-        else:
-            self.labels = None
+        elif self.labels is not None:
+            sample = counts.sort(pl.col("cell").hash()).head(_SAMPLED_LABELS)
+            shortened = sample.with_columns(cell.slice(0, _MAX_LABEL_BYTES))
+            self.labels, self.label_sample = None, dict(shortened.iter_rows())
 
     def _add_numbers(self, counts: pl.DataFrame) -> pl.DataFrame:
         """Count the cells that are numbers in any spelling, and return the other cells."""
@@ -281,16 +278,20 @@ class ColumnStats:
             self.units.update(dict(by_unit.iter_rows()))
 
 
-@dataclass
+@dataclass(eq=False)
 class RawColumn:
     """A column whose type is not decided yet: its name, its origin and its statistics."""
 
     name: str
-    is_named: bool
-    is_index: bool
-    """Whether it is an unnamed first column in a header, as pandas and R write row labels."""
-    is_declared_string: bool
     stats: ColumnStats
+    is_named: bool = True
+    is_index: bool = False
+    """Whether it is an unnamed first column in a header, as pandas and R write row labels."""
+    is_declared_string: bool = False
+    is_nested: bool = False
+    """Whether the file holds it as lists or bytes."""
+    declared_type: ColumnType | None = None
+    """Its type, if that is known from something other than the statistics."""
 
     @property
     def is_filled(self) -> bool:

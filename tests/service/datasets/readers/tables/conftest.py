@@ -1,11 +1,17 @@
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 import polars as pl
 import pytest
 
-from service.datasets.profile import Profile, ReadOptions, Upload
+from service.datasets.profile import Profile, ReadOptions
+from service.datasets.readers.archives.budget import ExtractionBudget
+from service.datasets.readers.tables.context import ReadContext, WarningCollector
+from service.datasets.readers.tables.formats.detection import open_table
+from service.datasets.readers.tables.images.index import ImageIndex
 from service.datasets.readers.tables.reader import read_table
+from service.datasets.readers.tables.staging import TableFile
 from service.limits import Limits
 
 
@@ -40,15 +46,17 @@ def read(tmp_path):
     def read(content, *, model_columns=(), limits=None, **options):
         into = tmp_path / str(next(numbers))
         into.mkdir()
-        uploads = {}
+        files, limits = {}, limits or Limits()
         for part, data in (content if isinstance(content, dict) else {"train": content}).items():
             path = tmp_path / f"{into.name}-{part}"
             path.write_bytes(data.encode() if isinstance(data, str) else data)
-            uploads[part] = Upload(f"{part}.csv", path)
+            budget = ExtractionBudget(path.stat().st_size, limits)
+            files[part] = [TableFile(f"{part}.csv", partial(open_table, path, budget))]
+        context = ReadContext(
+            ReadOptions(**options), limits, model_columns, WarningCollector(), budget
+        )
         try:
-            profile = read_table(
-                uploads, into, ReadOptions(**options), limits or Limits(), model_columns
-            )
+            profile = read_table(files, into, context, ImageIndex(), may_shard=False)
         except Exception:
             assert not list(into.iterdir())
             raise

@@ -103,7 +103,7 @@ def test_arff(read):
 
 
 def test_parquet_says_what_it_skips_and_retypes(read):
-    table = read(parquet(pl.DataFrame({"s": [{"a": "1.5"}], "list": [[1]]})))
+    table = read(parquet(pl.DataFrame({"s": [{"a": "1.5"}], "list": [[[1]]]})))
     assert table.values == {"s.a": [1.5]}
     assert set(table.warnings) == {"nested_columns", "retyped_column"}
 
