@@ -72,8 +72,12 @@ class Notifier:
 
 async def wait_for_event(changed: asyncio.Event, seconds: float) -> bool:
     """Wait up to `seconds` for the event, clear it, and return whether it was set."""
+    if seconds <= 0:
+        return False
     try:
-        await asyncio.wait_for(changed.wait(), seconds)
+        # On Python 3.11, `asyncio.wait_for` loses a cancellation that comes just as the wait ends.
+        async with asyncio.timeout(seconds):
+            await changed.wait()
     except TimeoutError:
         return False
     changed.clear()
