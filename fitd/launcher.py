@@ -5,6 +5,7 @@ names in the current folder or on PYTHONPATH. Importing this module makes Python
 beside `fitd` instead. The rest of the path is left alone, so plugins are still found on it.
 """
 
+import gc
 import runpy
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
@@ -23,6 +24,9 @@ class _OwnPackageFinder:
 
 def main() -> None:
     """Run the module that the first argument names, as `python -m` would."""
+    # Importing a framework and tracing a model make millions of objects. At Python's default
+    # threshold of 700, collecting them takes a sixth of that time.
+    gc.set_threshold(20_000)
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 

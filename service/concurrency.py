@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 # A fork of a process that has the libraries loaded, and no threads, starts in milliseconds.
 _forkserver = multiprocessing.get_context("forkserver")
-_forkserver.set_forkserver_preload(["fitd.launcher", __name__, "service.preparation"])
+_forkserver.set_forkserver_preload(["fitd.launcher", __name__, "service.preload"])
 
 GRACE_SECONDS = 1.5
 """How long work goes on after its last waiter has left, so that a client's retry can join it."""
