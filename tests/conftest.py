@@ -4,11 +4,9 @@ import contextlib
 import gc
 import importlib
 import os
-import threading
 
 import hypothesis
 import pytest
-import uvicorn
 
 from service.api.app import create_app
 from service.context import Service
@@ -16,18 +14,47 @@ from service.db import disk_reserve
 from service.limits import Limits
 from service.settings import Settings
 from tests.support import samples, servers
-from tests.support.cluster import DATA, Api, free_port, until
+from tests.support.cluster import DATA, Api, free_port, temporary
 from tests.support.fake_worker import FakeWorker
+from tests.support.threaded_server import serve_in_thread
 from workers.engines.devices.options import EngineOptions
 from workers.engines.engine import Engine
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
+CLUSTER_TESTS = (
+    "tests/acceptance/test_",
+    "tests/acceptance/dashboard/test_journeys.py",
+    "tests/fitd/client/test_docstrings.py",
+)
+"""Where `shared_cluster` is used. Each pytest process that uses it has to start its own."""
+
 
 def pytest_addoption(parser):
     parser.addoption("--database", choices=["sqlite", "postgres"], default="sqlite")
     parser.addoption("--store", choices=["folder", "s3"], default="folder")
+
+
+def pytest_configure():
+    # Imports and tracing make millions of objects, and by default spend much time in collections.
+    gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """Give each file to one process, and those that use `shared_cluster` to the same one."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class Scheduling(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            return "cluster" if nodeid.startswith(CLUSTER_TESTS) else super()._split_scope(nodeid)
+
+    return Scheduling(config, log) if config.option.dist == "loadfile" else None
 
 
 @pytest.hookimpl(wrapper=True)
@@ -81,15 +108,21 @@ def backend():
 
 
 @pytest.fixture(scope="session")
+def shared_cluster(backend):
+    """One running `fitd up`, shared by all the tests that leave it unharmed."""
+    with temporary(FITD_BACKEND=backend, FITD_MAX_ANSWER_VALUES="120000") as cluster:
+        cluster.up()
+        yield cluster
+
+
+@pytest.fixture(scope="session")
 def factory(backend):
     """With 8 logical devices, which must be made before the backend runs anything."""
     os.environ["KERAS_BACKEND"] = backend
     options = EngineOptions(accelerator="cpu", replicas=8, backend=backend)
     factory = importlib.import_module(f"workers.engines.{backend}.environment").load(options, None)
     factory.cpu(8)
-    # Tracing makes millions of objects, and by default spends much of its time in collections.
     gc.freeze()
-    gc.set_threshold(100_000)
     return factory
 
 
@@ -173,16 +206,9 @@ def serve(tmp_path, urls):
             running = services.enter_context(contextlib.ExitStack())
             service = Service(Settings(data_dir, limits=Limits(**limits or {}), **urls | settings))
             running.callback(service.close)
-            port = free_port()
-            config = uvicorn.Config(create_app(service), port=port, log_level="warning")
-            server = uvicorn.Server(config)
-            thread = threading.Thread(target=server.run)
-            thread.start()
-            running.callback(thread.join)
-            running.callback(setattr, server, "should_exit", True)
+            url = running.enter_context(serve_in_thread(create_app(service)))
             running.callback(service.notifier.close)
-            until(lambda: server.started or not thread.is_alive())
-            api = Api(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
+            api = Api(base_url=url, timeout=60, trust_env=False)
             api.service, api.stop = service, running.close
             return running.enter_context(api)
 

@@ -9,14 +9,6 @@ import pytest
 from tests.support.cluster import temporary
 
 
-@pytest.fixture(scope="session")
-def shared_cluster(backend):
-    """One running `fitd up`, shared by all the tests that leave it unharmed."""
-    with temporary(FITD_BACKEND=backend, FITD_MAX_ANSWER_VALUES="120000") as cluster:
-        cluster.up()
-        yield cluster
-
-
 @pytest.fixture
 def api(shared_cluster):
     return shared_cluster.api

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,10 @@ def until(condition: Callable[[], T], seconds: float = 120) -> T:
 
 class Api(httpx.Client):
     """An HTTP client with shortcuts for fitd's most used routes."""
+
+    def __init__(self, **options: Any) -> None:
+        # It speaks only plain HTTP, and loading the system's certificates takes 25 ms.
+        super().__init__(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), **options)
 
     def json(self, method: str, path: str, **request: Any) -> Any:
         """Send a request and return the parsed response. Raise unless it succeeded."""

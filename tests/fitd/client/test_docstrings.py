@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import fitd
-from tests.support.cluster import temporary
 
 
 def public_objects():
@@ -50,20 +49,18 @@ def test_there_is_an_example(name):
     assert "Example:\n\n>>> " in inspect.getdoc(PUBLIC[name])
 
 
-def test_the_examples_work_against_a_real_service(keras, backend, tmp_path, monkeypatch):
+def test_the_examples_work_against_a_real_service(keras, shared_cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = [f"s{n},{n % 10},{'yes' if n % 10 > 4 else 'no'}\n" for n in range(200)]
     Path("exams.csv").write_text("student,hours,passed\n" + "".join(rows))
-    with temporary(FITD_BACKEND=backend, FITD_ACCELERATOR="cpu") as cluster:
-        cluster.up()
-        monkeypatch.setenv("FITD_URL", cluster.url)
-        with fitd.Client() as client:
-            names = example_names(client)
-            runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
-            for name, public in PUBLIC.items():
-                docstring = inspect.getdoc(public)
-                runner.run(doctest.DocTestParser().get_doctest(docstring, names, name, None, 0))
-                cancel_unfinished(client)
+    monkeypatch.setenv("FITD_URL", shared_cluster.url)
+    with fitd.Client() as client:
+        names = example_names(client)
+        runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+        for name, public in PUBLIC.items():
+            docstring = inspect.getdoc(public)
+            runner.run(doctest.DocTestParser().get_doctest(docstring, names, name, None, 0))
+            cancel_unfinished(client)
     assert (runner.failures, runner.tries > len(PUBLIC)) == (0, True)
 
 
