@@ -15,7 +15,16 @@ import pyarrow.compute  # noqa: F401
 
 import service.preparation  # noqa: F401
 
-# Where pandas is installed, Arrow takes half a second to import it. The readers never use it.
-sys.modules["pandas"] = None  # type: ignore[assignment]
+
+class _HidePandas:
+    """Where pandas is installed, Arrow takes half a second to import it. No child needs it."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("fitd's child processes do not use pandas.", name=name)
+
+
+sys.meta_path.insert(0, _HidePandas)
 chardet.detect("Loads the language models: déjà vu".encode("cp1252"))
 gc.freeze()  # Otherwise a child's first full collection copies every page that holds an object.
