@@ -85,4 +85,9 @@ worker_flags = together(
         "The folder for datasets, compiled steps and scratch files.  [default: ~/.cache/fitd]",
         type=FOLDER,
     ),
+    flag(
+        "--cache-mib",
+        "How much the datasets in --cache-dir may take.  [default: a fifth of its disk]",
+        type=click.IntRange(min=1),
+    ),
 )

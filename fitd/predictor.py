@@ -12,8 +12,9 @@ from fitd.notice import Notice
 from fitd.preprocessing import row_checks, samples
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Array
-from fitd.preprocessing.inputs import Arrays, Series, Table, history_length
-from fitd.preprocessing.outputs import Classes, Numbers
+from fitd.preprocessing.inputs import Series, history_length
+from fitd.preprocessing.outputs import Classes, MultiLabel, Numbers
+from fitd.spec.base import INPUT
 
 _MAX_STEPS_PER_ROW = 4
 """A row of history counts for at most this many steps, however long the gaps around it are."""
@@ -24,9 +25,8 @@ class Predictor:
     """Encodes raw rows, runs a Keras model, and decodes its outputs to labels or original units."""
 
     def __init__(self, model: Any, preprocessing: Preprocessing, top_k: int | None) -> None:
-        output = preprocessing.output
         if top_k is not None:
-            if not isinstance(output, Classes) or (output.shape and not output.multi_label):
+            if not any(map(_has_probabilities, preprocessing.outputs.values())):
                 raise InvalidInputError("This model gives no probabilities. Leave `top_k` out.")
             if top_k < 1:
                 raise InvalidInputError("`top_k` must be 1 or more.")
@@ -34,65 +34,80 @@ class Predictor:
 
     def check(self, rows: Any) -> tuple[Any, list[Notice]]:
         """Validate the rows, and return them ready for prediction, with any warnings about them."""
-        expected = self._preprocessing.input
-        if len(rows) == 0 or isinstance(expected, Arrays):
+        if len(rows) == 0 or self._preprocessing.kind != "table":
             return rows, []
-        columns = [source.column for source in self._preprocessing.input_sources()]
-        table = samples.as_table(rows, columns)
+        table = samples.as_table(rows, self._preprocessing.inputs.values())
         notices = row_checks.check_values(self._preprocessing, lambda _: table)
         return table, notices + row_checks.check_history(self._preprocessing, table)
 
     def answer_values(self, rows: int) -> int:
         """Return how many numbers the predictions for this many rows hold."""
-        output = self._preprocessing.output
-        per_row = math.prod(output.shape)
-        if isinstance(output, Classes) and not output.shape:
-            per_row = len(output.labels)
-        if isinstance(self._preprocessing.input, Series):
-            return per_row
-        return rows * min(per_row, self._top_k or per_row)
+
+        def per_row(output: Classes | Numbers) -> int:
+            count = math.prod(output.shape)
+            if isinstance(output, Classes) and not output.shape:
+                count = len(output.labels)
+            return min(count, self._top_k or count) if _has_probabilities(output) else count
+
+        total = sum(map(per_row, self._preprocessing.outputs.values()))
+        return total if self._preprocessing.series else rows * total
 
     def batches(self, rows: Any) -> Iterator[list[dict[str, Any]]]:
         """Yield the predictions for validated rows in order, in batches of a bounded size."""
-        expected = self._preprocessing.input
         if len(rows) == 0:
             return
-        if isinstance(expected, Series):
-            yield self._forecast(expected, rows)
+        if series := self._preprocessing.series:
+            yield self._forecast(series, rows)
             return
-        if isinstance(expected, Arrays) and expected.kind == "arrays":
-            rows = samples.as_array(rows, expected)
-        width = max(math.prod(expected.shape), math.prod(self._model.output_shape[1:]))
-        size = int(np.clip(_VALUES_PER_BATCH // width, 8, 4096))
-        if isinstance(expected, Table):
+        widths = [
+            sum(math.prod(tensor.shape[1:]) for tensor in tensors)
+            for tensors in (self._model.inputs, self._model.outputs)
+        ]
+        size = int(np.clip(_VALUES_PER_BATCH // max(widths), 8, 4096))
+        for chunk in self._encode(rows, size):
+            for start in range(0, len(chunk[0]), size):
+                yield self._predict([array[start : start + size] for array in chunk])
+
+    def _encode(self, rows: Any, batch_size: int) -> Iterator[list[Array]]:
+        """Yield an array for each of the model's inputs, for one or more batches at a time."""
+        inputs: dict[str, Any] = self._preprocessing.inputs
+        if self._preprocessing.kind == "table":
             # Encoding has a fixed cost for each column, so several batches are encoded at once.
-            for chunk in rows.iter_slices(size * 32):
-                inputs = expected.encode(chunk)
-                for start in range(0, len(inputs), size):
-                    yield self._predict(inputs[start : start + size])
+            for chunk in rows.iter_slices(batch_size * 32):
+                yield [one.encode(chunk) for one in inputs.values()]
+        elif self._preprocessing.kind == "images":
+            for start in range(0, len(rows), batch_size):
+                yield [samples.as_array(rows[start : start + batch_size], *inputs.values())]
+        elif list(inputs) == [INPUT] and not getattr(getattr(rows, "dtype", None), "names", None):
+            yield [samples.as_array(rows, inputs[INPUT])]
         else:
-            for start in range(0, len(rows), size):
-                chunk = samples.as_array(rows[start : start + size], expected)
-                yield self._predict(chunk.astype(expected.dtype))
+            joined = samples.as_named_arrays(rows, inputs)
+            yield [joined[name] for name in inputs]
 
-    def _run_model(self, inputs: Array) -> Array:
-        if not np.isfinite(inputs).all():
+    def _run_model(self, inputs: list[Array]) -> list[Array]:
+        """Return an array for each of the model's outputs."""
+        expected = self._preprocessing.inputs.values()
+        inputs = [array.astype(one.dtype) for array, one in zip(inputs, expected, strict=True)]
+        if not all(np.isfinite(array).all() for array in inputs):
             raise InvalidInputError("A value is too large for float32. Check it.", pointer="/rows")
-        return np.asarray(self._model.predict_on_batch(inputs))
+        outputs = self._model.predict_on_batch(inputs if len(inputs) > 1 else inputs[0])
+        return [np.asarray(one) for one in (outputs if isinstance(outputs, list) else [outputs])]
 
-    def _predict(self, inputs: Array) -> list[dict[str, Any]]:
+    def _predict(self, inputs: list[Array]) -> list[dict[str, Any]]:
         """Return a prediction for each sample in a batch of encoded inputs."""
-        output, raw = self._preprocessing.output, self._run_model(inputs)
-        if isinstance(output, Classes):
-            return [_classification(output, row, self._top_k) for row in output.decode(raw)]
-        values = output.decode(raw, inputs)
-        if len(output.sources) > 1:
-            return [{"values": _by_column(output, row)} for row in values]
-        return [{"value": row.item() if row.size == 1 else row.tolist()} for row in values]
+        outputs = self._preprocessing.outputs
+        by_output = [
+            _decode(output, raw, self._top_k)
+            for output, raw in zip(outputs.values(), self._run_model(inputs), strict=True)
+        ]
+        if len(outputs) == 1:
+            return by_output[0]
+        rows = zip(*by_output, strict=True)
+        return [{"outputs": dict(zip(outputs, row, strict=True))} for row in rows]
 
     def _forecast(self, series: Series, history: pl.DataFrame) -> list[dict[str, Any]]:
         """Return a prediction for each step of the horizon, from the last window of `history`."""
-        output = self._preprocessing.output
+        output = self._preprocessing.first_output
         assert isinstance(output, Numbers)
         assert output.horizon
         times, arranged = series.arrange(history)
@@ -114,7 +129,7 @@ class Predictor:
                 )
         past_times = None if times is None else times.head(end)
         window = series.encode(past_times, arranged)[None, -series.window :]
-        values = output.decode(self._run_model(window), window)[0]
+        values = output.decode(self._run_model([window])[0], window)[0]
         steps = output.horizon.steps
         future: list[Any] = [None] * len(steps)
         if times is not None and series.clock:
@@ -125,13 +140,29 @@ class Predictor:
         ]
 
 
+def _has_probabilities(output: Classes | Numbers) -> bool:
+    return isinstance(output, Classes) and (not output.shape or output.multi_label)
+
+
+def _decode(output: Classes | Numbers, raw: Array, top_k: int | None) -> list[dict[str, Any]]:
+    """Return each row's prediction for one output."""
+    if isinstance(output, Classes):
+        return [_classification(output, row, top_k) for row in output.decode(raw)]
+    values = output.unscale(raw)
+    if len(output.sources) > 1:
+        return [{"values": _by_column(output, row)} for row in values]
+    return [{"value": row.item() if row.size == 1 else row.tolist()} for row in values]
+
+
 def _classification(output: Classes, probabilities: Array, top_k: int | None) -> dict[str, Any]:
     """Return one row's prediction, from probabilities of shape `(*output.shape, labels)`."""
     if output.multi_label:
-        present = probabilities[:, 1]
-        labels = [str(index) for index in range(len(present))]
+        present, labels = probabilities[:, 1], output.label_names
         chosen = [labels[index] for index in np.flatnonzero(present > 0.5)]
-        return {"labels": chosen, "probabilities": _by_label(labels, present, top_k)}
+        prediction = {"labels": chosen, "probabilities": _by_label(labels, present, top_k)}
+        # Any model with several target columns gives a value for each.
+        has_columns = isinstance(output, MultiLabel) and output.columns
+        return prediction | ({"values": _by_column(output, present)} if has_columns else {})
     if output.shape:
         return {"value": np.array(output.labels, int)[probabilities.argmax(axis=-1)].tolist()}
     label = output.labels[probabilities.argmax()]
@@ -149,5 +180,5 @@ def _by_label(labels: list[str], probabilities: Array, top_k: int | None) -> dic
     return {labels[index]: float(probabilities[index]) for index in top}
 
 
-def _by_column(output: Numbers, row: Array) -> dict[str, float]:
+def _by_column(output: Classes | Numbers, row: Array) -> dict[str, float]:
     return dict(zip((source.column for source in output.sources), row.tolist(), strict=True))

@@ -4,16 +4,18 @@ A worker claims a job, and then reports messages about it until it ends. It clai
 evaluations separately.
 """
 
+import math
 import time
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from fitd.notice import Notice
 from fitd.preprocessing.document import Preprocessing
+from fitd.spec.base import OUTPUT
 from fitd.spec.job import Accelerator, Precision, ResolvedSpec
 
-VERSION = 3
+VERSION = 4
 VERSION_HEADER = "Fitd-Protocol"
 LEASE_HEADER = "Fitd-Lease"
 
@@ -47,12 +49,39 @@ class Device(BaseModel, frozen=True):
     plugins: tuple[str, ...] = ()
 
 
+class Shard(BaseModel, frozen=True):
+    """Consecutive rows of a stored dataset. A small dataset is a single shard."""
+
+    files: dict[str, StoredFile]
+    """Arrays by their keys, or `table` and perhaps its `original` cells, or `images`."""
+    rows: int | None = None
+    """How many rows the files hold. Version 1 of the plan does not say, and has only one shard."""
+
+    def encoded_bytes(self, preprocessing: Preprocessing) -> int:
+        """Return about how large it is on a worker, where a text or a JPEG may grow a lot."""
+        if preprocessing.kind == "arrays":
+            return sum(file.bytes for file in self.files.values())
+        row_bytes = sum(4 * math.prod(output.shape) for output in preprocessing.outputs.values())
+        for one in preprocessing.inputs.values():
+            row_bytes += math.prod(one.shape) * (1 if one.kind in ("image", "images") else 4)
+        return row_bytes * (self.rows or 0)
+
+
 class Selection(BaseModel, frozen=True):
     """One part of a job's data, such as `train`. The plan's `split` has its row numbers."""
 
-    files: dict[str, StoredFile]
-    """Either `x` and `y`, or `table` and perhaps its `original` cells, or `images`."""
+    shards: list[Shard]
+    """The rows are numbered through these, in order."""
     rows: int
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, fields: Any) -> Any:
+        is_version_1 = isinstance(fields, dict) and "files" in fields
+        return {**fields, "shards": [{"files": fields["files"]}]} if is_version_1 else fields
+
+    def files(self) -> list[StoredFile]:
+        return [file for shard in self.shards for file in shard.files.values()]
 
 
 class Inheritance(BaseModel, frozen=True):
@@ -66,21 +95,33 @@ class Inheritance(BaseModel, frozen=True):
 class DataPlan(BaseModel, frozen=True):
     """Everything that a worker needs to turn stored datasets into a job's arrays."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     preprocessing: Preprocessing
     parts: dict[Part, Selection]
     split: StoredFile
     """An .npz with the row numbers of each part. For a series, they are the windows' last rows."""
     id_columns: list[str] = []
     """The columns that identify a table's rows in `predictions.csv`."""
-    class_weights: list[float] | None = None
+    class_weights: dict[str, list[float]] = {}
+    """By output, the weight of each of its classes."""
     inheritance: Inheritance | None = None
     sha256: str
     """The hash of the training dataset as it was uploaded."""
 
-    def files(self) -> list[StoredFile]:
-        """Return the files that the plan refers to, each once."""
-        named = [file for part in self.parts.values() for file in part.files.values()]
+    @field_validator("class_weights", mode="before")
+    @classmethod
+    def _upgrade(cls, weights: Any) -> Any:
+        """Version 1 has one list, or null."""
+        return {OUTPUT: weights} if isinstance(weights, list) else weights or {}
+
+    def files(self, *, shards: bool = True) -> list[StoredFile]:
+        """Return the files that the plan refers to, each once.
+
+        Without `shards`, those of a dataset that has several are left out. A worker downloads them
+        only as it needs them.
+        """
+        parts = [part for part in self.parts.values() if shards or len(part.shards) == 1]
+        named = [file for part in parts for file in part.files()]
         earlier = [self.inheritance.bundle] if self.inheritance else []
         return list(dict.fromkeys([self.split, *named, *earlier]))
 
@@ -235,7 +276,7 @@ class Prediction(BaseModel, frozen=True):
     """Whether `samples` is a JSON request body, or an uploaded file in its stored form.
 
     A stored table has two columns of structs: the `inputs` and, with `keep`, the `kept` columns as
-    they were written.
+    they were written. Named arrays are the fields of one structured array.
     """
     options: AnswerOptions
     max_values: int
@@ -244,6 +285,20 @@ class Prediction(BaseModel, frozen=True):
 
     def files(self) -> list[StoredFile]:
         return [self.samples]
+
+
+class DatasetPrediction(BaseModel, frozen=True):
+    """Asks for predictions on the rows of a stored dataset from `start` on."""
+
+    kind: Literal["dataset_prediction"] = "dataset_prediction"
+    data: Selection
+    start: int
+    options: AnswerOptions
+    max_values: int
+    warnings: list[Notice] = []
+
+    def files(self) -> list[StoredFile]:
+        return self.data.files()
 
 
 class Evaluation(BaseModel, frozen=True):
@@ -262,7 +317,7 @@ class Inference(BaseModel, frozen=True):
 
     id: str
     bundle: StoredFile
-    question: Annotated[Prediction | Evaluation, Field(discriminator="kind")]
+    question: Annotated[Prediction | DatasetPrediction | Evaluation, Field(discriminator="kind")]
 
     def files(self) -> list[StoredFile]:
         return [self.bundle, *self.question.files()]

@@ -41,6 +41,7 @@ def worker(
     stall_seconds: float,
     memory_growth_mib: int | None,
     cache_dir: Path | None,
+    cache_mib: int | None,
     group: str | None,
     member: int | None,
     parent: int | None,
@@ -62,7 +63,8 @@ def worker(
             role = Follower(process)
         else:
             intervals = Intervals(checkpoint_seconds, stall_seconds)
-            role = Supervisor(ApiClient(url, token), FileCache(cache_dir), process, intervals)
+            cache = FileCache(cache_dir, cache_mib and cache_mib * 2**20)
+            role = Supervisor(ApiClient(url, token), cache, process, intervals)
         for signum in (signal.SIGTERM, signal.SIGINT):
             signal.signal(signum, lambda *_: role.stop())
         if parent:

@@ -15,8 +15,9 @@ import secrets
 import shutil
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +25,27 @@ _MAX_DISK_FRACTION = 0.2
 _DRAFT_SUFFIX = ".draft"
 
 
+@dataclass(frozen=True)
+class CacheFolder:
+    """Holds downloads and encoded arrays, named by their content."""
+
+    path: Path
+    max_bytes: int
+    """Files that are in use may exceed this."""
+
+    @classmethod
+    def create(cls, path: Path, max_bytes: int | None = None) -> Self:
+        """By default, the cache may take a fifth of its disk."""
+        path.mkdir(parents=True, exist_ok=True)
+        return cls(path, max_bytes or int(shutil.disk_usage(path).total * _MAX_DISK_FRACTION))
+
+    def open_download(self, sha256: str, download: Callable[[Path], None]) -> BinaryIO:
+        """Open the file that has this hash as its name, as `open_cached` does."""
+        return open_cached(self.path / sha256, _hash_matches_name, download, self.max_bytes)
+
+
 def open_cached(
-    path: Path, is_intact: Callable[[Path], bool], write: Callable[[Path], None]
+    path: Path, is_intact: Callable[[Path], bool], write: Callable[[Path], None], max_bytes: int
 ) -> BinaryIO:
     """Open `path` for reading, which keeps it from being evicted until it is closed.
 
@@ -45,7 +65,7 @@ def open_cached(
             return file
         draft.rename(path)
         _mark_used(path)
-        evict(path.parent, int(shutil.disk_usage(path.parent).total * _MAX_DISK_FRACTION))
+        evict(path.parent, max_bytes)
         cleanup.pop_all()
         return locked
 
@@ -83,6 +103,10 @@ def _sha256(path: Path, size: int, _inode: int, _modified: int) -> bytes:
         for start in range(0, size, 2**20):
             digest.update(file.read(min(2**20, size - start)))
     return digest.digest()
+
+
+def _hash_matches_name(path: Path) -> bool:
+    return sha256_of(path).hex() == path.name
 
 
 def _open_if_intact(path: Path, is_intact: Callable[[Path], bool]) -> BinaryIO | None:

@@ -1,14 +1,15 @@
 """The messages between the supervisor and its child processes.
 
-The supervisor sends `Train`, `Stop` and `Infer`, and the children send the rest. The training
-process also sends messages of `fitd.protocol`, which the supervisor relays to the service.
+The supervisor sends `Train`, `Stop`, `Infer` and `Downloaded`, and the children send the rest. The
+training process also sends messages of `fitd.protocol`, which the supervisor relays to the service.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fitd.protocol import Claim, Device, Ending, Inference, StoredFile
+from fitd.protocol import Claim, Device, Ending, Failed, Inference, StoredFile
+from workers.cached_files import CacheFolder
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,10 @@ class Train:
 
     claim: Claim
     paths: Mapping[StoredFile, Path]
-    """Where each file that the claim names is on this machine."""
+    """Where the claim's files are on this machine, except the shards of a large dataset."""
     folder: Path
     """The attempt's own folder, for checkpoints and artifacts."""
-    cache: Path
-    """The folder for encoded arrays, which later jobs may reuse."""
+    cache: CacheFolder
     checkpoint_seconds: float
 
 
@@ -57,6 +57,20 @@ class Stopping:
 @dataclass(frozen=True)
 class Ping:
     """Tells the supervisor's watchdog that the job is alive. It does not go to the service."""
+
+
+@dataclass(frozen=True)
+class Download:
+    """Asks the supervisor to write a shard's file to `path`, and to reply with `Downloaded`."""
+
+    file: StoredFile
+    path: Path
+
+
+@dataclass(frozen=True)
+class Downloaded:
+    path: Path
+    failed: Failed | None
 
 
 @dataclass(frozen=True)
@@ -87,7 +101,7 @@ class Infer:
     inference: Inference
     paths: Mapping[StoredFile, Path]
     answer: Path
-    cache: Path
+    cache: CacheFolder
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import Literal, Self
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from fitd.errors import InvalidInputError, suggest
-from fitd.preprocessing import cells
+from fitd.preprocessing import cells, lists
 from fitd.preprocessing.cells import Spelling, match_name
 
 _Parser = Callable[[pl.Series, Spelling], pl.Series]
@@ -42,6 +44,26 @@ class Source(BaseModel, frozen=True):
         """Return the cleaned column as strings, with null for what is missing."""
         column = self._clean(table)
         return cells.as_strings(column) if self.verbatim else cells.as_labels(column, self.spelling)
+
+    def tags(self, table: pl.DataFrame) -> pl.Series:
+        """Return a list of labels for each cell. It is empty for a missing cell."""
+        column = _find_column(table, self.column)
+        tags = column if column.dtype.is_nested() else self.labels(table)
+        return lists.as_tags(tags, self.spelling.separator)
+
+    def vectors(self, table: pl.DataFrame, width: int) -> NDArray[np.float32]:
+        """Return an array of shape `(rows, width)`, with NaN for a missing cell."""
+        return lists.as_vectors(_find_column(table, self.column), width)
+
+    def images(self, table: pl.DataFrame) -> pl.Series:
+        """Return the bytes of each cell's image file, with null for a missing one."""
+        column = _find_column(table, self.column)
+        if column.dtype != pl.Binary and column.count():
+            raise InvalidInputError(
+                f"Column {self.column!r} holds {column.drop_nulls()[0]!r}, and the model takes "
+                "images there. Send the table in one archive with the images that it names."
+            )
+        return column
 
     def label_keys(self, labels: pl.Series) -> pl.Series:
         """Return a key for each label, such that spellings of the same label share a key."""

@@ -1,38 +1,80 @@
 """The contents of `preprocessing.json`."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from fitd.preprocessing.columns import Source
-from fitd.preprocessing.inputs import Arrays, Input, Series, Table
-from fitd.preprocessing.outputs import Classes, Output
+from fitd.preprocessing.inputs import Arrays, Input, Series
+from fitd.preprocessing.outputs import Output
+from fitd.spec.base import INPUT, OUTPUT
 
 
 class Preprocessing(BaseModel, frozen=True):
-    """How raw rows become a model's input, and how its output becomes predictions."""
+    """How raw rows become a model's inputs, and how its outputs become predictions.
+
+    In JSON, an only input that the job did not name is under `input`, and likewise `output`.
+    Version 1 has just those two.
+    """
 
     version: Literal[1, 2] = 2
     """Version 2 only adds fields, whose defaults give the behaviour of version 1."""
-    input: Input
-    output: Output
+    inputs: dict[str, Input]
+    """In the order in which the model takes them. Likewise `outputs`."""
+    outputs: dict[str, Output]
+    sample_weight: Source | None = None
+    """The column of each row's weight in the loss. For arrays, `column` is the array's key."""
+
+    @classmethod
+    def unnamed(cls, only_input: Input, only_output: Output) -> Self:
+        return cls(inputs={INPUT: only_input}, outputs={OUTPUT: only_output})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_names(cls, document: Any) -> Any:
+        if not isinstance(document, dict):
+            return document
+        unnamed = [name for name in (INPUT, OUTPUT) if name in document]
+        return document | {f"{name}s": {name: document[name]} for name in unnamed}
+
+    @model_serializer(mode="wrap")
+    def _drop_default_names(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        document = serialize(self)
+        for name in (INPUT, OUTPUT):
+            if list(document[f"{name}s"]) == [name]:
+                document[name] = document.pop(f"{name}s")[name]
+        return document
 
     @property
     def kind(self) -> str:
         """The kind of dataset that it reads: `arrays`, `images` or `table`."""
-        return self.input.kind if isinstance(self.input, Arrays) else "table"
+        first = next(iter(self.inputs.values()))
+        return first.kind if isinstance(first, Arrays) else "table"
+
+    @property
+    def series(self) -> Series | None:
+        """The input of a forecast, which has one input and one output. None for other models."""
+        return next((one for one in self.inputs.values() if isinstance(one, Series)), None)
+
+    @property
+    def first_output(self) -> Output:
+        return next(iter(self.outputs.values()))
 
     def input_sources(self) -> list[Source]:
         """Return the columns that a prediction reads."""
-        features = self.input.features if isinstance(self.input, Table | Series) else []
-        clock = self.input.clock if isinstance(self.input, Series) else None
-        return [*features, *(clock.sources if clock else [])]
-
-    def original_columns(self) -> frozenset[str]:
-        """Return the names of the columns that are read from a stored table's original cells."""
-        sources = [*self.input_sources(), *self.target_sources()]
-        return frozenset(source.column for source in sources if source.original)
+        return [source for one in self.inputs.values() for source in one.sources]
 
     def target_sources(self) -> list[Source]:
         """Return the columns that the model predicts."""
-        return [self.output.source] if isinstance(self.output, Classes) else self.output.sources
+        return [source for output in self.outputs.values() for source in output.sources]
+
+    def original_columns(self) -> frozenset[str]:
+        """Return the names of the columns that are read from a stored table's original cells."""
+        sources = [*self.input_sources(), *self.target_sources(), self.sample_weight]
+        return frozenset(source.column for source in sources if source and source.original)
+
+    def array_keys(self) -> set[str]:
+        """Return the keys of the arrays that the job reads, if its dataset is of arrays."""
+        inputs = [one.key for one in self.inputs.values() if isinstance(one, Arrays)]
+        weights = [self.sample_weight.column] if self.sample_weight else []
+        return {*inputs, *(output.key for output in self.outputs.values()), *weights}

@@ -94,14 +94,49 @@ class Category(Source, frozen=True):
 
     type: Literal["category"] = "category"
     categories: list[str]
+    first_id: int | None = None
+    """Set for an Embedding, which gets one id instead: this plus the category's index, or 0."""
+
+    @property
+    def width(self) -> int:
+        return 1 if self.first_id else len(self.categories)
+
+    def encode(self, table: pl.DataFrame) -> Array:
+        indices = positions(self.labels(table), self.categories).fill_null(-1).to_numpy()
+        if self.first_id:
+            return np.where(indices < 0, 0, indices + self.first_id)[:, None]
+        return np.asarray(indices[:, None] == np.arange(self.width))
+
+
+class Tags(Source, frozen=True):
+    """Multi-hot encodes the several labels in a cell. Those that are not listed are left out."""
+
+    type: Literal["tags"] = "tags"
+    categories: list[str]
 
     @property
     def width(self) -> int:
         return len(self.categories)
 
     def encode(self, table: pl.DataFrame) -> Array:
-        indices = positions(self.labels(table), self.categories).fill_null(-1).to_numpy()
-        return np.asarray(indices[:, None] == np.arange(self.width))
+        return multi_hot(self.tags(table), self.categories)
+
+
+class Vector(Source, frozen=True):
+    """Standardizes a list of numbers, as `(x - mean) / std`. A missing one is all zeros."""
+
+    type: Literal["vector"] = "vector"
+    mean: list[float]
+    std: list[float]
+
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
+    def encode(self, table: pl.DataFrame) -> Array:
+        mean, std = np.array([self.mean, self.std], np.float32)
+        values = (self.vectors(table, self.width) - mean) / std
+        return np.where(np.isnan(values), 0, values)
 
 
 class Time(Source, frozen=True):
@@ -146,7 +181,7 @@ class Words(Source, frozen=True):
 
 
 class Tokens(Source, frozen=True):
-    """Encodes a text as `sequence_length` token ids. It is always a model's only feature."""
+    """Encodes a text as `sequence_length` token ids. It is always its input's only feature."""
 
     type: Literal["tokens"] = "tokens"
     tokenizer: Tokenizer
@@ -169,9 +204,21 @@ class Tokens(Source, frozen=True):
         return rows
 
 
-Feature = Annotated[Number | Category | Time | Words | Tokens, Field(discriminator="type")]
+Feature = Annotated[
+    Number | Category | Tags | Vector | Time | Words | Tokens, Field(discriminator="type")
+]
 
 CYCLE_SECONDS: dict[Cycle, float] = {"day": 86_400, "week": 604_800, "year": 31_556_952}
+
+
+def multi_hot(tags: pl.Series, known: list[str]) -> NDArray[np.bool_]:
+    """Return which of the `known` labels each list of tags has, as `(rows, len(known))`."""
+    lengths = tags.list.len().cast(pl.Int64)
+    rows = np.repeat(np.arange(len(tags)), lengths.to_numpy())
+    indices = positions(tags.filter(lengths > 0).explode(), known).fill_null(-1).to_numpy()
+    present = np.zeros((len(tags), len(known)), bool)
+    present[rows[indices >= 0], indices[indices >= 0]] = True
+    return present
 
 
 def unix_seconds(times: pl.Series) -> Array:

@@ -1,11 +1,14 @@
 """How each kind of data becomes a model's input. `shape` is always that of one sample."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel, Field
 
+from fitd.errors import InvalidInputError
+from fitd.preprocessing import pixels
 from fitd.preprocessing.clock import Clock
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.features import (
@@ -30,7 +33,11 @@ class Scaling(BaseModel, frozen=True):
 class Arrays(BaseModel, frozen=True):
     """Arrays or images, which go in unchanged. The model's first layer does any scaling."""
 
+    sources: ClassVar[list[Source]] = []
+
     kind: Literal["arrays", "images"]
+    key: str = "x"
+    """The array that holds the samples."""
     shape: list[int]
     scaling: Scaling | None = None
     ids_below: int | None = None
@@ -43,14 +50,55 @@ class Arrays(BaseModel, frozen=True):
         return "int32" if self.ids_below else "float32"
 
 
+class ImageColumn(BaseModel, frozen=True):
+    """A table's column of images. The other fields are as in `Arrays`."""
+
+    dtype: ClassVar[str] = "float32"
+    ids_below: ClassVar[None] = None
+
+    kind: Literal["image"] = "image"
+    source: Source
+    shape: list[int]
+    scaling: Scaling | None = None
+    pixel_range: tuple[float, float] | None = None
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.source]
+
+    def encode(self, table: pl.DataFrame) -> Array:
+        """Return pixels from 0 to 255, of shape `(rows, *shape)`. A missing image is black."""
+        height, width, channels = self.shape
+        images = np.zeros((len(table), *self.shape), np.uint8)
+        for row, file in enumerate(self.source.images(table)):
+            if file is not None:
+                images[row] = pixels.decode(file, (height, width, channels), self.pixel_range)
+        return images
+
+
 class Table(BaseModel, frozen=True):
-    """A table, in which a sample is one row's encoded features, concatenated."""
+    """Columns of a table, in which a sample is one row's encoded features, concatenated."""
+
+    scaling: ClassVar[None] = None
 
     kind: Literal["table"] = "table"
     features: list[Feature]
     columns: int
     """The training table's number of columns. It tells if a file without a header has the target.
     """
+    id_limit: int | None = None
+    """Set if each feature gives ids for an Embedding: the size of its vocabulary."""
+
+    @property
+    def sources(self) -> list[Source]:
+        return list(self.features)
+
+    @property
+    def ids_below(self) -> int | None:
+        """The size of the vocabulary, if the samples are ids."""
+        if isinstance(text := self.features[0], Tokens):
+            return max(len(text.tokenizer.vocabulary), 3)
+        return self.id_limit
 
     @property
     def shape(self) -> list[int]:
@@ -58,13 +106,25 @@ class Table(BaseModel, frozen=True):
 
     @property
     def dtype(self) -> str:
-        return "int32" if isinstance(self.features[0], Tokens) else "float32"
+        return "int32" if self.ids_below else "float32"
 
     def encode(self, table: pl.DataFrame) -> Array:
         """Return the model's input, of shape `(rows, *shape)`."""
-        return np.concatenate(
-            [feature.encode(table) for feature in self.features], axis=1, dtype=self.dtype
-        )
+        parts = [self.encode_feature(feature, table) for feature in self.features]
+        return np.concatenate(parts, axis=1, dtype=self.dtype, casting="unsafe")
+
+    def encode_feature(self, feature: Feature, table: pl.DataFrame) -> Array:
+        """Encode one column. Ids are checked here, since XLA does not check indices."""
+        values = feature.encode(table)
+        if limit := self.id_limit:
+            wrong = values[(values < 0) | (values >= limit) | (values % 1 != 0)]
+            if len(wrong):
+                raise InvalidInputError(
+                    f"Column {feature.column!r} holds {wrong[0]:g}, and its Embedding takes whole "
+                    f"numbers from 0 to {limit - 1}. To have fitd number the values, train with "
+                    "the type `category` for it."
+                )
+        return values
 
 
 class Series(BaseModel, frozen=True):
@@ -73,12 +133,19 @@ class Series(BaseModel, frozen=True):
     An encoded row holds its features, followed by its phase in each of `cycles`.
     """
 
+    scaling: ClassVar[None] = None
+    ids_below: ClassVar[None] = None
+
     kind: Literal["series"] = "series"
     features: list[Annotated[Number | Category, Field(discriminator="type")]]
     """The targets come first, with one value each, and are scaled as the output is."""
     clock: Clock | None
     cycles: list[Cycle]
     window: int
+
+    @property
+    def sources(self) -> list[Source]:
+        return [*self.features, *(self.clock.sources if self.clock else [])]
 
     @property
     def shape(self) -> list[int]:
@@ -119,4 +186,17 @@ def history_length(arranged: pl.DataFrame, targets: list[Source]) -> int:
     return max((rows[-1] + 1 for rows in known if len(rows)), default=0)
 
 
-Input = Annotated[Arrays | Table | Series, Field(discriminator="kind")]
+Input = Annotated[Arrays | ImageColumn | Table | Series, Field(discriminator="kind")]
+
+
+def augmented_inputs(inputs: Mapping[str, Input]) -> list[str]:
+    """Return the inputs that `data.augment` changes: the images.
+
+    Samples of two axes count as grey images, unless another input has three.
+    """
+    images = {
+        name: len(one.shape)
+        for name, one in inputs.items()
+        if isinstance(one, Arrays | ImageColumn) and len(one.shape) in (2, 3) and not one.ids_below
+    }
+    return [name for name, rank in images.items() if rank == max(images.values())]

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from fitd.preprocessing.cells import fold, fold_name, positions
 from fitd.preprocessing.columns import Source
-from fitd.preprocessing.features import Array
+from fitd.preprocessing.features import Array, multi_hot
 from fitd.preprocessing.inputs import Scaling
 
 
@@ -18,6 +18,8 @@ class Classes(BaseModel, frozen=True):
 
     kind: Literal["classes"] = "classes"
     source: Source
+    key: str = "y"
+    """For a dataset of arrays, the array that holds the targets."""
     labels: list[str]
     positive: int | None = None
     """The index of the class that precision, recall and AUC are about."""
@@ -31,6 +33,15 @@ class Classes(BaseModel, frozen=True):
     def multi_label(self) -> bool:
         """Whether each position stands for a label that a row either has or lacks."""
         return len(self.shape) == 1 and self.labels == ["0", "1"]
+
+    @property
+    def label_names(self) -> list[str]:
+        """With `multi_label`, the label that each position stands for."""
+        return [str(index) for index in range(self.shape[0])]
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.source]
 
     def encode(self, table: pl.DataFrame) -> Array:
         """Return each row's class index, or -1 if its label is missing or unknown."""
@@ -53,6 +64,32 @@ class Classes(BaseModel, frozen=True):
         return np.concatenate([1 - values, values] if values.shape[-1] == 1 else [values], axis=-1)
 
 
+class MultiLabel(Classes, frozen=True):
+    """A table's multi-label target: a column of tags, or a yes-or-no column for each label."""
+
+    kind: Literal["multi_label"] = "multi_label"  # type: ignore[assignment]
+    labels: list[str] = ["0", "1"]
+    positive: int | None = 1
+    names: list[str]
+    """The label that each of the model's outputs stands for."""
+    columns: list[Classes] = []
+    """The column of each label, whose second class means yes. If empty, `source` has tags."""
+
+    @property
+    def label_names(self) -> list[str]:
+        return self.names
+
+    @property
+    def sources(self) -> list[Source]:
+        return [column.source for column in self.columns] or [self.source]
+
+    def encode(self, table: pl.DataFrame) -> Array:
+        """Return `(rows, labels)`: 1 where a row has a label, and 0 elsewhere."""
+        if not self.columns:
+            return multi_hot(self.source.tags(table), self.names).astype(np.int8)
+        return np.column_stack([c.encode(table) == 1 for c in self.columns]).astype(np.int8)
+
+
 class Horizon(BaseModel, frozen=True):
     """The layout of a forecast's output: every target at the first of `steps`, then the next, …"""
 
@@ -69,12 +106,20 @@ class Numbers(BaseModel, frozen=True):
     kind: Literal["numbers"] = "numbers"
     sources: list[Source]
     """The target columns. It is empty for arrays."""
+    key: str = "y"
+    """For a dataset of arrays, the array that holds the targets."""
     shape: list[int]
     unscaling: Scaling | None = None
     """Converts the model's outputs to the targets' original units."""
     horizon: Horizon | None = None
     reconstructs: bool = False
-    """Whether the target is the sample itself, as for an autoencoder."""
+    """Whether the target is the sample itself, as for an autoencoder. `key` is then an input's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_the_samples(cls, fields: Any) -> Any:
+        reconstructs = isinstance(fields, dict) and fields.get("reconstructs")
+        return {"key": "x", **fields} if reconstructs else fields
 
     def encode(self, table: pl.DataFrame) -> Array:
         """Return the scaled targets, of shape `(rows, targets)`, with NaN for a missing one."""
@@ -105,10 +150,18 @@ class Numbers(BaseModel, frozen=True):
         return (by_target * self.unscaling.scale + self.unscaling.offset).reshape(values.shape)
 
 
+def to_labels(targets: Array) -> Array:
+    """Return one label for each row of an array, which may be a column or one-hot."""
+    rows = targets.reshape(len(targets), -1)
+    return rows[:, 0] if rows.shape[1] == 1 else np.asarray(rows.argmax(axis=1))
+
+
 def same_targets(first: Classes | Numbers, second: Classes | Numbers) -> bool:
     """Return whether an output layer that was trained for one output also suits the other."""
 
     def signature(output: Classes | Numbers) -> object:
+        if isinstance(output, MultiLabel):  # Columns keep their order, and tags are sorted.
+            return fold(pl.Series(output.names)).to_list()
         if isinstance(output, Classes):
             return sorted(fold(pl.Series(output.labels))), output.shape
         names = [fold_name(source.column) for source in output.sources]
@@ -117,4 +170,4 @@ def same_targets(first: Classes | Numbers, second: Classes | Numbers) -> bool:
     return signature(first) == signature(second)
 
 
-Output = Annotated[Classes | Numbers, Field(discriminator="kind")]
+Output = Annotated[Classes | MultiLabel | Numbers, Field(discriminator="kind")]

@@ -10,8 +10,8 @@ from fitd.notice import Notice
 from fitd.preprocessing.cells import positions
 from fitd.preprocessing.clock import Clock
 from fitd.preprocessing.document import Preprocessing
-from fitd.preprocessing.features import Category, Feature, Number, Time
-from fitd.preprocessing.inputs import Arrays, Series, Table, history_length
+from fitd.preprocessing.features import Category, Feature, Number, Tags, Time
+from fitd.preprocessing.inputs import Arrays, ImageColumn, Input, Table, history_length
 from fitd.preprocessing.outputs import Numbers
 
 _MAX_COLUMNS_PER_CODE = 10
@@ -23,21 +23,33 @@ def check_values(preprocessing: Preprocessing, read: Callable[[str], pl.DataFram
     `read` returns a table that has the named column. A cell that cannot be parsed raises
     InvalidInputError, unless the training data had such cells too.
     """
-    model_input = preprocessing.input
-    if isinstance(model_input, Arrays):
-        return []
     notices: list[Notice] = []
     counts: Counter[str] = Counter()
-    for feature in model_input.features:
-        for notice in _check_feature(feature, read(feature.column), isinstance(model_input, Table)):
-            counts[notice.code] += 1
-            if counts[notice.code] <= _MAX_COLUMNS_PER_CODE:
-                notices.append(notice)
+    found = (n for one in preprocessing.inputs.values() for n in _check_input(one, read))
+    for notice in dict.fromkeys(found):  # Two inputs may read the same column.
+        counts[notice.code] += 1
+        if counts[notice.code] <= _MAX_COLUMNS_PER_CODE:
+            notices.append(notice)
     for code, count in counts.items():
         if (extra := count - _MAX_COLUMNS_PER_CODE) > 0:
             message = f"{extra:,} more columns have the warning {code!r}."
             notices.append(Notice(code=code, message=message))
     return notices
+
+
+def _check_input(model_input: Input, read: Callable[[str], pl.DataFrame]) -> Iterator[Notice]:
+    if isinstance(model_input, ImageColumn):
+        column = model_input.source.column
+        if count := model_input.source.images(read(column)).null_count():
+            message = f"In {_count_rows(count)}, {column!r} has no image. A black one is used."
+            yield Notice(code="missing_input", message=message, column=column, count=count)
+    elif not isinstance(model_input, Arrays):
+        for feature in model_input.features:
+            yield from _check_feature(feature, read(feature.column), isinstance(model_input, Table))
+
+
+def _count_rows(count: int) -> str:
+    return f"{count:,} rows" if count > 1 else "1 row"
 
 
 def _check_feature(feature: Feature, table: pl.DataFrame, fills_median: bool) -> Iterator[Notice]:
@@ -49,7 +61,7 @@ def _check_feature(feature: Feature, table: pl.DataFrame, fills_median: bool) ->
     def warn(code: str, values: pl.Series, problem: str) -> Iterator[Notice]:
         if count := len(values):
             example = "" if values[0] is None else f", such as {_truncate(values[0])!r}"
-            rows = f"{count:,} rows" if count > 1 else "1 row"
+            rows = _count_rows(count)
             message = f"In {rows}, {feature.column!r} {problem.replace('{example}', example)}"
             yield Notice(code=code, message=message, column=feature.column, count=count)
 
@@ -62,6 +74,13 @@ def _check_feature(feature: Feature, table: pl.DataFrame, fills_median: bool) ->
             labels.filter(positions(labels, feature.categories).is_null()),
             "has a value that training never saw, or too rarely to learn{example}. It counts as "
             "missing.",
+        )
+    elif isinstance(feature, Tags):
+        tags = feature.tags(table).to_frame("tag").with_row_index().explode("tag").drop_nulls()
+        unseen = tags.filter(positions(tags["tag"], feature.categories).is_null())
+        problem = "has a tag that training never saw, or too rarely{example}. It is left out."
+        yield from warn(
+            "unseen_category", unseen.unique("index", maintain_order=True)["tag"], problem
         )
     elif isinstance(feature, Time):
         feature.times(table)  # Raises if a cell is not a time.
@@ -94,8 +113,8 @@ def check_history(preprocessing: Preprocessing, table: pl.DataFrame) -> list[Not
 
     A model that is not a forecast has none.
     """
-    series, output = preprocessing.input, preprocessing.output
-    if not (isinstance(series, Series) and isinstance(output, Numbers) and output.horizon):
+    series, output = preprocessing.series, preprocessing.first_output
+    if not (series and isinstance(output, Numbers) and output.horizon):
         return []
     notices = check_times(series.clock, table) if series.clock else []
     notices = [notice for notice in notices if notice.code not in ("rows_sorted", "uneven_times")]

@@ -1,6 +1,8 @@
 """Validates the rows that a caller wants predictions for, and converts them for the encoders."""
 
+import base64
 import io
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,30 +15,41 @@ from PIL import Image
 from fitd.errors import InvalidInputError, pointer_to, suggest
 from fitd.preprocessing import pixels
 from fitd.preprocessing.cells import fold_name, match_name
-from fitd.preprocessing.features import Array
-from fitd.preprocessing.inputs import Arrays
+from fitd.preprocessing.features import Array, Tags, Vector
+from fitd.preprocessing.inputs import Arrays, ImageColumn, Input
+from fitd.preprocessing.pixels import PixelRange
 
 
-def as_table(rows: Any, wanted: Sequence[str]) -> pl.DataFrame:
-    """Return a Polars DataFrame as it is, or else a table of the wanted columns of the rows.
+def as_table(rows: Any, inputs: Iterable[Input]) -> pl.DataFrame:
+    """Return a Polars DataFrame as it is, or else a table of the columns that the inputs read.
 
-    Names match whatever their case and spacing. A key that a row lacks is a missing value.
+    Names match whatever their case and spacing. A key that a row lacks is a missing value. If the
+    model reads only an image, a row may be just that.
     """
     if isinstance(rows, pl.DataFrame):
         return rows
+    first, *others = inputs = list(inputs)
+    if isinstance(first, ImageColumn) and not others and not hasattr(rows, "to_dict"):
+        rows = [row if isinstance(row, Mapping) else {first.source.column: row} for row in rows]
     records = as_records(rows)
     by_key: dict[str, list[str]] = {}
     for name in names_in(records):
         by_key.setdefault(fold_name(str(name)), []).append(name)
-    columns = {}
-    for column in wanted:
-        if spellings := by_key.get(fold_name(column)):
+    columns, wanted = {}, [(one, source) for one in inputs for source in one.sources]
+    for model_input, source in wanted:
+        if spellings := by_key.get(fold_name(name := source.column)):
             cells = [next((r[s] for s in spellings if s in r), None) for r in records]
-            columns[column] = _to_series(column, cells)
+            cells = [None if isinstance(c, float) and math.isnan(c) else c for c in cells]
+            if isinstance(model_input, ImageColumn):
+                columns[name] = _to_image_series(name, cells, model_input.pixel_range)
+            elif isinstance(source, Tags | Vector):
+                columns[name] = pl.Series([*map(_list_to_text, cells)], dtype=pl.String)
+            else:
+                columns[name] = _to_series(name, cells)
     if not columns:
-        raise InvalidInputError(
-            f"The rows have none of the model's columns: {', '.join(wanted)}.", pointer="/rows"
-        )
+        names = ", ".join(dict.fromkeys(source.column for _, source in wanted))
+        message = f"The rows have none of the model's columns: {names}."
+        raise InvalidInputError(message, pointer="/rows")
     return pl.DataFrame(columns)
 
 
@@ -74,7 +87,6 @@ def _to_series(name: str, cells: list[Any]) -> pl.Series:
 
     Keeping numbers as numbers stops a decimal point from being read as a thousands separator.
     """
-    cells = [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in cells]
     for index, cell in enumerate(cells):
         if isinstance(cell, list | dict):
             raise InvalidInputError(
@@ -89,6 +101,77 @@ def _to_text(cell: Any) -> str:
     """Convert a cell to text. The float 1.234 becomes 1.2340, which cannot be read as 1234."""
     text = str(cell)
     return f"{text}0" if isinstance(cell, float) and text[-4:-3] == "." else text
+
+
+def _list_to_text(cell: Any) -> str | None:
+    """Write a list of tags or numbers as a file's cell would hold it."""
+    if cell is None or isinstance(cell, str):
+        return cell
+    return json.dumps(cell.tolist() if isinstance(cell, np.ndarray) else cell, default=_to_builtin)
+
+
+def _to_builtin(item: Any) -> Any:
+    return item.item() if isinstance(item, np.generic) else str(item)
+
+
+def _to_image_series(name: str, cells: list[Any], pixel_range: PixelRange | None) -> pl.Series:
+    """Return the bytes of an image file for each cell. Text is base64, and never a path."""
+    files = []
+    for index, cell in enumerate(cells):
+        if not isinstance(cell, str):
+            files.append(None if cell is None else _to_image_file(cell, pixel_range))
+            continue
+        try:
+            files.append(base64.b64decode(cell.rpartition("base64,")[2], validate=True) or None)
+        except ValueError:
+            raise InvalidInputError(
+                f"Column {name!r} takes an image: its file in base64, or an array of its pixels. "
+                "To name files, send the table in one archive with them. In Python, give a Path.",
+                pointer=pointer_to("rows", index, name),
+            ) from None
+    return pl.Series(files, dtype=pl.Binary)
+
+
+def as_named_arrays(rows: Any, inputs: Mapping[str, Arrays]) -> Array:
+    """Return the samples of a model with named inputs, as a structured array with a field for each.
+
+    `rows` is a list of mappings, or a mapping of arrays as Keras takes it. Their keys are the
+    inputs' names, or the keys that the arrays had in the training data.
+    """
+    if isinstance(rows, np.ndarray) and rows.dtype.names:
+        rows = {name: rows[name] for name in rows.dtype.names}
+    elif not isinstance(rows, Mapping) and isinstance(rows[0], Mapping):
+        records = as_records(rows)
+        rows = {name: [record.get(name) for record in records] for name in names_in(records)}
+    elif not isinstance(rows, Mapping):
+        rows = dict.fromkeys(inputs, rows) if len(inputs) == 1 else {}
+
+    arrays = {}
+    for name, expected in inputs.items():
+        if (samples := rows.get(name, rows.get(expected.key))) is None:
+            example = json.dumps(dict.fromkeys(inputs, "…"), ensure_ascii=False).replace(
+                '"…"', "[…]"
+            )
+            message = f"The input {name!r} is missing. Give each row as {example}."
+            raise InvalidInputError(message, pointer="/rows")
+        try:
+            arrays[name] = as_array(samples, expected)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"Input {name!r}: {error.detail}", pointer="/rows") from None
+    return join_arrays(arrays)
+
+
+def join_arrays(arrays: Mapping[str, Array]) -> Array:
+    """Return a structured array, with a field for each of the arrays."""
+    lengths = {name: len(array) for name, array in arrays.items()}
+    if len(set(lengths.values())) > 1:
+        message = f"The inputs differ in their number of rows: {lengths}. Give each the same rows."
+        raise InvalidInputError(message, pointer="/rows")
+    fields = [(name, array.dtype, array.shape[1:]) for name, array in arrays.items()]
+    joined = np.empty(max(lengths.values()), fields)
+    for name, array in arrays.items():
+        joined[name] = array
+    return joined
 
 
 def as_array(rows: Any, expected: Arrays) -> Array:
@@ -127,21 +210,25 @@ def _to_finite_array(rows: Any) -> Array:
 def _to_pixels(row: Any, expected: Arrays) -> Array:
     """Return one image, given as a file or an array, in the shape that the model takes."""
     height, width, channels = expected.shape
-    if isinstance(row, Path):
-        row = row.read_bytes()
-    if not isinstance(row, bytes):
-        array = _to_finite_array(row)
-        if expected.pixel_range:
-            array = pixels.to_8_bits(array, expected.pixel_range)
-        if array.shape == (height, width, channels):
-            return array
-        plane = array[..., 0] if array.shape[2:] == (1,) else array
-        if not plane.size or plane.ndim < 2 or plane.shape[2:] not in ((), (3,), (4,)):
-            raise InvalidInputError(
-                "Give each image as [height, width, channels] of 0 to 255, or upload a file.",
-                pointer="/rows",
-            )
-        encoded = io.BytesIO()
-        Image.fromarray(plane.clip(0, 255).astype(np.uint8)).save(encoded, "PNG")
-        row = encoded.getvalue()
-    return pixels.decode(row, (height, width, channels), expected.pixel_range)
+    shape = (height, width, channels)
+    if not isinstance(row, bytes | Path) and (array := _to_finite_array(row)).shape == shape:
+        return pixels.to_8_bits(array, expected.pixel_range) if expected.pixel_range else array
+    return pixels.decode(_to_image_file(row, expected.pixel_range), shape, expected.pixel_range)
+
+
+def _to_image_file(image: Any, pixel_range: PixelRange | None) -> bytes:
+    """Return the bytes of an image that is given as such, as a path, or as an array."""
+    if isinstance(image, bytes | Path):
+        return image if isinstance(image, bytes) else image.read_bytes()
+    array = _to_finite_array(image)
+    if pixel_range:
+        array = pixels.to_8_bits(array, pixel_range)
+    plane = array[..., 0] if array.shape[2:] == (1,) else array
+    if not plane.size or plane.ndim < 2 or plane.shape[2:] not in ((), (3,), (4,)):
+        raise InvalidInputError(
+            "Give each image as [height, width, channels] of 0 to 255, or upload a file.",
+            pointer="/rows",
+        )
+    encoded = io.BytesIO()
+    Image.fromarray(plane.clip(0, 255).astype(np.uint8)).save(encoded, "PNG")
+    return encoded.getvalue()

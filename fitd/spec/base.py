@@ -1,14 +1,16 @@
 """Base classes and field types that all parts of a spec share."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Discriminator,
     Field,
     GetCoreSchemaHandler,
+    Tag,
     ValidationError,
     model_validator,
 )
@@ -32,6 +34,31 @@ LongList = Annotated[list[Item], Field(max_length=MAX_ITEMS, fail_fast=True)]
 LongMap = Annotated[dict[str, Item], Field(max_length=MAX_ITEMS, fail_fast=True)]
 """`LongList` and `LongMap` stop at their first invalid item, since there may be thousands."""
 PerAxis = Annotated[list[Item], Field(max_length=16)]
+
+INPUT, OUTPUT = "input", "output"
+"""The names of a model's only input and only output, if the spec does not name them."""
+MAX_NAMES = 100
+"""The most inputs, and the most outputs, that a model may have."""
+ByName = Annotated[dict[Identifier, Item], Field(min_length=1, max_length=MAX_NAMES)]
+"""A value for each of a model's inputs, or for each of its outputs."""
+# A tag contains a space, so that it cannot be mistaken for a field in an error's location.
+OneOrByName = Annotated[
+    Annotated[Item, Tag("for all")] | Annotated[ByName[Item], Tag("by name")],
+    Discriminator(lambda value: "by name" if isinstance(value, dict) else "for all"),
+]
+"""One value for all inputs or outputs, or a value for each. Read it with `for_name`."""
+
+
+def for_name(value: Item | Mapping[str, Item | None] | None, name: str) -> Item | None:
+    """Return what a `OneOrByName` field gives one input or output, or None if it gives nothing."""
+    return value.get(name) if isinstance(value, Mapping) else value
+
+
+def check_names(field: str, value: object, names: Collection[str], listed_in: str) -> None:
+    """In a validator, refuse a map that has a key other than `names`."""
+    if isinstance(value, dict) and (unknown := [key for key in value if key not in names]):
+        reason = f"`{listed_in}` does not name {unknown[0]!r}. {suggest(unknown[0], names)}"
+        raise field_errors({field: reason})
 
 
 def field_errors(faults: Mapping[str, str]) -> ValidationError:

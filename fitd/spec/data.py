@@ -5,7 +5,21 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from fitd.spec.augment import AnyAugmentation
-from fitd.spec.base import Fraction, LongList, LongMap, NonNegativeInt, Section, field_errors
+from fitd.spec.base import (
+    INPUT,
+    OUTPUT,
+    ByName,
+    Count,
+    Fraction,
+    LongList,
+    LongMap,
+    NonNegativeInt,
+    OneOrByName,
+    Section,
+    check_names,
+    field_errors,
+    for_name,
+)
 
 
 def _to_cell_text(value: Any) -> Any:
@@ -19,6 +33,8 @@ Cell = Annotated[str, BeforeValidator(_to_cell_text, json_schema_input_type=str 
 Names = Annotated[LongList[str], Field(min_length=1)]
 Steps = Annotated[int, Field(ge=1, le=100_000)]
 Side = Annotated[int, Field(ge=1, le=4096)]
+Scale = Literal["auto", "none", "standardize"]
+ColumnType = Literal["number", "category", "text", "time", "id", "image", "vector", "tags"]
 
 
 class Text(Section):
@@ -68,22 +84,39 @@ class Data(Section):
     split_seed: NonNegativeInt = 0
     split_by: str | None = Field(None, description="Keep rows together that share this column.")
 
-    task: Literal["classification", "regression"] | None = None
-    positive_class: Cell | None = Field(
+    shuffle_shards: Count | None = Field(
+        None,
+        description="For a large dataset, how many of its shards are shuffled together. A worker "
+        "holds twice as many at a time.",
+    )
+
+    inputs: ByName[str | Names] | None = Field(
+        None, description="Each input of the model, with its columns or its array's key."
+    )
+    outputs: ByName[str | Names] | None = Field(
+        None,
+        description="In place of `target`: each output layer, with its column or its array's key.",
+    )
+    sample_weight: str | None = Field(
+        None, description="The column or the array's key that has each row's weight in the loss."
+    )
+
+    task: OneOrByName[Literal["classification", "regression"]] | None = None
+    positive_class: OneOrByName[Cell | None] = Field(
         None,
         description="The class that precision, recall, F1 and AUC are about. With two classes it "
         "defaults to the second in sorted order, unless that has a name like `no` or `negative`. "
         "With more, all are pooled unless you name one.",
     )
 
-    scale: Literal["auto", "none", "standardize"] = "auto"
+    scale: OneOrByName[Scale] = "auto"
     image: Image | None = None
     augment: Annotated[list[AnyAugmentation], Field(max_length=100)] | None = None
 
     target: str | Names | None = Field(None, description="The column or columns to predict.")
     features: Names | None = Field(None, description="The only columns to learn from.")
     exclude: LongList[str] = Field([], description="Columns not to learn from.")
-    types: LongMap[Literal["number", "category", "text", "time", "id"]] = {}
+    types: LongMap[ColumnType] = {}
     verbatim: LongList[str] = Field(
         [], description="Columns whose labels are kept as written, never merged or made missing."
     )
@@ -96,6 +129,43 @@ class Data(Section):
     def datasets(self) -> set[str]:
         """The ids or names of all the datasets that the job reads."""
         return {name for name in (self.dataset, self.validation_dataset, self.test_dataset) if name}
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self.inputs or [INPUT])
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self.outputs or [OUTPUT])
+
+    def scale_of(self, input_name: str) -> Scale:
+        return for_name(self.scale, input_name) or "auto"
+
+    def for_output(self, name: str) -> Self:
+        """Return the data of a job that has only this output, as its `target`."""
+        fields = {
+            "target": self.outputs[name] if self.outputs else self.target,
+            "task": for_name(self.task, name),
+            "positive_class": for_name(self.positive_class, name),
+        }
+        return self.model_copy(update=fields)
+
+    @model_validator(mode="after")
+    def _validate_names(self) -> Self:
+        if self.outputs and self.target is not None:
+            raise field_errors({"target": "Give this or `outputs`, not both."})
+        for field in ("inputs", "outputs", "sample_weight"):
+            if self.forecast and getattr(self, field):
+                reason = "A forecast takes only `target` and `features`. Leave this out."
+                raise field_errors({field: reason})
+        for name in self.inputs or {}:
+            if name in (self.outputs or {}) or name.startswith("fitd_"):
+                reason = f"The name {name!r} is an output's, or is reserved. Choose another."
+                raise field_errors({"inputs": reason})
+        check_names("scale", self.scale, self.input_names, "data.inputs")
+        for field in ("task", "positive_class"):
+            check_names(field, getattr(self, field), self.output_names, "data.outputs")
+        return self
 
     @model_validator(mode="after")
     def _validate_splits(self) -> Self:

@@ -1,12 +1,24 @@
 """The job spec as a user submits it, and as the service resolves it."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
-from fitd.spec.base import Count, LongMap, NonNegative, Positive, Section, field_errors
+from fitd.spec.base import (
+    ByName,
+    Count,
+    LongMap,
+    NonNegative,
+    NonNegativeInt,
+    OneOrByName,
+    Positive,
+    Section,
+    check_names,
+    field_errors,
+    for_name,
+)
 from fitd.spec.data import Data
-from fitd.spec.losses import AnyLoss
+from fitd.spec.losses import AnyLoss, Loss
 from fitd.spec.metrics import AnyMetric
 from fitd.spec.model import AnyModel, Stack
 from fitd.spec.optimizers import Adam, AnyOptimizer
@@ -21,6 +33,23 @@ Export = Literal["saved_model", "tflite"]
 BatchSize = Annotated[int, Field(ge=1, le=2**20)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 ShortText = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
+Metrics = Annotated[list[AnyMetric], Field(max_length=32)]
+ClassWeight = Literal["balanced"] | LongMap[NonNegative]
+
+
+class ByOutput(dict[str, Any]):
+    """Marks a JSON object as a map by output, in a field where one value may be an object too."""
+
+
+def _form(value: Any) -> str:
+    holds_losses = isinstance(value, dict) and any(isinstance(v, Loss) for v in value.values())
+    return "by name" if isinstance(value, ByOutput) or holds_losses else "for all"
+
+
+Losses = Annotated[
+    Annotated[AnyLoss, Tag("for all")] | Annotated[ByName[AnyLoss], Tag("by name")],
+    Discriminator(_form),
+]
 
 
 class JobSpec(Section):
@@ -31,19 +60,24 @@ class JobSpec(Section):
 
     data: Data
     model: AnyModel | None = Field(None, description="Defaults to one that suits the data.")
-    loss: AnyLoss | None = Field(None, description="Defaults to one that suits the target.")
-    metrics: Annotated[list[AnyMetric], Field(max_length=32)] | None = None
+    loss: Losses | None = Field(None, description="Defaults to one that suits the target.")
+    loss_weights: ByName[NonNegative] | None = Field(
+        None, description="What each output's loss is multiplied by. Defaults to 1."
+    )
+    metrics: OneOrByName[Metrics] | None = None
     optimizer: AnyOptimizer = Field(default_factory=Adam)
     schedule: AnySchedule | None = None
 
-    epochs: Count | None = Field(
-        None, description="By default, a job with validation rows trains until it stops improving."
+    epochs: NonNegativeInt | None = Field(
+        None,
+        description="By default, a job with validation rows trains until it stops improving. With "
+        "0, it only scores the weights of `init_from`.",
     )
     steps_per_epoch: Count | None = None
     batch_size: BatchSize | None = Field(None, description="The batch of all replicas together.")
     batch_size_per_replica: BatchSize | None = None
     shuffle: bool = True
-    class_weight: Literal["balanced"] | LongMap[NonNegative] | None = None
+    class_weight: ClassWeight | ByName[ClassWeight] | None = None
     early_stopping: Watch | None = None
     keep: Literal["best", "last"] | None = Field(None, description="Which epoch's weights to keep.")
     precision: Literal["auto"] | Precision = "auto"
@@ -59,6 +93,57 @@ class JobSpec(Section):
         None, exclude=True, description="Called at the job's end. It is write-only."
     )
 
+    def for_output(self, name: str) -> Self:
+        """Return the spec of a job that has only this output, with no maps by output."""
+        class_weight: Any = self.class_weight
+        fields = {
+            "data": self.data.for_output(name),
+            "loss": for_name(self.loss, name),
+            "metrics": for_name(self.metrics, name),
+            "class_weight": class_weight.get(name)
+            if self.weighs_classes_by_output
+            else class_weight,
+        }
+        return self.model_copy(update=fields)
+
+    @property
+    def weighs_classes_by_output(self) -> bool:
+        """Whether the keys of `class_weight` are outputs, and not classes."""
+        given = self.class_weight
+        return isinstance(given, dict) and not all(isinstance(v, float) for v in given.values())
+
+    @field_validator("loss", mode="before")
+    @classmethod
+    def _mark_losses_by_output(cls, value: Any, info: ValidationInfo) -> Any:
+        """One loss is an object with a `type`. But an output may be named `type` too."""
+        outputs = info.data["data"].outputs if "data" in info.data else {}
+        if not isinstance(value, dict) or outputs is None:
+            return value
+        is_map = "type" not in value or value.keys() <= outputs.keys()
+        return ByOutput(value) if is_map else value
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _list_metrics_by_output(cls, value: Any) -> Any:
+        """As in Keras, an output's only metric needs no list."""
+        if not isinstance(value, dict):
+            return value
+        return {name: one if isinstance(one, list) else [one] for name, one in value.items()}
+
+    @model_validator(mode="after")
+    def _validate_output_names(self) -> Self:
+        fields = ["loss", "loss_weights", "metrics"]
+        for field in fields + ["class_weight"] * self.weighs_classes_by_output:
+            check_names(field, getattr(self, field), self.data.output_names, "data.outputs")
+        return self
+
+    @model_validator(mode="after")
+    def _validate_epochs(self) -> Self:
+        if self.epochs == 0 and not self.init_from:
+            reason = "With 0 epochs a job only scores the weights of `init_from`. Give 1 or more."
+            raise field_errors({"epochs": reason})
+        return self
+
     @model_validator(mode="after")
     def _validate_batch_size(self) -> Self:
         if self.batch_size and self.batch_size_per_replica:
@@ -70,9 +155,10 @@ class ResolvedSpec(JobSpec):
     """A spec with every default filled in. Submitting it again repeats the job."""
 
     model: Stack
-    loss: AnyLoss
-    metrics: list[AnyMetric]
+    loss: Losses
+    """A map by output if there are several outputs, and likewise `metrics`."""
+    metrics: OneOrByName[list[AnyMetric]]
     schedule: AnySchedule = Constant()
-    epochs: Count
+    epochs: NonNegativeInt
     keep: Literal["best", "last"]
     seed: Seed

@@ -1,5 +1,6 @@
 """Keras's metrics. Each states what form of target it reads, and whether higher is better."""
 
+from collections.abc import Collection
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -187,3 +188,8 @@ METRICS: OneOf[Metric] = OneOf(
     },
 )  # fmt: skip
 AnyMetric = Annotated[Metric, METRICS]
+
+
+def score_key(key: str, output: str, outputs: Collection[str]) -> str:
+    """Return the key of an output's loss or metric. As in Keras, it names one of several."""
+    return f"{output}_{key}" if len(outputs) > 1 else key

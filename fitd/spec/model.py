@@ -1,11 +1,24 @@
 """The `model` field of a spec, in each of its forms. The service resolves them all to a `Stack`."""
 
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, Tag
 
 from fitd.errors import InvalidInputError, pointer_to
-from fitd.spec.base import Count, Fraction, Identifier, LongMap, Section, Shape
+from fitd.spec.base import (
+    INPUT,
+    MAX_NAMES,
+    OUTPUT,
+    Count,
+    Fraction,
+    Identifier,
+    LongMap,
+    OneOrByName,
+    Section,
+    Shape,
+)
 from fitd.spec.layers import containers, core, graph, reshaping
 from fitd.spec.layers.base import Layer, Node, ShapeError
 from fitd.spec.layers.catalog import Layers
@@ -18,18 +31,37 @@ class Stack(Section):
     """A list of layers, the output layer last. Each takes the previous one, or its `inputs`."""
 
     layers: Layers
-    input_shape: InputShape | None = None
+    input_shape: OneOrByName[InputShape] | None = None
+    outputs: Annotated[list[Identifier], Field(min_length=1, max_length=MAX_NAMES)] | None = Field(
+        None,
+        description="The output layers, in order. Defaults to those of `data.outputs`, or else to "
+        "the last layer.",
+    )
 
-    def trace(self, shape: Shape = ()) -> list[Node]:
+    @property
+    def input_shapes(self) -> dict[str, Shape]:
+        """The shape of each input, in order. It is empty if `input_shape` is not set."""
+        if isinstance(self.input_shape, dict):
+            return {name: tuple(shape) for name, shape in self.input_shape.items()}
+        return {INPUT: tuple(self.input_shape)} if self.input_shape else {}
+
+    def output_layers(self, nodes: Sequence[Node]) -> dict[str, str]:
+        """Return the name of each output's layer, by the output's name, in order."""
+        return {name: name for name in self.outputs} if self.outputs else {OUTPUT: nodes[-1].name}
+
+    def connect(self, inputs: Collection[str]) -> list[graph.Call]:
+        """Return what each layer is called on, in a model with these inputs."""
+        with _as_invalid_input():
+            return graph.connect(self.layers, inputs)
+
+    def trace(self, shapes: Mapping[str, Shape] | None = None) -> list[Node]:
         """Return a node for each layer, with its output shape and its number of parameters.
 
-        The input has `input_shape`, or `shape` if that is not set. Raises InvalidInputError at the
-        first layer that cannot take its input.
+        The inputs have `input_shape`, or `shapes` if that is not set. Raises InvalidInputError at
+        the first layer that cannot take its input.
         """
-        try:
-            return graph.trace(self.layers, tuple(self.input_shape or shape))
-        except ShapeError as error:
-            raise InvalidInputError(str(error), pointer=pointer_to("model", *error.path)) from None
+        with _as_invalid_input():
+            return graph.trace(self.layers, self.input_shapes or shapes or {}, self.outputs or ())
 
     @property
     def plugin(self) -> str | None:
@@ -49,11 +81,19 @@ class Stack(Section):
         )
 
 
+@contextmanager
+def _as_invalid_input() -> Iterator[None]:
+    try:
+        yield
+    except ShapeError as error:
+        raise InvalidInputError(str(error), pointer=pointer_to("model", *error.path)) from None
+
+
 class FromKeras(Section):
     """A model that was built in Keras. Only its architecture is read."""
 
     keras: LongMap[Any] | str = Field(description="The result of `model.to_json()`.")
-    input_shape: InputShape | None = None
+    input_shape: OneOrByName[InputShape] | None = None
 
 
 class FromApplication(Preset):

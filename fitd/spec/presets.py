@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fitd.spec.base import Count, Fraction, OneOf, Section, Shape, field_errors
+from fitd.spec.base import Count, Fraction, OneOf, OneOrByName, Section, Shape, field_errors
 from fitd.spec.layers import (
     attention,
     convolution,
@@ -45,7 +45,7 @@ class Samples:
 class Preset(Section):
     """A common architecture. An output layer is added to fit the target."""
 
-    input_shape: InputShape | None = None
+    input_shape: OneOrByName[InputShape] | None = None
 
     def hidden_layers(self, samples: Samples) -> list[Layer]:
         """Return all the layers before the output layer."""

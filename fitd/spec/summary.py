@@ -15,6 +15,7 @@ class LayerSummary(BaseModel):
     inputs: list[str]
     output_shape: Shape
     parameters: int = Field(description="For a plugin it is 0, as only a worker knows its size.")
+    shares: str | None = Field(None, description="The earlier layer whose weights this one uses.")
 
 
 class Summary(BaseModel):
@@ -30,6 +31,7 @@ class Summary(BaseModel):
                 inputs=list(node.inputs),
                 output_shape=node.shape,
                 parameters=node.parameters,
+                shares=node.shares,
             )
             for node in nodes
         ]

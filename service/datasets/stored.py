@@ -1,10 +1,11 @@
 """Reading the rows of a dataset that has been stored. `profile.py` describes the files."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -13,8 +14,8 @@ from pydantic import BaseModel
 
 from fitd.errors import InvalidInputError
 from fitd.preprocessing.stored import StoredTable
-from fitd.protocol import Part, StoredFile
-from service.datasets.profile import Profile
+from fitd.protocol import Part, Shard, StoredFile
+from service.datasets.profile import Profile, StoredArray
 
 _VALUES_PER_CHUNK = 2**22
 
@@ -38,12 +39,36 @@ class StoredDataset(BaseModel, frozen=True):
     def part(self, part: Part, pointer: str) -> "Subset":
         """Return the rows of one of the parts that the uploaded files set apart."""
         sizes = self.profile.parts
-        if self.profile.kind == "arrays":
-            files = {"x": self.files[f"{part}_x"], "y": self.files[f"{part}_y"]}
-            return Subset(self, files, np.arange(sizes[part]), pointer)
         start = sum(sizes[earlier] for earlier in list(sizes)[: list(sizes).index(part)])
-        files = {k: v for k, v in self.files.items() if k != "original" or self.original_columns}
-        return Subset(self, files, np.arange(start, start + sizes[part]), pointer)
+        stop, is_arrays = start + sizes[part], self.profile.kind == "arrays"
+        if is_arrays:
+            stems = {key: f"{part}_{array.role}" for key, array in self.arrays.items()}
+        else:
+            stems = {role: role for role in ("table", "images")}
+            stems |= {"original": "original"} if self.original_columns else {}
+
+        def shard(suffix: str, rows: int) -> Shard:
+            names = {role: stem + suffix for role, stem in stems.items()}
+            files = {role: self.files[name] for role, name in names.items() if name in self.files}
+            return Shard(files=files, rows=rows)
+
+        counts = self.profile.shards
+        if not is_arrays:  # A table's rows are numbered through all of its parts.
+            shards = [shard(f".{index:05}", rows) for index, rows in enumerate(counts)]
+            shards = shards or [shard("", sum(sizes.values()))]
+            return Subset(self, shards, np.arange(start, stop), pointer)
+        own = [index for index, end in enumerate(accumulate(counts)) if start < end <= stop]
+        shards = [shard(f".{index:05}", counts[index]) for index in own]
+        return Subset(self, shards or [shard("", sizes[part])], np.arange(sizes[part]), pointer)
+
+    @property
+    def arrays(self) -> dict[str, StoredArray]:
+        """The arrays by key. Whatever the user called them, the samples are also `x`, and so on."""
+        profile = self.profile
+        if profile.arrays is None:
+            x = StoredArray(role="x", shape=profile.sample_shape or [], dtype="")
+            return {"x": x, "y": StoredArray(role="y", shape=[], dtype="", classes=profile.classes)}
+        return {a.role: a for a in profile.arrays.values() if a.role in ("x", "y")} | profile.arrays
 
     def part_or_train(self, part: Part, pointer: str) -> "Subset":
         """Return the named part if the dataset has it, and otherwise its `train` part."""
@@ -61,10 +86,10 @@ class StoredDataset(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Subset:
-    """The rows of a stored dataset at `indices`."""
+    """The rows of a stored dataset at `indices`, which ascend if there are several shards."""
 
     dataset: StoredDataset
-    files: Mapping[str, StoredFile]
+    shards: Sequence[Shard]
     indices: NDArray[np.int64]
     pointer: str
     """The JSON Pointer of the request's field that named the dataset, for errors."""
@@ -72,34 +97,79 @@ class Subset:
     def __len__(self) -> int:
         return len(self.indices)
 
-    def select(self, which: NDArray[Any]) -> Self:
-        """Return the rows that a boolean mask, or an array of positions in this subset, picks."""
+    def select(self, which: NDArray[Any] | slice) -> Self:
+        """Return the rows that a boolean mask, or some positions in this subset, pick."""
         return replace(self, indices=self.indices[which])
 
-    def memmap(self, name: Literal["x", "y"]) -> NDArray[Any]:
-        """Return the whole array, memory-mapped, including the rows outside this subset."""
-        array: NDArray[Any] = np.load(self.dataset.root / self.files[name].key, mmap_mode="r")
-        return array
+    def all_stored(self) -> Self:
+        """Return every row of this subset's shards."""
+        return replace(self, indices=np.arange(sum(shard.rows or 0 for shard in self.shards)))
 
-    def chunks(self, name: Literal["x", "y"]) -> Iterator[NDArray[Any]]:
+    def sample(self) -> Self:
+        """Return about one shard's worth of these rows, from all over the dataset, to fit on.
+
+        Those of a table are numbered by their place in the file that the upload drew them into.
+        """
+        files, kind = self.dataset.files, self.dataset.profile.kind
+        if len(self.shards) == 1:
+            return self
+        if kind == "arrays":
+            return self.select(slice(None, None, len(self.shards) | 1))
+        if kind == "images":  # They were shuffled before they were stored.
+            return self.select(slice(self.shards[0].rows))
+        sampled = np.load(self.dataset.root / files["sample_rows"].key)
+        nearest = np.minimum(np.searchsorted(self.indices, sampled), len(self) - 1)
+        if not len(mine := np.flatnonzero(self.indices[nearest] == sampled)):
+            return self
+        stems = {"table": "sample", "original": "sample_original"}
+        sample_files = {role: files[stems[role]] for role in self.shards[0].files}
+        return replace(self, shards=[Shard(files=sample_files, rows=len(sampled))], indices=mine)
+
+    def has_array(self, key: str) -> bool:
+        return key in self.shards[0].files
+
+    def first_row(self, key: str) -> NDArray[Any]:
+        """Return an array's first stored row, as `(1, …)`. It shows the array's shape and type."""
+        return self._memmap(self.shards[0], key)[:1]
+
+    def chunks(self, key: str) -> Iterator[NDArray[Any]]:
         """Yield this subset's rows of an array, a few million values at a time."""
-        array = self.memmap(name)
-        size = max(_VALUES_PER_CHUNK // array[0].size, 1)
-        for start in range(0, len(self), size):
-            yield array[self.indices[start : start + size]]
+        for shard, indices in self._by_shard:
+            array = self._memmap(shard, key)
+            size = max(_VALUES_PER_CHUNK // array[:1].size, 1)
+            for start in range(0, len(indices), size):
+                yield array[indices[start : start + size]]
 
     def read(self, columns: Iterable[str]) -> pl.DataFrame:
         """Return this subset's rows of the named columns, skipping any that the table lacks."""
-        table = self._table.read(columns)
-        return table[self._polars_indices] if table.width else table
+        tables = list(self.read_shards(columns))
+        return tables[0] if len(tables) == 1 else pl.concat(tables)
+
+    def read_shards(self, columns: Iterable[str]) -> Iterator[pl.DataFrame]:
+        """Yield what `read` returns, a shard at a time."""
+        columns = list(columns)
+        for (shard, _), indices in zip(self._by_shard, self._polars_indices, strict=True):
+            paths = {name: self.dataset.root / file.key for name, file in shard.files.items()}
+            values = paths.get("table") or paths["images"]
+            stored = _open_table(values, paths.get("original"), self.dataset.original_columns)
+            table = stored.read(columns)
+            yield table[indices] if table.width else table
+
+    def _memmap(self, shard: Shard, key: str) -> NDArray[Any]:
+        array: NDArray[Any] = np.load(self.dataset.root / shard.files[key].key, mmap_mode="r")
+        return array
 
     @functools.cached_property
-    def _table(self) -> StoredTable:
-        paths = {name: self.dataset.root / file.key for name, file in self.files.items()}
-        values = paths.get("table") or paths["images"]
-        return _open_table(values, paths.get("original"), self.dataset.original_columns)
+    def _by_shard(self) -> list[tuple[Shard, NDArray[np.int64]]]:
+        """The shards that have any of these rows, each with the rows' positions in it."""
+        if len(self.shards) == 1 or not len(self):
+            return [(self.shards[0], self.indices)]
+        starts = [0, *accumulate(shard.rows or 0 for shard in self.shards)][:-1]
+        pieces = np.split(self.indices, np.searchsorted(self.indices, starts[1:]))
+        located = zip(self.shards, pieces, starts, strict=True)
+        return [(shard, rows - start) for shard, rows, start in located if len(rows)]
 
     @functools.cached_property
-    def _polars_indices(self) -> pl.Series:
-        """The indices in Polars's own type, so that they are not converted for each column."""
-        return pl.Series(self.indices, dtype=pl.get_index_type())
+    def _polars_indices(self) -> list[pl.Series]:
+        """The positions in Polars's own type, so that they are not converted for each column."""
+        return [pl.Series(rows, dtype=pl.get_index_type()) for _, rows in self._by_shard]

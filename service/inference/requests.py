@@ -19,10 +19,12 @@ from fitd.notice import Notice
 from fitd.preprocessing.document import Preprocessing
 from fitd.protocol import (
     AnswerOptions,
+    DatasetPrediction,
     Evaluation,
     Failure,
     Inference,
     InferenceRequest,
+    Part,
     Prediction,
     StoredFile,
 )
@@ -84,6 +86,25 @@ class PendingInference:
             )
         return await self._wait_for_answer(question)
 
+    async def predict_dataset(
+        self, dataset: str, part: Part | None, options: AnswerOptions
+    ) -> StoredFile:
+        """Return the file of predictions that a worker makes for a stored dataset's rows."""
+        service = self.service
+        stored = await intake.get_ready(service, dataset, "/dataset")
+        async with intake.on_disk(service, stored):
+            data, start, warnings = await service.inference_runner.run(
+                preparation.prepare_prediction, stored, self.preprocessing, part, options.keep
+            )
+        question = DatasetPrediction(
+            data=data,
+            start=start,
+            options=options,
+            max_values=service.limits.answer_values,
+            warnings=warnings,
+        )
+        return await self._wait_for_answer(question)
+
     async def evaluate(self, dataset: str) -> StoredFile:
         """Return the file of scores that a worker computes on a dataset."""
         service = self.service
@@ -103,7 +124,9 @@ class PendingInference:
         key = f"inferences/{self.id}/{name}"
         return await anyio.to_thread.run_sync(self.service.files.put, key, path)
 
-    async def _wait_for_answer(self, question: Prediction | Evaluation) -> StoredFile:
+    async def _wait_for_answer(
+        self, question: Prediction | DatasetPrediction | Evaluation
+    ) -> StoredFile:
         """Queue the inference, and wait for a worker's answer."""
         service = self.service
         inference = Inference(id=self.id, bundle=self.bundle, question=question)

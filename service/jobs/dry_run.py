@@ -8,7 +8,8 @@ from numpy.lib import format as npy
 from pydantic import BaseModel, Field
 
 from fitd.notice import Notice
-from fitd.protocol import DataPlan, Part
+from fitd.preprocessing.inputs import Arrays
+from fitd.protocol import DataPlan, Part, StoredFile
 from fitd.spec.summary import Summary
 from service.context import Service
 from service.files.stores import Store
@@ -26,31 +27,39 @@ class Validation(BaseModel):
     rows: dict[Part, int]
     preprocessing: dict[str, Any] = Field(description="The content of `preprocessing.json`.")
     sample_dtype: str = Field(description="The dtype in which a worker reads the samples.")
+    sample_dtypes: dict[str, str] = Field(description="The same for each of several inputs.")
 
 
 async def describe(service: Service, resolved: Resolved) -> str:
     """Return the JSON of a resolved spec's `Validation`."""
-    dtype = await anyio.to_thread.run_sync(_read_sample_dtype, service.files.store, resolved.plan)
-    return await service.compute(_to_json, resolved, dtype)
+    dtypes = await anyio.to_thread.run_sync(_read_dtypes, service.files.store, resolved.plan)
+    return await service.compute(_to_json, resolved, dtypes)
 
 
-def _to_json(resolved: Resolved, sample_dtype: str) -> str:
+def _to_json(resolved: Resolved, dtypes: dict[str, str]) -> str:
     return Validation(
         spec=resolved.spec.model_dump(mode="json"),
         summary=Summary.of(resolved.spec.model.trace()),
         warnings=resolved.warnings,
         rows={name: part.rows for name, part in resolved.plan.parts.items()},
         preprocessing=resolved.plan.preprocessing.model_dump(mode="json"),
-        sample_dtype=sample_dtype,
+        sample_dtype=next(iter(dtypes.values())),
+        sample_dtypes=dtypes,
     ).model_dump_json()
 
 
-def _read_sample_dtype(store: Store, plan: DataPlan) -> str:
-    """Return the dtype in which the samples are stored, which decides their size in memory."""
-    files = plan.parts["train"].files
-    if "x" not in files:
-        return "uint8" if "images" in files else plan.preprocessing.input.dtype
-    span = range(min(_NPY_HEADER_BYTES, files["x"].bytes))
-    header = io.BytesIO(b"".join(store.read(files["x"].key, span)))
+def _read_dtypes(store: Store, plan: DataPlan) -> dict[str, str]:
+    """Return the dtype in which a worker holds each input, which decides its size in memory."""
+    files, dtypes = plan.parts["train"].shards[0].files, {}
+    for name, one in plan.preprocessing.inputs.items():
+        if isinstance(one, Arrays) and one.kind == "arrays":
+            dtypes[name] = _read_array_dtype(store, files[one.key])
+        else:
+            dtypes[name] = "uint8" if one.kind in ("image", "images") else one.dtype
+    return dtypes
+
+
+def _read_array_dtype(store: Store, file: StoredFile) -> str:
+    header = io.BytesIO(b"".join(store.read(file.key, range(min(_NPY_HEADER_BYTES, file.bytes)))))
     npy.read_magic(header)
     return str(npy.read_array_header_1_0(header)[2].name)

@@ -1,31 +1,36 @@
 """Preparing new data for a trained model, whose preprocessing is already fitted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import numpy as np
 import polars as pl
 
-from fitd.errors import InvalidInputError
+from fitd.errors import InvalidInputError, suggest
 from fitd.notice import Notice
-from fitd.preprocessing.cells import match_names
+from fitd.preprocessing import row_checks
+from fitd.preprocessing.cells import ColumnType, match_names
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.document import Preprocessing
-from fitd.preprocessing.inputs import Series, Table
-from fitd.preprocessing.outputs import Classes
-from fitd.preprocessing.samples import names_to_keep
+from fitd.preprocessing.inputs import Arrays, ImageColumn, Input, Table
+from fitd.preprocessing.outputs import Classes, MultiLabel, Output
+from fitd.preprocessing.samples import join_arrays, names_to_keep
+from fitd.protocol import Part, Selection
 from service.datasets import readers
-from service.datasets.profile import Column, ReadOptions, Upload
-from service.datasets.stored import StoredDataset
+from service.datasets.profile import Column, Profile, ReadOptions, Upload
+from service.datasets.stored import StoredDataset, Subset
 from service.limits import Limits
 from service.preparation import labels, splits, upload_warnings
-from service.preparation.arrays.fitting import check_shapes
+from service.preparation.arrays.fitting import check_arrays
 from service.preparation.arrays.inputs import check_token_ids
 from service.preparation.arrays.targets import read_labels
 from service.preparation.forecasting.windows import all_windows
 from service.preparation.interface import PreparedData
-from service.preparation.tables.fitting import check_readable
-from service.preparation.tables.targets import drop_missing_targets
+from service.preparation.sample_weights import check_sample_weights
+from service.preparation.tables.fitting import check_inputs, check_readable
+from service.preparation.tables.targets import check_known_labels, drop_missing_targets
 
 
 def prepare_evaluation(
@@ -35,27 +40,80 @@ def prepare_evaluation(
 
     They come from the dataset's test part if it has one. Rows without a target are left out.
     """
-    inputs, output = preprocessing.input, preprocessing.output
+    rows = _choose_rows(dataset, preprocessing, None)
+    outputs = preprocessing.outputs.values()
+    if preprocessing.series:
+        rows = all_windows(rows, preprocessing)
+    elif preprocessing.kind == "table":
+        for output in outputs:
+            if not isinstance(output, MultiLabel) or output.columns:
+                rows = drop_missing_targets(rows, output.sources, isinstance(output, Classes), [])
+        check_readable(preprocessing, [rows])
+        for output in outputs:
+            if isinstance(output, Classes):
+                check_known_labels(output, rows, "given")
+    else:
+        _check_samples(rows, preprocessing, preprocessing.outputs)
+        for output in outputs:
+            if isinstance(output, Classes) and not output.shape:
+                found = output.source.labels(read_labels(rows, output.key))
+                labels.require_known(found, output.labels, "given", "/dataset")
+    if preprocessing.sample_weight:
+        check_sample_weights(preprocessing.sample_weight, {"test": rows})
+    parts = splits.write_split(splits.order_parts({"test": rows}), preprocessing, split_file)
+    return PreparedData(preprocessing=preprocessing, parts=parts)
+
+
+class StoredRows(NamedTuple):
+    """Consecutive rows of a stored dataset, as `protocol.DatasetPrediction` describes them."""
+
+    data: Selection
+    start: int
+    warnings: list[Notice]
+
+
+def prepare_prediction(
+    dataset: StoredDataset, preprocessing: Preprocessing, part: Part | None, keep: Sequence[str]
+) -> StoredRows:
+    """Choose and check a stored dataset's rows to predict. They need no targets."""
+    rows = _choose_rows(dataset, preprocessing, part, keep)
+    warnings = upload_warnings.for_prediction(dataset.profile, preprocessing)
+    if preprocessing.kind != "table":
+        _check_samples(rows, preprocessing, {})
+    elif not preprocessing.series:  # The worker checks a series, which it reads in one piece.
+        names_to_keep(keep, [column.name for column in dataset.profile.columns or []])
+        check_inputs(preprocessing, rows)
+        warnings += row_checks.check_values(preprocessing, lambda name: rows.read([name]))
+    return StoredRows(splits.to_selection(rows, preprocessing), int(rows.indices[0]), warnings)
+
+
+def _choose_rows(
+    dataset: StoredDataset,
+    preprocessing: Preprocessing,
+    part: Part | None,
+    keep: Sequence[str] = (),
+) -> Subset:
+    """Return the named part. By default it is the test part if there is one, and else `train`."""
     dataset.require_kind(preprocessing.kind, "/dataset")
     upload_warnings.check_guessed_formats(dataset, preprocessing, "/dataset")
-    dataset = dataset.with_original_columns(preprocessing.original_columns())
-    rows = dataset.part_or_train("test", "/dataset")
-    if isinstance(inputs, Series):
-        rows = all_windows(rows, preprocessing)
-    elif isinstance(inputs, Table):
-        targets = preprocessing.target_sources()
-        rows = drop_missing_targets(rows, targets, isinstance(output, Classes), warnings=[])
-        check_readable(preprocessing, [rows])
-    else:
-        check_shapes(rows, inputs.shape, output)
-        if inputs.ids_below:
-            check_token_ids([rows], inputs.ids_below, "/dataset")
-    if isinstance(output, Classes) and not output.shape:
-        source = output.source
-        table = rows.read([source.column]) if isinstance(inputs, Table) else read_labels(rows)
-        labels.require_known(source.labels(table), output.labels, "given", "/dataset")
-    parts = splits.write_split(splits.order_parts({"test": rows}), split_file)
-    return PreparedData(preprocessing=preprocessing, parts=parts)
+    if part and part not in dataset.profile.parts:
+        message = f"The dataset has no {part} part. {suggest(part, dataset.profile.parts)}"
+        raise InvalidInputError(message, pointer="/part")
+    # Columns to keep are returned as written, so the worker needs the original cells too.
+    as_written = preprocessing.original_columns()
+    rows = dataset.with_original_columns({*as_written, *keep}).part_or_train(
+        part or "test", "/dataset"
+    )
+    return replace(rows, dataset=dataset.with_original_columns(as_written))
+
+
+def _check_samples(
+    rows: Subset, preprocessing: Preprocessing, outputs: Mapping[str, Output]
+) -> None:
+    check_arrays(rows, preprocessing.inputs, outputs)
+    for one in preprocessing.inputs.values():
+        if isinstance(one, Arrays) and one.ids_below:
+            check_token_ids([rows], one.key, one.ids_below, "/dataset")
 
 
 class PredictionInput(NamedTuple):
@@ -78,10 +136,15 @@ def read_rows(
 
     `keep` names the columns of a table that are to be returned beside the predictions.
     """
-    columns = [_expected_column(source) for source in preprocessing.input_sources()]
-    profile = readers.read_samples(upload, folder, options, limits, columns)
-    is_pixel_array = preprocessing.kind == "images" and profile.kind == "arrays"
-    if profile.kind != preprocessing.kind and not is_pixel_array:
+    inputs = preprocessing.inputs
+    columns = [_expected_column(one, source) for one in inputs.values() for source in one.sources]
+    keys = {name: one.key for name, one in inputs.items() if isinstance(one, Arrays)}
+    is_named = preprocessing.kind == "arrays" and list(keys.values()) != ["x"]
+    wanted = list(keys.values()) if is_named else []
+    profile = readers.read_samples(upload, folder, options, limits, columns, keys=wanted)
+    only, *others = inputs.values()
+    takes_images = not others and only.kind in ("image", "images")
+    if profile.kind != preprocessing.kind and not (takes_images and profile.kind != "table"):
         raise InvalidInputError(
             f"The file's kind is {profile.kind}, and the model was trained on the kind "
             f"{preprocessing.kind}.",
@@ -90,19 +153,29 @@ def read_rows(
     if profile.dialect:
         is_unnamed = profile.dialect.header is False and not options.columns
         path = _write_table(folder, preprocessing, keep, is_unnamed=is_unnamed)
+    elif is_named:
+        path = _write_named_arrays(folder, profile, keys)
     else:
         (path,) = folder.iterdir()
     warnings = upload_warnings.for_prediction(profile, preprocessing)
     return PredictionInput(profile.kind, path, warnings)
 
 
-def _expected_column(source: Source) -> Column:
+def _expected_column(model_input: Input, source: Source) -> Column:
     """Describe a training column, so that the reader parses the new file's column the same way."""
     # A source that reads original cells parses them itself, so the reader leaves them as text.
-    kind = None if source.original else source.stored_as
-    return Column(
-        name=source.column, type=kind or "text", spelling=source.spelling, missing=0, distinct=0
-    )
+    kind: ColumnType = (None if source.original else source.stored_as) or "text"
+    kind = "image" if isinstance(model_input, ImageColumn) else kind
+    return Column(name=source.column, type=kind, spelling=source.spelling, missing=0, distinct=0)
+
+
+def _write_named_arrays(folder: Path, profile: Profile, keys: Mapping[str, str]) -> Path:
+    """Combine the reader's arrays into one structured array, with a field for each input."""
+    roles = {key: array.role for key, array in (profile.arrays or {}).items()}
+    files = {name: folder / f"train_{roles.get(key, key)}.npy" for name, key in keys.items()}
+    joined = join_arrays({name: np.load(file, mmap_mode="r") for name, file in files.items()})
+    np.save(path := folder / "samples.npy", joined)
+    return path
 
 
 def _write_table(
@@ -127,8 +200,9 @@ def _names_in_training(names: list[str], preprocessing: Preprocessing) -> list[s
 
     Such columns are named by position. If the file lacks the target, those after it have shifted.
     """
-    inputs, targets = preprocessing.input, {s.column for s in preprocessing.target_sources()}
-    if not (isinstance(inputs, Table) and len(names) == inputs.columns - len(targets)):
+    inputs = next((one for one in preprocessing.inputs.values() if isinstance(one, Table)), None)
+    targets = {source.column for source in preprocessing.target_sources()}
+    if not (inputs and len(names) == inputs.columns - len(targets)):
         return names
     numbered = (f"column_{number}" for number in range(1, inputs.columns + 1))
     return [name for name in numbered if name not in targets][: len(names)]

@@ -6,7 +6,7 @@ reordering a field therefore loses the cached preparations.
 
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from fitd.notice import Notice
 from fitd.preprocessing.document import Preprocessing
@@ -19,50 +19,76 @@ OutputT = TypeVar("OutputT", Classes, Numbers)
 
 
 class InputRequirements(BaseModel, frozen=True):
+    """The facts about one input of a model that its preprocessing depends on."""
+
+    shape: list[int] | None = None
+    """The shape of one sample, if the model fixes it."""
+    ids: Literal["always", "if_suited", "never"]
+    """Whether it takes ids for an Embedding. Some presets do if the data looks so."""
+    ids_below: int | None = None
+    """The `input_dim` of the Embedding that it starts with, if it starts with one."""
+    embedding_pointer: str = "/model"
+    """Where that `input_dim` is in the spec."""
+    scales_itself: bool = False
+    """Whether it starts with a Rescaling layer."""
+    full_range: bool = False
+    """Whether it takes pixels from 0 to 255, as Keras's applications do."""
+    first_weights: str | None = None
+    """The first layer with weights that takes only this input. Inputs that share that layer, as in
+    a Siamese network, must be encoded alike.
+    """
+
+
+class TargetRequirements(BaseModel, frozen=True):
+    """The facts about one output's loss that its preprocessing depends on."""
+
+    loss_needs: str | None = None
+    """The form in which the loss takes targets (`Loss.needs`), if the spec names a Keras loss."""
+    in_own_units: bool = False
+    """Whether the loss needs a numeric target that has not been standardized."""
+
+
+class Requirements(BaseModel, frozen=True):
     """The few facts about a job's model and loss that its preprocessing depends on.
 
     Jobs that differ in anything else about their models share one cached preparation.
     """
 
-    default_model: bool
-    """Whether the spec leaves out `model`, so that one will be chosen to suit the data."""
-    shape: list[int] | None
-    """The shape of one sample, if the model fixes it."""
-    ids: Literal["always", "if_suited", "never"]
-    """Whether the model takes sequences of token ids. Some presets do if the data looks so."""
-    ids_below: int | None
-    """The `input_dim` of the Embedding that the model starts with, if it starts with one."""
-    scales_itself: bool
-    """Whether the model starts with a Rescaling layer."""
-    full_range: bool
-    """Whether the model takes pixels from 0 to 255, as Keras's applications do."""
-    loss_needs: str | None
-    """The form in which the loss takes targets (`Loss.needs`), if the spec names a Keras loss."""
-    target_in_own_units: bool
-    """Whether the loss needs a numeric target that has not been standardized."""
+    model: Literal["default", "preset", "given"]
+    """Whether the spec leaves out `model`, names an architecture to be fitted, or gives layers."""
+    inputs: dict[str, InputRequirements]
+    targets: dict[str, TargetRequirements]
+
+    def twins(self, name: str) -> list[str]:
+        """Return the inputs that go through the same weights as this one, itself included."""
+        layer = self.inputs[name].first_weights
+        return (
+            [n for n, one in self.inputs.items() if one.first_weights == layer] if layer else [name]
+        )
 
 
-class PreparationRequest(BaseModel, frozen=True, serialize_by_alias=True):
+class PreparationRequest(BaseModel, frozen=True):
     """Everything that the split and the preprocessing of a job depend on."""
 
     data: Data
     train: StoredDataset
     held_out: dict[Part, StoredDataset]
     """The datasets that `data.validation_dataset` and `data.test_dataset` name."""
-    requirements: InputRequirements = Field(serialization_alias="wants")
+    requirements: Requirements
     inherited: Preprocessing | None = None
-    """The preprocessing of the job that `init_from` names. Its input is kept unchanged."""
+    """The preprocessing of the job that `init_from` names. Its inputs are kept unchanged."""
 
     @property
     def datasets(self) -> list[StoredDataset]:
         return [self.train, *self.held_out.values()]
 
-    def inherit_output(self, output: OutputT) -> OutputT:
+    def inherit_output(self, name: str, output: OutputT) -> OutputT:
         """Return `output`, with the inherited class order or scaling if the target is the same."""
-        if self.inherited is None or not same_targets(output, self.inherited.output):
+        earlier = self.inherited.outputs.get(name) if self.inherited else None
+        if earlier is None or not same_targets(output, earlier):
             return output
         fields = {"labels", "positive", "unscaling"} & type(output).model_fields.keys()
-        return output.model_copy(update={f: getattr(self.inherited.output, f) for f in fields})
+        return output.model_copy(update={field: getattr(earlier, field) for field in fields})
 
 
 class PreparedData(BaseModel):
@@ -74,10 +100,10 @@ class PreparedData(BaseModel):
     filled_in: dict[str, Any] = {}
     """The values that were inferred for fields of the spec's `data`."""
     id_columns: list[str] = []
-    class_counts: list[int] | None = None
-    """How often each class occurs in the training rows."""
-    targets_within_one: bool = False
-    """Whether numeric targets lie between 0 and 1, so that a cross-entropy can take them."""
+    class_counts: dict[str, list[int]] = {}
+    """For each output that has classes, how often each occurs in the training rows."""
+    targets_within_one: list[str] = []
+    """The outputs whose numeric targets lie between 0 and 1, so that a cross-entropy takes them."""
     warnings: list[Notice] = []
 
     def plan(self, split: StoredFile, sha256: str) -> DataPlan:

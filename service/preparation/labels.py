@@ -10,7 +10,7 @@ from fitd.errors import InvalidInputError, suggest
 from fitd.preprocessing import cells
 from fitd.preprocessing.cells import positions
 from fitd.preprocessing.columns import Source
-from fitd.preprocessing.outputs import Classes
+from fitd.preprocessing.outputs import Classes, MultiLabel, Numbers
 from fitd.protocol import Part
 from fitd.spec.data import Data
 from service.datasets.stored import Subset
@@ -22,7 +22,7 @@ _NEGATIVE_LABELS = {"-1", "false", "f", "no", "n", "neg", "negative"}
 def fit_classes(source: Source, table: pl.DataFrame, data: Data, pointer: str) -> Classes:
     """Return the classes of a column in natural order, except that of two the positive is second.
 
-    `pointer` is the field to report if the labels cannot be classes.
+    `data` is that of one output. `pointer` is the field to report if the labels cannot be classes.
     """
     labels = source.labels(table)
     if data.task and labels.n_unique() > 2 and non_numeric_majority(source, labels).is_empty():
@@ -40,8 +40,8 @@ def fit_classes(source: Source, table: pl.DataFrame, data: Data, pointer: str) -
             "list any placeholder in `data.missing_values`.",
             pointer=pointer,
         )
-    ordered, positive = sorted(distinct, key=_natural_sort_key), None
-    if data.positive_class is not None:
+    ordered, positive = sorted(distinct, key=natural_sort_key), None
+    if isinstance(data.positive_class, str):
         positive = positions(pl.Series([data.positive_class]), ordered)[0]
         if positive is None:
             raise InvalidInputError(
@@ -89,15 +89,20 @@ def require_known(labels: pl.Series, seen: list[str], part: str, pointer: str) -
         )
 
 
-def task_fields(classes: Classes | None) -> dict[str, object]:
-    """Return the fields of `data` that say what the task is. No classes means a regression."""
-    if classes is None:
-        return {"task": "regression"}
-    positive = None if classes.positive is None else classes.labels[classes.positive]
-    return {"task": "classification", "positive_class": positive}
+def task_fields(outputs: Mapping[str, Classes | Numbers]) -> dict[str, object]:
+    """Return the fields of `data` that say what the tasks are: maps, if there are several."""
+    tasks, positives = dict.fromkeys(outputs, "regression"), {}
+    for name, output in outputs.items():
+        if isinstance(output, Classes):
+            tasks[name] = "classification"
+            if output.positive is not None and not isinstance(output, MultiLabel):
+                positives[name] = output.labels[output.positive]
+    if len(outputs) > 1:
+        return {"task": tasks, "positive_class": positives or None}
+    return {"task": tasks.popitem()[1], "positive_class": next(iter(positives.values()), None)}
 
 
-def _natural_sort_key(label: str) -> tuple[float, list[str]]:
+def natural_sort_key(label: str) -> tuple[float, list[str]]:
     """Sort numbers by value, and `class2` before `class10`."""
     number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", label)
     pieces = [p.zfill(20) if p.isdigit() else p for p in re.split(r"([0-9]+)", label.casefold())]

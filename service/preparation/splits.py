@@ -16,11 +16,14 @@ from numpy.typing import NDArray
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing import cells
-from fitd.protocol import Part, Selection
+from fitd.preprocessing.document import Preprocessing
+from fitd.protocol import Part, Selection, Shard
 from service.datasets.stored import Subset
 from service.preparation.interface import PreparationRequest
 
 _DEFAULT_VALIDATION_SPLIT = 0.1
+_MAX_DEFAULT_VALIDATION_SHARDS = 4
+"""By default, at most this many shards' worth of rows are held out, so a worker can keep them."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,13 @@ def plan_split(request: PreparationRequest) -> SplitPlan:
     """Decide where the validation and test rows come from.
 
     A dataset that the spec names for a part comes first, then a fraction that it gives, and then
-    the training dataset's own part. With none of these, a tenth of the rows are for validation.
+    the training dataset's own part. With none of these, a tenth of the rows are for validation,
+    or fewer of a very large dataset.
     """
     data, train = request.data, request.train
+    shards, default = len(train.profile.shards), _DEFAULT_VALIDATION_SPLIT
+    if shards and not data.forecast:
+        default = min(default, float(f"{_MAX_DEFAULT_VALIDATION_SHARDS / shards:.2g}"))
     predefined = {
         part: dataset.part_or_train(part, f"/data/{part}_dataset")
         for part, dataset in request.held_out.items()
@@ -65,14 +72,14 @@ def plan_split(request: PreparationRequest) -> SplitPlan:
         if part in train.profile.parts and fraction is None:
             predefined[part] = train.part(part, "/data/dataset")
         elif fraction or (fraction is None and part == "validation"):
-            fractions[part] = fraction or _DEFAULT_VALIDATION_SPLIT
+            fractions[part] = fraction or default
             if part in train.profile.parts:
                 message = f"`{part}_split` is given, so the dataset's own {part} part is not used."
                 warnings.append(Notice(code="part_unused", message=message))
     if sum(fractions.values()) >= 1:
         raise InvalidInputError(
             f"A `test_split` of {data.test_split:g} and the default `validation_split` of "
-            f"{_DEFAULT_VALIDATION_SPLIT} leave no rows to train on. Lower either.",
+            f"{default} leave no rows to train on. Lower either.",
             pointer="/data/test_split",
         )
     return SplitPlan(train.part("train", "/data/dataset"), predefined, fractions, warnings)
@@ -151,8 +158,19 @@ def order_parts(parts: Mapping[Part, Subset]) -> dict[Part, Subset]:
     return {part: parts[part] for part in order if part in parts}
 
 
-def write_split(parts: Mapping[Part, Subset], path: Path) -> dict[Part, Selection]:
+def write_split(
+    parts: Mapping[Part, Subset], preprocessing: Preprocessing, path: Path
+) -> dict[Part, Selection]:
     """Write each part's row numbers to an .npz file, and return each part's files and size."""
     arrays: dict[str, Any] = {part: rows.indices.astype(np.int32) for part, rows in parts.items()}
     np.savez(path, **arrays)
-    return {part: Selection(files=dict(rows.files), rows=len(rows)) for part, rows in parts.items()}
+    return {part: to_selection(rows, preprocessing) for part, rows in parts.items()}
+
+
+def to_selection(rows: Subset, preprocessing: Preprocessing) -> Selection:
+    """Return the files that a worker needs for these rows, which leaves out any unused arrays."""
+    shards = list(rows.shards)
+    if preprocessing.kind == "arrays":
+        keys = sorted(preprocessing.array_keys() & shards[0].files.keys())
+        shards = [Shard(files={key: s.files[key] for key in keys}, rows=s.rows) for s in shards]
+    return Selection(shards=shards, rows=len(rows))

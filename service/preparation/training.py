@@ -2,6 +2,8 @@
 
 A *part* is the train, validation or test rows. No data is copied or encoded here. The result is a
 file of row numbers and a `Preprocessing` document, which a worker applies to the stored dataset.
+The inputs of a sharded dataset are fitted on a sample. Only what decides the split, such as the
+target, is read in full.
 
 Three functions do the fitting, and each takes the same steps. It decides whether the target is
 classes or numbers, splits the rows, fits the encoders and the scaling on the training rows, and
@@ -33,8 +35,8 @@ _OPTIONS_BY_KIND = {
         "features", "exclude", "types", "verbatim", "missing_values", "replace", "text",
         "forecast", "split_by",
     ),
-    "images": ("image",),
-    "arrays or images": ("scale", "augment"),
+    "table or images": ("image",),
+    "table or arrays": ("sample_weight",),
 }  # fmt: skip
 _UNIT_WARNINGS = ("percent_as_fraction", "out_of_range")
 
@@ -89,6 +91,6 @@ def _check_unseen_rows(
     dataset: StoredDataset, part: Part, preprocessing: Preprocessing
 ) -> list[Notice]:
     """Return warnings about the values in rows that the preprocessing was not fitted on."""
-    rows = dataset.part_or_train(part, "/data/dataset")
+    rows = dataset.part_or_train(part, "/data/dataset").sample()
     notices = row_checks.check_values(preprocessing, lambda name: rows.read([name]))
     return [upload_warnings.name_dataset(notice, dataset) for notice in notices]

@@ -44,7 +44,9 @@ def test_both_exports_of_a_table_agree_with_predict(api, download, tmp_path):
     columns = {
         name: [np.nan if row[name] is None else row[name] for row in rows] for name in rows[0]
     }
-    encoded = read_description(download(job, "bundle.zip"))[0].input.encode(pl.DataFrame(rows))
+    encoded = (
+        read_description(download(job, "bundle.zip"))[0].inputs["input"].encode(pl.DataFrame(rows))
+    )
     output = subprocess.check_output(
         [sys.executable, "-c", WITHOUT_FITD],
         input=json.dumps([columns, encoded.tolist()]),

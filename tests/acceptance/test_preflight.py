@@ -13,12 +13,13 @@ import sys
 import numpy as np
 import pytest
 
+from fitd.spec.base import INPUT
 from fitd.spec.layers import LAYERS
 from fitd.spec.layers.graph import walk
 from fitd.spec.presets import PRESETS
 from tests.support import every_layer
 from tests.support.samples import as_csv, upload, upload_arrays
-from tests.support.training import dense, make_config
+from tests.support.training import X, Y, dense, make_config
 from workers.engines.compile_config import DataLayout, FieldLayout
 from workers.preflight.analysis import search_largest
 from workers.preflight.chips import TPUS
@@ -74,8 +75,8 @@ def job_of(api, spec):
 
 
 def data_for(config, dtype=None, rows=2000):
-    x = FieldLayout(shape=config.sample_shape, dtype=dtype or config.sample_dtype)
-    fields = {"x": x, "y": FieldLayout(shape=(), dtype="int32")}
+    x = FieldLayout(shape=config.inputs[INPUT].shape, dtype=dtype or config.inputs[INPUT].dtype)
+    fields = {X: x, Y: FieldLayout(shape=(), dtype="int32")}
     return DataLayout(fields=fields, stored_rows=rows, largest_part=2000)
 
 

@@ -39,7 +39,7 @@ def test_a_built_in_dataset_and_its_preparation_are_made_again(api, worker, dama
     spec, files = {"data": {"dataset": "digits"}}, api.service.files
     api.submit(spec)
     plan = worker.claim()["data"]
-    samples, split = plan["parts"]["train"]["files"]["x"], plan["split"]
+    samples, split = plan["parts"]["train"]["shards"][0]["files"]["x"], plan["split"]
     (cached,) = (
         name for name in files.store.list_names("datasets/digits/prepared") if ".json" in name
     )
@@ -63,7 +63,7 @@ def test_a_damaged_dataset_is_reported_and_uploading_it_again_repairs_it(
     dataset = upload(api, content)
     spec = {"data": {"dataset": dataset, "target": "churn" if kind == "table" else None}}
     api.submit(spec)
-    file = next(iter(worker.claim()["data"]["parts"]["train"]["files"].values()))
+    file = next(iter(worker.claim()["data"]["parts"]["train"]["shards"][0]["files"].values()))
     for damage in damages:
         damage(file["key"])
         for path in ("/v1/jobs", "/v1/jobs/validate"):

@@ -7,30 +7,35 @@ import numpy as np
 
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.outputs import Classes, Numbers
+from fitd.spec.base import INPUT, OUTPUT
 from tests.support.numeric import assert_allclose
-from workers.data.dataset import ArrayDataset, Field, split_into_batches
+from workers.data.dataset import ArrayDataset, Field, input_key, split_into_batches, target_key
 from workers.engines.step_runner import StepRunner, TrainingSteps
 from workers.modeling.model_config import ModelConfig
+
+X, Y = input_key(INPUT), target_key(OUTPUT)
 
 
 def dense(units, activation="tanh", **arguments):
     return {"type": "Dense", "units": units, "activation": activation, **arguments}
 
 
-def make_config(layers, shape, classes=3, **fields):
+def make_config(layers, shape, classes=3, sample_dtype="float32", **fields):
     """Return the config of a classifier, or with `classes=0` of a regression on one number."""
     output = Numbers(sources=[], shape=[1])
     if classes:
         labels, positive = list(map(str, range(classes))), 1 if classes == 2 else None
         output = Classes(source=Source(column="label"), labels=labels, positive=positive)
+    only_input = {"shape": shape, "dtype": sample_dtype, "scaling": fields.pop("scaling", None)}
+    only_output = {
+        "target": fields.pop("output", output),
+        "loss": fields.pop("loss", "sparse_categorical_crossentropy" if classes else "mse"),
+        "metrics": fields.pop("metrics", ["accuracy"] if classes else ["mae"]),
+    }
     defaults = {
-        "sample_shape": shape,
-        "sample_dtype": "float32",
-        "scaling": None,
+        "inputs": {INPUT: only_input},
         "model": {"layers": layers},
-        "output": output,
-        "loss": "sparse_categorical_crossentropy" if classes else "mse",
-        "metrics": ["accuracy"] if classes else ["mae"],
+        "outputs": {OUTPUT: only_output},
         "optimizer": "adam",
         "precision": "float32",
     }
@@ -39,7 +44,7 @@ def make_config(layers, shape, classes=3, **fields):
 
 def make_dataset(x, y, **other_arrays):
     y = y.astype(np.int32) if y.dtype.kind == "i" else y.astype(np.float32).reshape(-1, 1)
-    arrays = {"x": x, "y": y, **other_arrays}
+    arrays = {X: x, Y: y, **other_arrays}
     fields = {name: Field(uuid.uuid4().hex, a, a.shape[1:]) for name, a in arrays.items()}
     return ArrayDataset(fields, rows=np.arange(len(x), dtype=np.int32))
 
@@ -57,7 +62,7 @@ class TrainingRun:
 
     def outputs(self, part="train"):
         calls = self.runner.evaluate(self.feeds[part], outputs=True)
-        return np.concatenate([call.outputs for call in calls])
+        return np.concatenate([call.outputs[OUTPUT] for call in calls])
 
     def scores(self, part="train"):
         calls = self.runner.evaluate(self.feeds[part])

@@ -111,7 +111,7 @@ def test_text_in_any_script(api, exported, side, tmp_path):
 
     tflite.write(bundle.model, bundle._preprocessing, tmp_path / "model.tflite")
     lite = Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
-    ids = bundle._preprocessing.input.encode(pl.DataFrame(rows[:1]))
+    ids = bundle._preprocessing.inputs["input"].encode(pl.DataFrame(rows[:1]))
     assert_allclose(lite(input=ids)["output"], expected[:1], atol=1e-6, rtol=1e-7)
 
 

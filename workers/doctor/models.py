@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fitd.spec.base import Shape
+from fitd.spec.base import INPUT, OUTPUT, Shape
 from fitd.spec.presets import PRESETS, Samples
 from workers.modeling.model_config import ModelConfig
 
@@ -59,15 +59,16 @@ def _preset(name: str, dropout: float) -> ModelConfig:
 
 
 def _model_config(shape: Shape, dtype: str, layers: list[Any]) -> ModelConfig:
+    output = {
+        "target": {"kind": "classes", "source": {"column": "label"}, "labels": [*"abc"]},
+        "loss": "sparse_categorical_crossentropy",
+        "metrics": ["accuracy"],
+    }
     return ModelConfig.model_validate(
         {
-            "sample_shape": shape,
-            "sample_dtype": dtype,
-            "scaling": None,
+            "inputs": {INPUT: {"shape": shape, "dtype": dtype}},
             "model": {"layers": [*layers, {"type": "Dense", "units": 3, "activation": "softmax"}]},
-            "output": {"kind": "classes", "source": {"column": "label"}, "labels": [*"abc"]},
-            "loss": "sparse_categorical_crossentropy",
-            "metrics": ["accuracy"],
+            "outputs": {OUTPUT: output},
             "optimizer": {"type": "SGD", "momentum": 0.9},
             "precision": "float32",
         }

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workers.data.dataset import Array, ArrayDataset, Field, split_into_batches
+from fitd.spec.base import INPUT, OUTPUT
+from workers.data.dataset import (
+    Array,
+    ArrayDataset,
+    Field,
+    input_key,
+    split_into_batches,
+    target_key,
+)
 from workers.doctor.models import VOCABULARY_SIZE
 from workers.engines.engine import Engine
 from workers.engines.step_runner import TrainingSteps
@@ -43,20 +51,23 @@ def train(engine: Engine, config: ModelConfig, start: Snapshot, epochs: range) -
     runner.restore(start.weights | start.optimizer)
     steps = TrainingSteps(first_step, batches, rates, seed=0, class_weight=None)
     list(runner.train(feed, steps, runner.loss_and_metrics.initial_state()))
-    outputs = [np.asarray(call.outputs) for call in runner.evaluate(feed, outputs=True)]
+    outputs = [call.outputs[OUTPUT] for call in runner.evaluate(feed, outputs=True)]
     return Snapshot(runner.weights(), runner.optimizer_state(), np.concatenate(outputs))
 
 
 def _random_dataset(config: ModelConfig) -> ArrayDataset:
     """Return the same data in every process. Token ids are padded on the left, some entirely."""
-    random, size = np.random.RandomState(0), (_ROWS, *config.sample_shape)
+    random, size = np.random.RandomState(0), (_ROWS, *config.inputs[INPUT].shape)
     x: Array = random.normal(size=size).astype(np.float32)
-    if config.sample_dtype == "int32":
+    if config.inputs[INPUT].dtype == "int32":
         is_token = np.arange(size[1]) >= random.randint(size[1] + 1, size=(_ROWS, 1))
         x = (random.randint(1, VOCABULARY_SIZE, size) * is_token).astype(np.int32)
     y = x.reshape(_ROWS, -1)[:, -config.num_classes :].argmax(axis=1).astype(np.int32)
     key = f"random {x.shape} {x.dtype}"
-    fields = {"x": Field(f"{key} x", x, x.shape[1:]), "y": Field(f"{key} y", y, ())}
+    fields = {
+        input_key(INPUT): Field(f"{key} x", x, x.shape[1:]),
+        target_key(OUTPUT): Field(f"{key} y", y, ()),
+    }
     return ArrayDataset(fields, np.arange(_ROWS, dtype=np.int32))
 
 

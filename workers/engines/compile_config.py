@@ -60,7 +60,8 @@ class DataLayout(BaseModel, frozen=True):
     """The number of rows in the stored arrays of all parts together."""
     largest_part: int
     """The number of samples in the largest part."""
-    augmented: bool = False
+    augmented: tuple[str, ...] = ()
+    """The fields that the host augments."""
     resident: bool = False
 
     def for_device(self, accelerator: Accelerator, max_bytes: int) -> Self:
@@ -97,7 +98,8 @@ class CompileConfig(BaseModel, frozen=True):
         """Rows do not affect each other in evaluation, so its batches may be larger."""
         largest_safe, rows = 0, self.data.largest_part
         if not self.model.has_external_layer:
-            activations = math.prod(self.model.sample_shape) + graph.activations(self.model.nodes())
+            activations = sum(map(math.prod, self.model.input_shapes.values()))
+            activations += graph.activations(self.model.nodes())
             within_memory = _MAX_EVALUATION_ACTIVATIONS * self.replicas // activations
             largest_safe = min(within_memory, 8192, -(-rows // 8))
         return round_up(max(largest_safe, min(self.batch_size, rows)), 8 * self.replicas)
@@ -106,13 +108,15 @@ class CompileConfig(BaseModel, frozen=True):
     def evaluation_block_steps(self) -> int:
         """The maximum number of batches in a block of evaluation, whose outputs must fit too."""
         batch_size = self.evaluation_batch_size
-        row_bytes = self._streamed_bytes + 4 * math.prod(self.model.output_shape)
+        row_bytes = self._streamed_bytes + 4 * sum(
+            map(math.prod, self.model.output_shapes.values())
+        )
         max_steps = min(-(-self.data.largest_part // batch_size), 1024)
         return self._batches_that_fit(batch_size * row_bytes, max_steps)
 
     def streamed_dtype(self, name: str, *, training: bool) -> str:
         """Return the type in which a field is streamed. Augmentation makes inputs float32."""
-        is_augmented = training and self.data.augmented and name == "x"
+        is_augmented = training and name in self.data.augmented
         return "float32" if is_augmented else self.data.fields[name].dtype
 
     @property

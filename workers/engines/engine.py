@@ -12,10 +12,10 @@ from pydantic import BaseModel
 from fitd import plugins
 from fitd.protocol import Part
 from fitd.spec.augment import AnyAugmentation
-from workers.data.dataset import Array, ArrayDataset
+from workers.data.dataset import ArrayDataset, Dataset
 from workers.engines.compile_config import CompileConfig, DataLayout, FieldLayout
 from workers.engines.devices import hardware
-from workers.engines.feeding import Feed, resident_array
+from workers.engines.feeding import Augmenter, Feed, resident_array
 from workers.engines.interface import Backend
 from workers.engines.step_runner import StepRunner, step_seed
 from workers.lru_cache import LRUCache
@@ -23,12 +23,14 @@ from workers.modeling.model_config import ModelConfig
 
 _MAX_CACHED_RUNNERS = 8
 
-Datasets = Mapping[Part, ArrayDataset]
+Datasets = Mapping[Part, Dataset]
 
 
 class AugmentConfig(BaseModel, frozen=True):
     augmentations: list[AnyAugmentation] = []
     seed: int = 0
+    fields: tuple[str, ...] = ()
+    """The batch's arrays that hold the images."""
 
 
 _NO_AUGMENTATION = AugmentConfig()
@@ -54,6 +56,8 @@ class Engine:
         """Everything outside the job that affects floating-point rounding."""
         self.max_data_bytes = min(backend.max_data_bytes, hardware.memory_bytes() // 8)
         """How much data may be resident on each device."""
+        self.max_whole_bytes = self.max_data_bytes
+        """Up to this size, the shards of a dataset are best joined before training starts."""
         self._resident: LRUCache[Any] = LRUCache(self.max_data_bytes)
         # Building a program may need all hosts of a group, so their caches must never differ.
         is_single_host = len(backend.local_replicas) == self.device.replicas
@@ -82,9 +86,10 @@ class Engine:
             },
             stored_rows=sum(dataset.stored_rows for dataset in stored),
             largest_part=max(map(len, datasets.values())),
-            augmented=bool(augment.augmentations),
+            augmented=augment.fields if augment.augmentations else (),
         )
-        layout = layout.for_device(self.device.accelerator, self.max_data_bytes)
+        is_whole = all(isinstance(dataset, ArrayDataset) for dataset in stored)
+        layout = layout.for_device(self.device.accelerator, self.max_data_bytes * is_whole)
         return self.load_with_layout(layout, datasets, augment, ping_or_stop)
 
     def load_with_layout(
@@ -129,7 +134,7 @@ class Engine:
     def _create_runner(self, config: CompileConfig) -> StepRunner:
         return StepRunner(config, self.backend.build_program(config))
 
-    def _make_resident(self, stored: Sequence[ArrayDataset], data: DataLayout) -> dict[str, Any]:
+    def _make_resident(self, stored: Sequence[Dataset], data: DataLayout) -> dict[str, Any]:
         """Return each field on the devices, or nothing if the data is streamed."""
         layouts = data.fields if data.resident else {}
         keys = {
@@ -158,7 +163,7 @@ class Engine:
             self._runners.keep_only([])
             gc.collect()  # Traced functions are in reference cycles.
 
-    def _augmenter(self, config: AugmentConfig) -> Callable[[Array, int], Array] | None:
+    def _augmenter(self, config: AugmentConfig) -> Augmenter | None:
         if not config.augmentations:
             return None
         # This imports Keras, which must wait until the backend has set up its environment.
@@ -177,6 +182,6 @@ class Engine:
         return "The data is too large to keep on the device, and is streamed."
 
 
-def _distinct(datasets: Iterable[ArrayDataset]) -> list[ArrayDataset]:
+def _distinct(datasets: Iterable[Dataset]) -> list[Dataset]:
     """Return one dataset for each set of stored arrays."""
     return list({dataset.key: dataset for dataset in datasets}.values())

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fitd.protocol import Part
-from workers.data.dataset import PADDING, Array, ArrayDataset, Field, Rows
+from workers.data.dataset import PADDING, Array, Dataset, Field, Rows
 from workers.engines.compile_config import DataLayout, FieldLayout, round_up
 
 Item = TypeVar("Item")
 
+Augmenter = Callable[[list[Array], int], list[Array]]
+"""Takes a batch's arrays of images and its step, and changes the images at random."""
 Block = dict[str, Array]
 """The batches of consecutive steps, each array shaped `(steps, rows of this host, ...)`.
 
@@ -27,7 +29,7 @@ class Feed:
     """Makes the blocks for one part of a job's data. `Engine.load` creates it."""
 
     part: Part
-    dataset: ArrayDataset
+    dataset: Dataset
     layout: DataLayout
     replicas: int
     local_replicas: range
@@ -35,8 +37,11 @@ class Feed:
     """Each field of all parts together, on the devices. Empty if the data is streamed."""
     first_row: int = 0
     """Where this part's stored rows begin in the resident arrays."""
-    augment: Callable[[Array, int], Array] | None = None
-    """Takes a batch's inputs and its step, and changes the inputs at random."""
+    augment: Augmenter | None = None
+
+    def select(self, rows: Rows) -> "Feed":
+        """Return a feed of only some of this part's rows."""
+        return replace(self, dataset=self.dataset.select(rows))
 
     def blocks(
         self, batches: Rows, max_steps: int, first_step: int | None = None
@@ -50,13 +55,17 @@ class Feed:
             if self.layout.resident:
                 yield {"rows": np.where(mask, rows + self.first_row, ~(rows + self.first_row))}
                 continue
+            fields, images = self.layout.fields, self.layout.augmented
             block = {
-                name: self.dataset.fields[name].take(rows).astype(layout.dtype, copy=False)
-                for name, layout in self.layout.fields.items()
+                name: array.astype(fields[name].dtype, copy=False)
+                for name, array in self.dataset.take(rows, fields).items()
             }
             if self.augment and first_step is not None:
-                steps = enumerate(block["x"], first_step + start)
-                block["x"] = np.stack([self.augment(x, step) for step, x in steps])
+                steps = enumerate(
+                    zip(*(block[name] for name in images), strict=True), first_step + start
+                )
+                changed = [self.augment(list(arrays), step) for step, arrays in steps]
+                block |= zip(images, map(np.stack, zip(*changed, strict=True)), strict=True)
             yield block | {"mask": mask.astype(np.float32)}
 
     def _local_rows(self, batches: Rows) -> tuple[Rows, Array]:

@@ -36,7 +36,7 @@ class Hyperparameters(NamedTuple):
     learning_rates: Tensor
     """`(block_steps,)`: the rate of each step in the call, followed by zeros."""
     class_weight: Tensor
-    """`(classes,)`, which is empty if the model predicts numbers."""
+    """`(classes,)`, for all outputs in order. It is empty if the model predicts only numbers."""
 
 
 class Program(Protocol):
@@ -65,8 +65,8 @@ class Program(Protocol):
 
     def evaluate(
         self, block: Any, steps: StepRange, *, outputs: bool
-    ) -> tuple[Array, Array | None]:
-        """Return each batch's metric state, and the model's outputs if they are asked for.
+    ) -> tuple[Array, dict[str, Array]]:
+        """Return each batch's metric state, and each of the outputs if they are asked for.
 
         The shapes are `(num_steps, state_size)` and `(num_steps, rows of all replicas, ...)`.
         """

@@ -6,7 +6,8 @@ call, so hosts never disagree.
 
 Calls travel over the backend's own collectives, so the other hosts need no token and no port. They
 receive a job's arrays once, and after that only row numbers, from which each host gathers its own
-rows. A message is a JSON header and plain arrays, so it cannot run code.
+rows. The exception is a dataset that host 0 loads shard by shard, whose rows it sends a block at a
+time. A message is a JSON header and plain arrays, so it cannot run code.
 """
 
 from __future__ import annotations
@@ -14,11 +15,13 @@ from __future__ import annotations
 import io
 import json
 import os
+import sys
 import tempfile
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -26,7 +29,7 @@ from typing import IO, TYPE_CHECKING, Any, NoReturn, TypeVar
 import numpy as np
 
 from fitd.protocol import Part
-from workers.data.dataset import Array, ArrayDataset, Field
+from workers.data.dataset import PADDING, Array, ArrayDataset, Batch, Field, Rows
 from workers.engines.compile_config import CompileConfig, DataLayout
 from workers.engines.engine import AugmentConfig, Datasets, Engine
 from workers.engines.feeding import Feed
@@ -50,6 +53,7 @@ class LeaderEngine(Engine):
 
     def __init__(self, backend: Backend, choice: str) -> None:
         super().__init__(backend, choice)
+        self.max_whole_bytes = sys.maxsize  # Then they are sent once, and not in every epoch.
         self._lock = threading.Lock()
         self._sent_keys: set[str] = set()
         """The keys of the arrays that the other hosts have."""
@@ -62,7 +66,8 @@ class LeaderEngine(Engine):
         augment: AugmentConfig,
         ping_or_stop: Callable[[], None],
     ) -> dict[Part, Feed]:
-        arrays = {f.key: f.array for dataset in datasets.values() for f in dataset.fields.values()}
+        whole = {part: d for part, d in datasets.items() if isinstance(d, ArrayDataset)}
+        arrays = {f.key: f.array for dataset in whole.values() for f in dataset.fields.values()}
         self._sent_keys &= arrays.keys()
         self.on_all_hosts({"call": "keep", "keys": list(self._sent_keys)})
         for key in arrays.keys() - self._sent_keys:
@@ -71,10 +76,11 @@ class LeaderEngine(Engine):
             "call": "load",
             "layout": layout.model_dump(mode="json"),
             "augment": augment.model_dump(mode="json"),
-            "parts": {part: _describe_fields(dataset) for part, dataset in datasets.items()},
+            "parts": {part: _describe_fields(dataset) for part, dataset in whole.items()},
+            "sharded": [part for part in datasets if part not in whole],
         }
         load = partial(super().load_with_layout, layout, datasets, augment, ping_or_stop)
-        return self.on_all_hosts(header, [dataset.rows for dataset in datasets.values()], load)
+        return self.on_all_hosts(header, [dataset.rows for dataset in whole.values()], load)
 
     def runner_for(self, config: CompileConfig) -> StepRunner:
         header = {"call": "runner", "config": config.model_dump(mode="json")}
@@ -129,14 +135,54 @@ class _LeaderRunner(StepRunner):
     def train(
         self, feed: Feed, steps: TrainingSteps, metric_state: MetricState
     ) -> Iterator[CallResult]:
+        if isinstance(feed.dataset, ArrayDataset):
+            yield from self._train_on_all_hosts(feed, steps, metric_state)
+            return
+        size = self.steps_per_train_call.maximum
+        for start in range(0, len(steps.row_numbers), size):
+            block, row_numbers = self._send_block(feed, steps.row_numbers[start : start + size])
+            block_steps = replace(
+                steps,
+                first_step=steps.first_step + start,
+                row_numbers=row_numbers,
+                learning_rates=steps.learning_rates[start : start + size],
+            )
+            for result in self._train_on_all_hosts(block, block_steps, metric_state):
+                metric_state = result.metric_state
+                yield result
+
+    def evaluate(self, feed: Feed, *, outputs: bool = False) -> Iterator[CallResult]:
+        rows, size = (
+            feed.dataset.rows,
+            self.steps_per_eval_call.maximum * self.evaluation_batch_size,
+        )
+        blocks: Iterable[Feed] = [feed]
+        if not isinstance(feed.dataset, ArrayDataset):
+            starts = range(0, len(rows), size)
+            blocks = (self._send_block(feed, rows[start : start + size])[0] for start in starts)
+        for block in blocks:
+            header = {"call": "evaluate", "part": block.part, "outputs": outputs}
+            self._on_all_hosts(header, [block.dataset.rows])
+            yield from self._in_lockstep(super().evaluate(block, outputs=outputs))
+
+    def _train_on_all_hosts(
+        self, feed: Feed, steps: TrainingSteps, metric_state: MetricState
+    ) -> Iterator[CallResult]:
         scalars = {name: getattr(steps, name) for name in ("first_step", "seed", "class_weight")}
         header = {"call": "train", "part": feed.part, "steps": scalars}
         self._on_all_hosts(header, [steps.row_numbers, steps.learning_rates, metric_state])
         return self._in_lockstep(super().train(feed, steps, metric_state))
 
-    def evaluate(self, feed: Feed, *, outputs: bool = False) -> Iterator[CallResult]:
-        self._on_all_hosts({"call": "evaluate", "part": feed.part, "outputs": outputs})
-        return self._in_lockstep(super().evaluate(feed, outputs=outputs))
+    def _send_block(self, feed: Feed, rows: Rows) -> tuple[Feed, Rows]:
+        """Send some rows of a sharded dataset. Return a feed of them, and their new numbers."""
+        is_real = rows != PADDING
+        arrays = feed.dataset.take(rows[is_real], feed.layout.fields)
+        self._on_all_hosts(
+            {"call": "block", "part": feed.part, "names": [*arrays]}, arrays.values()
+        )
+        numbers = np.full_like(rows, PADDING)
+        numbers[is_real] = np.arange(is_real.sum())
+        return replace(feed, dataset=_block_dataset(arrays)), numbers
 
     def _in_lockstep(self, calls: Iterator[CallResult]) -> Iterator[CallResult]:
         """Make each call on all hosts, with the number of steps that this host chose for it."""
@@ -179,14 +225,23 @@ class FollowerEngine:
             case {"call": "runner", "config": config}:
                 self._runner, self._calls = None, iter(())  # Free the old runner's memory first.
                 self._runner = self._engine.runner_for(CompileConfig.model_validate(config))
+            case _:
+                self._repeat_on_runner(header, arrays)
+
+    def _repeat_on_runner(self, header: Header, arrays: list[Array]) -> None:
+        match header:
             case {"call": "restore", "paths": paths}:
                 self._runner.restore(dict(zip(paths, arrays, strict=True)))
             case {"call": "train", "part": part, "steps": scalars}:
                 row_numbers, rates, metric_state = arrays
                 steps = TrainingSteps(row_numbers=row_numbers, learning_rates=rates, **scalars)
                 self._calls = self._runner.train(self._feeds[part], steps, metric_state)
+            case {"call": "block", "part": part, "names": names}:
+                block = _block_dataset(dict(zip(names, arrays, strict=True)))
+                self._feeds[part] = replace(self._feeds[part], dataset=block)
             case {"call": "evaluate", "part": part, "outputs": outputs}:
-                self._calls = self._runner.evaluate(self._feeds[part], outputs=outputs)
+                feed = self._feeds[part].select(arrays[0])
+                self._calls = self._runner.evaluate(feed, outputs=outputs)
             case {"call": "next", "steps": [train_steps, eval_steps]}:
                 self._runner.steps_per_train_call.current = train_steps
                 self._runner.steps_per_eval_call.current = eval_steps
@@ -208,9 +263,15 @@ class FollowerEngine:
             part: ArrayDataset({name: field(*facts) for name, facts in fields.items()}, part_rows)
             for (part, fields), part_rows in zip(header["parts"].items(), rows, strict=True)
         }
+        datasets |= {part: _block_dataset({"": np.empty(0)}) for part in header["sharded"]}
         layout = DataLayout.model_validate(header["layout"])
         augment = AugmentConfig.model_validate(header["augment"])
         self._feeds = self._engine.load_with_layout(layout, datasets, augment, lambda: None)
+
+
+def _block_dataset(arrays: Batch) -> ArrayDataset:
+    fields = {name: Field(name, array, array.shape[1:]) for name, array in arrays.items()}
+    return ArrayDataset(fields, np.arange(len(next(iter(arrays.values()))), dtype=np.int32))
 
 
 def _describe_fields(dataset: ArrayDataset) -> dict[str, list[Any]]:

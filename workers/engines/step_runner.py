@@ -25,6 +25,8 @@ from workers.engines.interface import Hyperparameters, Program, StepRange
 if TYPE_CHECKING:
     from workers.modeling.loss_and_metrics import MetricState
 
+    _StepsResult = tuple[MetricState, dict[str, Array]]
+
 _TARGET_CALL_SECONDS = 0.25
 
 
@@ -48,7 +50,7 @@ class CallResult:
     steps: int
     metric_state: MetricState
     """In training, the running total so far. In evaluation, the sum over this call alone."""
-    outputs: Array | None
+    outputs: dict[str, Array]
     """The model's outputs for the call's real rows, if `evaluate` was asked for them."""
     seconds: float
     wait_seconds: float
@@ -83,7 +85,7 @@ class StepRunner:
 
     def __init__(self, config: CompileConfig, program: Program) -> None:
         self._program, self._num_classes = program, config.model.num_classes
-        self._evaluation_batch_size = config.evaluation_batch_size
+        self.evaluation_batch_size = config.evaluation_batch_size
         self.train_step = program.train_step
         self.loss_and_metrics = program.train_step.loss_and_metrics
         self.steps_per_train_call = StepsPerCall(config.block_steps)
@@ -106,30 +108,27 @@ class StepRunner:
         class_weight = np.array(steps.class_weight or [1] * self._num_classes, np.float32)
         seed, max_steps = step_seed(steps.seed), self.steps_per_train_call.maximum
 
-        def run_steps(block: Any, index: int, count: int, done: int) -> tuple[MetricState, None]:
+        def run_steps(block: Any, index: int, count: int, done: int) -> _StepsResult:
             nonlocal metric_state
             rates = pad_steps(steps.learning_rates[done : done + count], max_steps)
             step_range = _step_range(steps.first_step + done, index, count)
             hyperparameters = Hyperparameters(seed, rates.astype(np.float32), class_weight)
             metric_state = self._program.train(block, step_range, hyperparameters, metric_state)
-            return metric_state, None
+            return metric_state, {}
 
         blocks = feed.blocks(steps.row_numbers, max_steps, steps.first_step)
         return self._run(feed, blocks, self.steps_per_train_call, run_steps)
 
     def evaluate(self, feed: Feed, *, outputs: bool = False) -> Iterator[CallResult]:
         """Evaluate all of the feed's rows, in order."""
-        rows, batch_size = feed.dataset.rows, self._evaluation_batch_size
+        rows, batch_size = feed.dataset.rows, self.evaluation_batch_size
 
-        def run_steps(
-            block: Any, index: int, count: int, done: int
-        ) -> tuple[MetricState, Array | None]:
+        def run_steps(block: Any, index: int, count: int, done: int) -> _StepsResult:
             step_range = _step_range(0, index, count)
             states, batch_outputs = self._program.evaluate(block, step_range, outputs=outputs)
-            total = states.sum(axis=0, dtype=np.float64)
-            if batch_outputs is None:
-                return total, None
-            return total, np.concatenate(batch_outputs)[: len(rows) - done * batch_size]
+            real_rows = len(rows) - done * batch_size
+            by_row = {name: np.concatenate(v)[:real_rows] for name, v in batch_outputs.items()}
+            return states.sum(axis=0, dtype=np.float64), by_row
 
         blocks = feed.blocks(split_into_batches(rows, batch_size), self.steps_per_eval_call.maximum)
         return self._run(feed, blocks, self.steps_per_eval_call, run_steps)
@@ -139,7 +138,7 @@ class StepRunner:
         feed: Feed,
         blocks: Iterator[Block],
         steps_per_call: StepsPerCall,
-        run_steps: Callable[[Any, int, int, int], tuple[MetricState, Array | None]],
+        run_steps: Callable[[Any, int, int, int], _StepsResult],
     ) -> Iterator[CallResult]:
         """Run all blocks, one call at a time, with `run_steps(block, index, count, done)`.
 

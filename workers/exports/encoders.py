@@ -23,10 +23,12 @@ from fitd.preprocessing.features import (
     Cycle,
     Feature,
     Number,
+    Tags,
     Time,
     Tokens,
+    Vector,
 )
-from fitd.preprocessing.inputs import Arrays, Input, Series
+from fitd.preprocessing.inputs import Arrays, ImageColumn, Input, Series
 from workers.exports import text
 from workers.modeling.tensors import Tensor
 
@@ -35,29 +37,37 @@ _UNLISTED, _MISSING = -1, -2
 
 
 class GraphEncoder:
-    """Turns raw columns into the model's input, inside a TensorFlow graph."""
+    """Turns raw columns into one of the model's inputs, inside a TensorFlow graph.
 
-    def __init__(self, samples: Input) -> None:
-        self._inputs, self.text = samples, text.TextOps()
+    An input that is an array is served under `array_name`.
+    """
+
+    def __init__(self, samples: Input, text_ops: text.TextOps, array_name: str) -> None:
+        self._inputs, self.text = samples, text_ops
+        self._array_name = samples.source.column if isinstance(samples, ImageColumn) else array_name
 
     def signature(self) -> dict[str, tf.TensorSpec]:
         """Return the raw inputs by column: `(rows,)`, or for a forecast `(rows, window)`."""
         samples = self._inputs
-        if isinstance(samples, Arrays):
-            return {"samples": tf.TensorSpec([None, *samples.shape], samples.dtype, "samples")}
-        types = {f.column: tf.float64 if _is_numeric(f) else tf.string for f in samples.features}
+        if isinstance(samples, Arrays | ImageColumn):
+            return {self._array_name: tf.TensorSpec([None, *samples.shape], samples.dtype)}
         shape = [None, samples.window] if isinstance(samples, Series) else [None]
+        specs = {
+            f.column: tf.TensorSpec([None, f.width], tf.float32)
+            if isinstance(f, Vector)
+            else tf.TensorSpec(shape, tf.float64 if _is_numeric(f) else tf.string)
+            for f in samples.features
+        }
         if isinstance(samples, Series) and samples.clock and samples.cycles:
-            types[_time_column(samples)] = tf.string
-        names = tensor_names(types)
-        return {column: tf.TensorSpec(shape, types[column], names[column]) for column in types}
+            specs[_time_column(samples)] = tf.TensorSpec(shape, tf.string)
+        return specs
 
     def encode(self, raw: dict[str, Tensor]) -> Tensor:
         """Return the model's `(rows, *sample_shape)` input."""
         samples = self._inputs
-        if isinstance(samples, Arrays):
-            return raw["samples"]
-        flat = {name: tf.reshape(column, [-1]) for name, column in raw.items()}
+        if isinstance(samples, Arrays | ImageColumn):
+            return raw[self._array_name]
+        flat = {name: tf.reshape(raw[name], [-1]) for name in self.signature()}
         parts = [self._feature(feature, flat[feature.column]) for feature in samples.features]
         if isinstance(samples, Series) and samples.cycles:
             seconds = text.unix_seconds(flat[_time_column(samples)])
@@ -71,7 +81,18 @@ class GraphEncoder:
             return _number(feature, self._forward_fill(values, ~tf.math.is_nan(values)))
         if isinstance(feature, Category):
             indices = self._category_indices(feature, column)
+            if feature.first_id:
+                return tf.where(indices < 0, np.int64(0), indices + feature.first_id)[:, None]
             return tf.one_hot(self._forward_fill(indices, indices != _MISSING), feature.width)
+        if isinstance(feature, Vector):
+            scaled = (tf.reshape(column, [-1, feature.width]) - feature.mean) / feature.std
+            return tf.where(tf.math.is_nan(scaled), 0.0, scaled)
+        if isinstance(feature, Tags):
+            tags = tf.strings.split(column, feature.spelling.separator or "\0")
+            indices = self._match(Source(column=feature.column), tags.values, feature.categories)
+            one_hot = tf.one_hot(indices, feature.width)
+            counts = tf.math.unsorted_segment_sum(one_hot, tags.value_rowids(), tags.nrows())
+            return tf.minimum(counts, 1)
         if isinstance(feature, Time):
             seconds = text.unix_seconds(column)
             parts = [(seconds - feature.mean) / feature.std, *_sin_cos(seconds, feature.cycles)]

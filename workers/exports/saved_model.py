@@ -9,26 +9,40 @@ import numpy as np
 import tensorflow as tf
 
 from fitd.preprocessing.document import Preprocessing
-from fitd.preprocessing.outputs import Classes, Numbers
+from fitd.preprocessing.outputs import Classes, MultiLabel, Numbers
+from fitd.spec.metrics import score_key
 from workers.exports.encoders import GraphEncoder, tensor_names
-from workers.modeling.tensors import Tensor
+from workers.exports.text import TextOps
+from workers.modeling.tensors import Tensor, one_or_list
 
 
 def write(model: keras.Model, preprocessing: Preprocessing, path: Path) -> None:
-    encoder, output = GraphEncoder(preprocessing.input), preprocessing.output
+    text, is_named = TextOps(), len(preprocessing.inputs) > 1
+    encoders = [
+        GraphEncoder(one, text, name if is_named else "samples")
+        for name, one in preprocessing.inputs.items()
+    ]
+    raw_specs = {key: spec for encoder in encoders for key, spec in encoder.signature().items()}
+    names = tensor_names(raw_specs)
+    specs = {key: tf.TensorSpec.from_spec(spec, names[key]) for key, spec in raw_specs.items()}
 
     def serve(raw: dict[str, Tensor]) -> dict[str, Tensor]:
-        x = encoder.encode(raw)
-        outputs = model(x, training=False)
-        return (
-            _class_outputs(output, outputs)
-            if isinstance(output, Classes)
-            else _number_outputs(output, outputs, x)
+        inputs, outputs = [encoder.encode(raw) for encoder in encoders], preprocessing.outputs
+        values, served = (
+            tf.nest.flatten(model(one_or_list(inputs), training=False)),
+            dict[str, Tensor](),
         )
+        for (name, output), value in zip(outputs.items(), values, strict=True):
+            if isinstance(output, Classes):
+                own = _class_outputs(output, value)
+            else:
+                own = _number_outputs(output, value, inputs[0])
+            served |= {score_key(key, name, outputs): tensor for key, tensor in own.items()}
+        return served
 
-    signature = tf.function(serve, autograph=False).get_concrete_function(encoder.signature())
+    signature = tf.function(serve, autograph=False).get_concrete_function(specs)
     module = tf.Module()
-    module.values, module.tables = [v.value for v in model.variables], encoder.text.tables
+    module.values, module.tables = [v.value for v in model.variables], text.tables
     with tempfile.TemporaryDirectory(dir=path.parent.parent) as folder:
         tf.saved_model.save(module, f"{folder}/1", signature)
         shutil.make_archive(str(path.with_suffix("")), "zip", folder)
@@ -41,7 +55,11 @@ def _class_outputs(output: Classes, outputs: Tensor) -> dict[str, Tensor]:
     if units == 1:
         probabilities = tf.concat([1 - probabilities, probabilities], axis=-1)
     if output.multi_label:
-        return {"probabilities": probabilities[..., 1]}
+        served = {"probabilities": (present := probabilities[..., 1])}
+        if isinstance(output, MultiLabel):
+            served["labels"] = tf.broadcast_to(output.names, tf.shape(present))
+            served = (_by_column(output, present) if output.columns else {}) | served
+        return served
     predicted = tf.argmax(probabilities, axis=-1)
     if output.shape:
         return {"value": tf.gather(np.array(output.labels, int), predicted)}
@@ -65,6 +83,10 @@ def _number_outputs(output: Numbers, outputs: Tensor, x: Tensor) -> dict[str, Te
         by_target = tf.reshape(values, [-1, len(unscaling.scale)])
         values = tf.reshape(by_target * unscaling.scale + unscaling.offset, tf.shape(values))
     if horizon or len(output.sources) > 1:
-        names = tensor_names(source.column for source in output.sources).values()
-        return {name: values[..., index] for index, name in enumerate(names)}
+        return _by_column(output, values)
     return {"value": values[:, 0] if output.shape == [1] else values}
+
+
+def _by_column(output: Classes | Numbers, values: Tensor) -> dict[str, Tensor]:
+    names = tensor_names(source.column for source in output.sources).values()
+    return {name: tf.cast(values[..., index], tf.float64) for index, name in enumerate(names)}

@@ -1,11 +1,13 @@
 """Starts the inference process, with any accelerator hidden, and answers requests one by one."""
 
+import queue
 import traceback
 
 from fitd.errors import FitdError, TooLargeError
 from fitd.protocol import Failure
 from workers import failures
 from workers.child import Parent
+from workers.data.files import DownloadError, Downloads
 from workers.engines.devices.options import EngineOptions
 from workers.engines.startup import start_engine
 from workers.messages import Infer, Loaded, Started
@@ -17,14 +19,18 @@ def main() -> None:
     # This imports Keras, which must wait until the engine has set up its environment.
     from workers.inference.model_runner import ModelRunner
 
-    runner = ModelRunner(engine)
+    downloads, requests = Downloads(parent.send), queue.SimpleQueue[Infer]()
+    runner = ModelRunner(engine, downloads)
+    parent.listen(lambda m: requests.put(m) if isinstance(m, Infer) else downloads.on_reply(m))
     parent.send(Started())
     while True:
-        request: Infer = parent.receive()
+        request = requests.get()
         try:
             runner.load(request)
             parent.send(Loaded())
             runner.answer(request)
+        except DownloadError as error:
+            parent.send(error.failed.failure)
         except TooLargeError as error:
             parent.send(Failure(code="too_large", message=error.detail, hint=""))
         except FitdError as error:

@@ -13,7 +13,6 @@ from fitd import spreadsheet
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing.document import Preprocessing
-from fitd.preprocessing.inputs import Table
 from fitd.preprocessing.samples import as_records, names_in, names_to_keep
 from fitd.protocol import AnswerOptions, Prediction
 
@@ -25,11 +24,7 @@ def read_rows(
 ) -> tuple[Any, Iterator[Record]]:
     """Return the rows to predict, and for each row the columns that `keep` asks to echo."""
     keep = question.options.keep
-    if keep and not (isinstance(preprocessing.input, Table) or question.form == "images"):
-        raise InvalidInputError(
-            "`keep` echoes the columns of a table's rows, or the `file` of each image in an "
-            "archive. Leave it out here."
-        )
+    check_can_keep(keep, preprocessing, has_files=question.form == "images")
     match question.form:
         case "table":
             table = pl.read_parquet(path)
@@ -46,6 +41,15 @@ def read_rows(
     return rows, ({name: row.get(name) for name in names} for row in rows)
 
 
+def check_can_keep(keep: list[str], preprocessing: Preprocessing, *, has_files: bool) -> None:
+    has_columns = preprocessing.kind == "table" and not preprocessing.series
+    if keep and not (has_columns or has_files):
+        raise InvalidInputError(
+            "`keep` echoes the columns of a table's rows, or the `file` of each image in an "
+            "archive. Leave it out here."
+        )
+
+
 def _read_json(path: Path) -> list[Any]:
     try:
         body = pydantic_core.from_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
@@ -54,7 +58,9 @@ def _read_json(path: Path) -> list[Any]:
             f"The body is not JSON: {error}. Send a file as the multipart field `file`."
         ) from None
     if not isinstance(body, dict) or not isinstance(rows := body.get("rows"), list):
-        raise InvalidInputError('The body must be {"rows": [...]}.', pointer="/rows")
+        raise InvalidInputError(
+            'The body must be {"rows": [...]}, or {"dataset": ID}.', pointer="/rows"
+        )
     return rows
 
 
@@ -107,7 +113,10 @@ def _flatten(prediction: Record, *, ranked: bool) -> Record:
     """Turn a prediction into CSV columns. With `ranked`, labels differ by row and go by rank."""
     flat: Record = {}
     for key, value in prediction.items():
-        if key == "probabilities" and ranked:
+        if key == "outputs":
+            for name, own in value.items():
+                flat |= {f"{name}_{k}": v for k, v in _flatten(own, ranked=ranked).items()}
+        elif key == "probabilities" and ranked:
             for rank, (label, probability) in enumerate(value.items(), 1):
                 flat |= {f"label_{rank}": label, f"probability_{rank}": probability}
         elif key == "probabilities":

@@ -1,19 +1,24 @@
 """Answers `/predict` and `/evaluate` with a job's model."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import polars as pl
 import pydantic_core
 
 from fitd import bundle
 from fitd.errors import TooLargeError
 from fitd.predictor import Predictor
 from fitd.preprocessing.document import Preprocessing
-from fitd.protocol import Evaluation, Prediction
+from fitd.protocol import DatasetPrediction, Evaluation, Prediction
 from fitd.spec.job import ResolvedSpec
-from workers.data.encoding import DatasetEncoder
+from workers.data.encoding import ShardEncoder
+from workers.data.files import Downloads, JobFiles
+from workers.data.job_data import JobData
 from workers.engines.engine import Engine
 from workers.inference import bodies
+from workers.inference.stored_rows import StoredRows
 from workers.lru_cache import LRUCache
 from workers.messages import Infer
 from workers.modeling.model_config import ModelConfig
@@ -31,8 +36,8 @@ class _LoadedModel(NamedTuple):
 class ModelRunner:
     """Runs requests on bundles, and keeps the most recently used ones in memory."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, downloads: Downloads) -> None:
+        self._engine, self._downloads = engine, downloads
         self._models: LRUCache[_LoadedModel] = LRUCache(max_bytes=2**30, max_items=16)
 
     def load(self, request: Infer) -> _LoadedModel:
@@ -46,36 +51,50 @@ class ModelRunner:
     def answer(self, request: Infer) -> None:
         """Write the response body to the file `request.answer`."""
         model, question = self.load(request), request.inference.question
+        files = JobFiles(request.paths, request.cache, self._downloads)
         if isinstance(question, Evaluation):
-            scores = self._evaluate(model, question, request)
+            with JobData(question.data, files, request.answer.parent, lambda: None) as data:
+                scores = self._evaluate(model, question, data)
             request.answer.write_bytes(pydantic_core.to_json(scores, inf_nan_mode="null"))
         else:
-            _predict(model, question, request.paths[question.samples], request.answer)
+            _predict(model, question, files, request.answer)
 
-    def _evaluate(
-        self, model: _LoadedModel, question: Evaluation, request: Infer
-    ) -> dict[str, Any]:
-        encoder = DatasetEncoder(question.data, request.paths, request.cache, lambda: None)
+    def _evaluate(self, model: _LoadedModel, question: Evaluation, data: JobData) -> dict[str, Any]:
         spec = ResolvedSpec.model_validate(model.spec)
         preprocessing = question.data.preprocessing
         config = ModelConfig.from_spec(spec, preprocessing, "float32").for_evaluation()
-        feed = self._engine.load(config, {"test": encoder.datasets()["test"]})["test"]
+        feed = self._engine.load(config, data.datasets(self._engine.max_whole_bytes))["test"]
         runner = self._engine.runner(config, feed.layout, _EVALUATION_BATCH_SIZE, steps=0)
         runner.restore(dict(zip(runner.train_step.weights, model.keras.get_weights(), strict=True)))
         scores = runner.loss_and_metrics.result(evaluate(runner, feed), unscaled=True)
         return {"rows": len(feed.dataset), "scores": scores}
 
 
-def _predict(model: _LoadedModel, question: Prediction, samples: Path, answer: Path) -> None:
-    options = question.options
-    predictor = Predictor(model.keras, model.preprocessing, options.top_k)
-    rows, kept = bodies.read_rows(question, samples, model.preprocessing)
-    if (values := predictor.answer_values(len(rows))) > question.max_values:
-        raise TooLargeError(
-            f"The answer would hold {values:,} numbers, and the limit is {question.max_values:,}. "
-            "Ask for the likeliest classes with `top_k`, send fewer rows, or raise "
-            "FITD_MAX_ANSWER_VALUES."
-        )
-    rows, warnings = predictor.check(rows)
+def _predict(
+    model: _LoadedModel, question: Prediction | DatasetPrediction, files: JobFiles, answer: Path
+) -> None:
+    options, preprocessing = question.options, model.preprocessing
+    predictor = Predictor(model.keras, preprocessing, options.top_k)
+    if isinstance(question, Prediction):
+        rows, kept = bodies.read_rows(question, files.paths[question.samples], preprocessing)
+        _check_size(predictor.answer_values(len(rows)), question.max_values)
+        rows, warnings = predictor.check(rows)
+        batches = predictor.batches(rows)
+    else:
+        _check_size(predictor.answer_values(question.data.rows), question.max_values)
+        stored = StoredRows(question, ShardEncoder(preprocessing, files, lambda: None))
+        pieces, kept, warnings = stored.pieces(), stored.kept(), []
+        if preprocessing.series:
+            history, warnings = predictor.check(pl.concat(pieces))
+            pieces = iter([history])
+        batches = chain.from_iterable(map(predictor.batches, pieces))
     with answer.open("wb") as out:
-        bodies.write(out, predictor.batches(rows), kept, [*question.warnings, *warnings], options)
+        bodies.write(out, batches, kept, [*question.warnings, *warnings], options)
+
+
+def _check_size(values: int, limit: int) -> None:
+    if values > limit:
+        raise TooLargeError(
+            f"The answer would hold {values:,} numbers, and the limit is {limit:,}. Ask for the "
+            "likeliest classes with `top_k`, send fewer rows, or raise FITD_MAX_ANSWER_VALUES."
+        )

@@ -17,8 +17,8 @@ _SEED_SALT = 2**30
 
 def build_augmenter(
     augmentations: Sequence[Augmentation], seed: np.int32, replica: int = 0
-) -> Callable[[Array, int], Array]:
-    """Return a function that augments a `(rows, height, width[, channels])` batch for a step.
+) -> Callable[[list[Array], int], list[Array]]:
+    """Return a function that augments a step's batches of `(rows, height, width[, channels])`.
 
     The changes depend only on the seed and the step, so a resumed job repeats them. Pass this
     host's first replica as `replica`, so that each host of a group draws different ones.
@@ -27,12 +27,15 @@ def build_augmenter(
     for layer in layers:
         patch_layers(layer)
 
-    def augment(batch: Array, step: int) -> Array:
+    def augment_one(batch: Array) -> Array:
         images = batch.astype(np.float32).reshape(*batch.shape[:3], -1)
+        for layer in layers:
+            images = layer(images, training=True)
+        return np.asarray(images).reshape(batch.shape)
+
+    def augment(batches: list[Array], step: int) -> list[Array]:
         context = StepContext(seed ^ _SEED_SALT, np.int32(step), np.int32(replica))
         with on_host(), context.activate():
-            for layer in layers:
-                images = layer(images, training=True)
-        return np.asarray(images).reshape(batch.shape)
+            return [augment_one(batch) for batch in batches]
 
     return augment

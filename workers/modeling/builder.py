@@ -5,23 +5,23 @@ Keras deserializer.
 """
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import keras
 
-from fitd.spec.base import Component, Shape
-from fitd.spec.layers import containers, external
+from fitd.spec.base import INPUT, Component, Shape
+from fitd.spec.layers import calls, containers, external, graph
 from fitd.spec.layers.attention import AdditiveAttention, Attention, BaseAttention
 from fitd.spec.layers.base import Layer, Node
 from fitd.spec.layers.core import EinsumDense
-from fitd.spec.layers.graph import INPUT
 from workers.modeling import applications, plugins
 from workers.modeling.keras_patches import patch_layers
-from workers.modeling.model_config import ModelConfig
-from workers.modeling.tensors import Tensor, on_host
+from workers.modeling.model_config import InputConfig, ModelConfig
+from workers.modeling.tensors import Tensor, on_host, one_or_list
 
 Substitutes = Mapping[type[Layer], Any]
 """Classes to create in place of Keras's own. They have the same arguments and weights."""
@@ -32,7 +32,13 @@ class _BuildOptions:
     precision: str
     substitutes: Substitutes
     contains_head: bool = True
-    """Whether these layers end the model. Its last layer with weights, the head, is in float32."""
+    """Whether these layers end the model. Each output's last layer with weights is float32."""
+
+
+class _Input(NamedTuple):
+    tensor: Tensor
+    front: list[keras.Layer]
+    """The layers between the input and the spec's first layer."""
 
 
 def instantiate(
@@ -64,65 +70,90 @@ def build_training_model(config: ModelConfig, substitutes: Substitutes) -> keras
 
 
 def _build_model(config: ModelConfig, options: _BuildOptions) -> keras.Model:
-    """Build the spec's layers, with the input's scaling and reshaping in front of them.
+    """Build the spec's layers, with each input's scaling and reshaping in front of them.
 
     Those two have no weights, so the weights file also fits a model of the spec's layers alone.
     """
-    front = []
+    inputs = {
+        name: _build_input(name, one, config.input_shapes[name])
+        for name, one in config.inputs.items()
+    }
+    nodes = config.nodes()
+    outputs = list(config.model.output_layers(nodes).values())
+    sequential = len(inputs) == len(outputs) == 1 and not any(
+        spec.inputs or isinstance(spec, BaseAttention | calls.Shared | calls.Operation)
+        for spec in config.model.layers
+    )
+    return _connect("model", inputs, nodes, outputs, options, sequential=sequential)
+
+
+def _build_input(name: str, config: InputConfig, shape: Shape) -> _Input:
+    prefix, front = "fitd" if name == INPUT else f"fitd_{name}", []
     if scaling := config.scaling:
         scale, offset = (v[0] if len(v) == 1 else v for v in (scaling.scale, scaling.offset))
-        front.append(keras.layers.Rescaling(scale, offset, name="fitd_scaling"))
-    if config.input_shape != config.sample_shape:
-        front.append(keras.layers.Reshape(config.input_shape, name="fitd_reshape"))
-    nodes = config.nodes()
-    sequential = not any(
-        node.layer.inputs or isinstance(node.layer, BaseAttention) for node in nodes
-    )
-    inputs = _input(config.sample_shape, config.sample_dtype)
-    return _connect("model", inputs, front, nodes, options, sequential=sequential)
+        front.append(keras.layers.Rescaling(scale, offset, name=f"{prefix}_scaling"))
+    if shape != config.shape:
+        front.append(keras.layers.Reshape(shape, name=f"{prefix}_reshape"))
+    layer_name = "fitd_input" if name == INPUT else name
+    return _Input(keras.Input(config.shape, dtype=config.dtype, name=layer_name), front)
 
 
 def _connect(
     name: str,
-    inputs: Tensor,
-    front: list[keras.Layer],
+    inputs: Mapping[str, _Input],
     nodes: Sequence[Node],
+    outputs: Sequence[str],
     options: _BuildOptions,
     *,
     sequential: bool,
 ) -> keras.Model:
     """Build a layer for each node, and connect them as a Sequential or a Functional model."""
-    weighted = [index for index, node in enumerate(nodes) if node.layer.weighted]
-    head = max(weighted, default=0) if options.contains_head else len(nodes)
-    layers = []
-    for index, node in enumerate(nodes):
-        nests = index == head and isinstance(node.layer, containers.Functional | external.Plugin)
-        precision = options.precision if index < head or nests else "float32"
-        layers.append(
-            _build_layer(node, replace(options, precision=precision, contains_head=nests))
-        )
-
+    heads, after_heads = _find_heads(nodes, outputs) if options.contains_head else (set(), set())
+    layers = {}
+    for node in (node for node in nodes if not node.shares):
+        is_model = isinstance(node.layer, containers.Functional | external.Plugin)
+        nests = is_model and node.name in heads
+        is_float32 = node.name in heads | after_heads and not nests
+        precision = "float32" if is_float32 else options.precision
+        own_options = replace(options, precision=precision, contains_head=nests)
+        layers[node.name] = _build_layer(node, own_options)
     if sequential:
-        model = keras.Sequential([inputs, *front, *layers], name=name)
+        ((tensor, front),) = inputs.values()
+        model = keras.Sequential([tensor, *front, *layers.values()], name=name)
     else:
-        tensors = {INPUT: inputs}
-        for layer in front:
-            tensors[INPUT] = layer(tensors[INPUT])
-        for node, layer in zip(nodes, layers, strict=True):
-            tensors[node.name] = _call(node.layer, layer, [tensors[name] for name in node.inputs])
-        model = keras.Model(inputs, tensors[nodes[-1].name], name=name)
+        tensors = {key: reduce(lambda x, f: f(x), front, x) for key, (x, front) in inputs.items()}
+        for node in nodes:
+            layer = layers[node.shares or node.name]
+            tensors[node.name] = _call(node.layer, layer, [tensors[key] for key in node.inputs])
+        ends = [one.tensor for one in inputs.values()], [tensors[key] for key in outputs]
+        model = keras.Model(*map(one_or_list, ends), name=name)
     # Freezing comes last, since some layers create their sublayers when they are first called.
-    for node, layer in zip(nodes, layers, strict=True):
+    for node in nodes:
         if not (node.layer.trainable and getattr(node.layer, "layer", node.layer).trainable):
-            layer.trainable = False
+            layers[node.shares or node.name].trainable = False
     return model
+
+
+def _find_heads(nodes: Sequence[Node], outputs: Sequence[str]) -> tuple[set[str], set[str]]:
+    """Return the last layer with weights before each output, and the layers that follow those."""
+    heads, after_heads = set(), set()
+    for output in outputs:
+        for node in reversed(graph.leading_to(nodes, output)):
+            if node.layer.weighted:
+                heads.add(node.shares or node.name)
+                break
+            after_heads.add(node.name)
+    return heads, after_heads
 
 
 def _build_layer(node: Node, options: _BuildOptions) -> keras.Layer:
     spec, (shape, *_) = node.layer, node.input_shapes
     if isinstance(spec, containers.Functional):
-        inputs, sequential = _input(shape, "float32"), isinstance(spec, containers.Sequential)
-        return _connect(node.name, inputs, [], node.inner, options, sequential=sequential)
+        inputs = {INPUT: _build_input(INPUT, InputConfig(shape=shape), shape)}
+        outputs, sequential = [node.inner[-1].name], isinstance(spec, containers.Sequential)
+        return _connect(node.name, inputs, node.inner, outputs, options, sequential=sequential)
+    if isinstance(spec, calls.Operation):
+        return _build_operation(spec)
     inner = [_build_layer(inner_node, options) for inner_node in node.inner]
     with _dtype_policy(options.precision):
         match spec:
@@ -139,6 +170,13 @@ def _build_layer(node: Node, options: _BuildOptions) -> keras.Layer:
                 return instantiate(spec, options.substitutes, name=node.name)
 
 
+def _build_operation(spec: calls.Operation) -> Callable[[Tensor], Tensor]:
+    function = getattr(keras.ops, spec.function)
+    if spec.function in calls.REDUCTIONS:
+        return partial(function, axis=spec.axis, keepdims=spec.keepdims)
+    return partial(function, x2=spec.value) if spec.function in calls.BOUNDS else partial(function)
+
+
 def _call(spec: Layer, layer: keras.Layer, inputs: list[Tensor]) -> Tensor:
     """Call a layer on its input, or on the list of its inputs.
 
@@ -146,14 +184,10 @@ def _call(spec: Layer, layer: keras.Layer, inputs: list[Tensor]) -> Tensor:
     attention layer with one input attends to that input.
     """
     if not isinstance(spec, BaseAttention):
-        return layer(inputs if len(inputs) > 1 else inputs[0])
+        return layer(one_or_list(inputs))
     inputs = inputs if len(inputs) > 1 else inputs * 2
     arguments = [inputs] if isinstance(spec, Attention | AdditiveAttention) else inputs
     return layer(*arguments, use_causal_mask=spec.use_causal_mask)
-
-
-def _input(shape: Shape, dtype: str) -> Tensor:
-    return keras.Input(shape, dtype=dtype, name="fitd_input")
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from workers.data.dataset import Array
 from workers.lru_cache import LRUCache
 from workers.modeling.builder import build_export_model, instantiate
 from workers.modeling.model_config import ModelConfig
-from workers.modeling.tensors import on_host
+from workers.modeling.tensors import on_host, one_or_list
 
 
 @dataclass
@@ -64,10 +64,19 @@ def _compile(model: keras.Model, config: ModelConfig) -> None:
 
     Keras cannot load a compiled model without an optimizer. Plain SGD adds no state to the file.
     """
-    output = config.output
-    metric = "mae" if isinstance(output, Numbers) else "accuracy"
-    if isinstance(output, Classes) and output.multi_label:
-        metric = "binary_accuracy"
+    outputs = config.outputs.values()
+    weights = [output.loss_weight for output in outputs]
     with on_host():
-        model.compile(keras.optimizers.SGD(), instantiate(config.keras_loss), metrics=[metric])
+        model.compile(
+            keras.optimizers.SGD(),
+            one_or_list([instantiate(output.keras_loss) for output in outputs]),
+            loss_weights=weights if set(weights) != {1} else None,
+            metrics=one_or_list([[_usual_metric(output.target)] for output in outputs]),
+        )
         model.optimizer.build(model.trainable_variables)
+
+
+def _usual_metric(target: Classes | Numbers) -> str:
+    if isinstance(target, Numbers):
+        return "mae"
+    return "binary_accuracy" if target.multi_label else "accuracy"

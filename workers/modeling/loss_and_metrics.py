@@ -1,198 +1,95 @@
-"""The loss and the metrics, as pure functions that any backend can compile.
+"""A model's total loss, and the scores of all its outputs.
 
 Everything that a batch adds to the scores goes into one vector, the metric state. Those vectors
 can be summed over replicas, steps and restarts, and `result` turns the sum into named scores.
 """
 
 import math
-from typing import Any
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from fitd.preprocessing.outputs import Classes, Numbers
 from fitd.protocol import Scores
-from fitd.spec import losses, metrics
+from fitd.spec.metrics import score_key
 from workers.data.dataset import Batch
-from workers.modeling import plugins
-from workers.modeling.builder import instantiate
 from workers.modeling.model_config import ModelConfig
+from workers.modeling.output_scorer import OutputScorer
 from workers.modeling.tensors import Tensor
 
 MetricState = NDArray[np.floating[Any]]
-"""The three sums below, followed by the flattened variables of each Keras metric."""
+"""The three sums below, and then for each output the flattened variables of its Keras metrics.
+
+With several outputs, each output's entries start with its own loss sum and unscaled loss sum.
+Checkpoints hold this vector.
+"""
 LOSS_SUM, ROW_COUNT, UNSCALED_LOSS_SUM = _SUMS = range(3)
 
-_MetricInputs = dict[str, list[Tensor]]
-"""`[y_true, y_pred]` in each form that a metric may read, by the name in `Metric.reads`."""
+Outputs = dict[str, Tensor]
+"""The values that a model gives, by output."""
+
+
+class LossSums(NamedTuple):
+    """Losses, summed over a batch's real rows."""
+
+    total: Tensor
+    """What training lowers: the outputs' weighted losses, and any regularizers' penalties."""
+    by_output: dict[str, Tensor]
 
 
 class LossAndMetrics:
     def __init__(self, config: ModelConfig, model: keras.Model) -> None:
-        self._output = config.output
-        custom = plugins.find_loss(model) if isinstance(config.loss, losses.PluginLoss) else None
-        self._loss = custom or instantiate(config.keras_loss, reduction=None)
-        self._loss_is_sparse = bool(custom) or config.keras_loss.needs == "indices"
-        self._metrics = [(spec, self._build_metric(spec)) for spec in config.metrics]
-        variables = [variable for _, metric in self._metrics for variable in metric.variables]
-        self._state_size = len(_SUMS) + sum(math.prod(variable.shape) for variable in variables)
+        self._outputs = config.outputs
+        self._scorers = {
+            name: OutputScorer(name, one, model) for name, one in self._outputs.items()
+        }
+        self._has_several = len(self._scorers) > 1
 
     def initial_state(self) -> MetricState:
-        return np.zeros(self._state_size, np.float32)
+        sizes = (2 * self._has_several + scorer.state_size for scorer in self._scorers.values())
+        return np.zeros(len(_SUMS) + sum(sizes), np.float32)
 
-    def loss_sum(self, batch: Batch, outputs: Tensor, class_weight: Tensor = None) -> Tensor:
-        """Return the weighted loss, summed over the real rows. `class_weight` is `(classes,)`."""
-        if isinstance(self._output, Numbers):
-            losses = self._loss(*self._align(self._output, batch, outputs))
-        else:
-            losses = self._class_losses(batch["y"], outputs, class_weight)
-        return _weighted_sum(losses, batch)
+    def loss_sums(self, batch: Batch, outputs: Outputs, class_weight: Tensor = None) -> LossSums:
+        """`class_weight` is as `ModelConfig.join_class_weights` gives it."""
+        by_output, weighted, start = {}, [], 0
+        for name, output in self._outputs.items():
+            own = None if class_weight is None else class_weight[start : start + output.num_classes]
+            loss = by_output[name] = self._scorers[name].loss_sum(batch, outputs[name], own)
+            weighted.append(loss if output.loss_weight == 1 else loss * output.loss_weight)
+            start += output.num_classes
+        return LossSums(reduce(add, weighted), by_output)
 
-    def batch_state(self, batch: Batch, outputs: Tensor, loss_sum: Tensor) -> Tensor:
+    def batch_state(self, batch: Batch, outputs: Outputs, losses: LossSums) -> Tensor:
         """Return the metric state of one batch. Only its real rows count."""
-        mask, unscaled_loss_sum = batch["mask"], loss_sum
-        if isinstance(self._output, Classes):
-            inputs = self._class_metric_inputs(self._output, batch["y"], outputs)
-        else:
-            inputs = self._number_metric_inputs(self._output, batch, outputs)
-            is_crossentropy = isinstance(self._loss, keras.losses.BinaryCrossentropy)
-            if self._output.unscaling and not is_crossentropy:
-                unscaled_loss_sum = _weighted_sum(self._loss(*inputs["numbers"]), batch)
-        state = [loss_sum, ops.sum(mask), unscaled_loss_sum]
-        for spec, metric in self._metrics:
-            zeros = [ops.zeros(variable.shape, variable.dtype) for variable in metric.variables]
-            y_true, y_pred = inputs[spec.reads]
-            targets_per_row = y_true.shape[0] // mask.shape[0]
-            weights = mask if targets_per_row == 1 else ops.repeat(mask, targets_per_row)
-            # These metrics take a weight for each element, and the others one for each row.
-            if isinstance(spec, metrics.AUC | metrics.Precision | metrics.TruePositives):
-                weights = weights[:, None]
-            state += metric.stateless_update_state(zeros, y_true, y_pred, sample_weight=weights)
+        state = [losses.total, ops.sum(batch["mask"]), losses.total]
+        for name, scorer in self._scorers.items():
+            if self._has_several:
+                unscaled, variables = scorer.measure(batch, outputs[name], losses.by_output[name])
+                state += [losses.by_output[name], unscaled, *variables]
+            else:
+                state[UNSCALED_LOSS_SUM], variables = scorer.measure(
+                    batch, outputs[name], losses.total
+                )
+                state += variables
         return ops.concatenate([ops.reshape(ops.cast(part, "float32"), (-1,)) for part in state])
 
     def result(self, state: MetricState, *, unscaled: bool = False) -> Scores:
-        """Return the loss and the metrics by name, with None for any that is not finite.
+        """Return the losses and the metrics by Keras's keys, with None for any that is not finite.
 
-        Metrics are always in the target's original units. The loss is in the scaled units that
-        the model was trained on, unless `unscaled` is true.
+        Metrics are always in the target's original units. An output's loss is in the scaled units
+        that the model was trained on, unless `unscaled` is true. The total loss of several outputs
+        is always scaled, since their own units cannot be added up.
         """
-        loss_sum = state[UNSCALED_LOSS_SUM if unscaled else LOSS_SUM]
-        scores, start = {"loss": float(loss_sum / state[ROW_COUNT])}, len(_SUMS)
-        for spec, metric in self._metrics:
-            values = []
-            for variable in metric.variables:
-                end = start + math.prod(variable.shape)
-                values.append(state[start:end].reshape(variable.shape).astype(variable.dtype))
-                start = end
-            if isinstance(metric, keras.metrics.MeanMetricWrapper):
-                # Most metrics are means, and Keras takes a millisecond to divide two numbers.
-                scores[spec.key] = float(values[0] / values[1])
-            else:
-                scores[spec.key] = float(np.asarray(metric.stateless_result(values)))
+        rows, start = state[ROW_COUNT], len(_SUMS)
+        scores = {"loss": float(state[UNSCALED_LOSS_SUM if unscaled else LOSS_SUM] / rows)}
+        for name, scorer in self._scorers.items():
+            own = {}
+            if self._has_several:
+                own["loss"], start = float(state[start + unscaled] / rows), start + 2
+            own |= scorer.results(state[start : (start := start + scorer.state_size)])
+            scores |= {score_key(key, name, self._scorers): score for key, score in own.items()}
         return {key: score if math.isfinite(score) else None for key, score in scores.items()}
-
-    def _class_losses(self, y: Tensor, outputs: Tensor, class_weight: Tensor) -> Tensor:
-        """Return the loss of each target, giving the loss its labels in the form that it takes."""
-        outputs = _with_class_axis(y, outputs)
-        if self._loss_is_sparse:
-            y_true = y
-        elif outputs.shape[-1] == 1:
-            y_true = ops.cast(y, "float32")[..., None]
-        else:
-            y_true = ops.one_hot(y, outputs.shape[-1])
-        losses = self._loss(y_true, outputs)
-        if class_weight is None:
-            return losses
-        weights = ops.take(class_weight, y)
-        return losses * (weights if losses.shape == weights.shape else _mean_per_row(weights))
-
-    def _align(self, output: Numbers, batch: Batch, outputs: Tensor) -> list[Tensor]:
-        """Return `[y_true, y_pred]` on the same scale. Only forecasts need any change."""
-        y, horizon = batch["y"], output.horizon
-        if horizon and horizon.relative:
-            # The model predicts the change from the latest value.
-            latest = batch["x"] if horizon.every_step else batch["x"][:, -1]
-            anchors = [latest[..., : len(output.sources)]] * len(horizon.steps)
-            outputs = outputs + ops.concatenate(anchors, axis=-1)
-        if horizon and horizon.every_step:
-            # A missing target inside a window adds no loss and no gradient.
-            y = ops.where(ops.isnan(y), ops.stop_gradient(outputs), y)
-        return [y, outputs]
-
-    def _number_metric_inputs(
-        self, output: Numbers, batch: Batch, outputs: Tensor
-    ) -> _MetricInputs:
-        """Flatten to `(rows, values)` in original units. A forecast counts only its last step."""
-        pair = self._align(output, batch, outputs)
-        if output.horizon and output.horizon.every_step:
-            pair = [values[:, -1] for values in pair]
-        pair = [ops.reshape(values, (values.shape[0], -1)) for values in pair]
-        if unscaling := output.unscaling:
-            scale, offset = (
-                np.resize(np.array(values, np.float32), pair[0].shape[1])
-                for values in (unscaling.scale, unscaling.offset)
-            )
-            pair = [values * scale + offset for values in pair]
-        return {"numbers": pair}
-
-    def _class_metric_inputs(self, output: Classes, y: Tensor, outputs: Tensor) -> _MetricInputs:
-        """Flatten per-pixel or per-token targets to `(N, classes)`.
-
-        The `positive` form of a multi-label target keeps its shape, `(rows, labels)`.
-        """
-        link = {"none": lambda values: values, "softmax": ops.softmax, "sigmoid": ops.sigmoid}
-        probabilities = link[output.link](_with_class_axis(y, outputs))
-        if output.shape:
-            y = ops.reshape(y, (-1,))
-            probabilities = ops.reshape(probabilities, (-1, probabilities.shape[-1]))
-        if probabilities.shape[-1] == 1:
-            probabilities = ops.concatenate([1 - probabilities, probabilities], axis=-1)
-        one_hot = positive = [ops.one_hot(y, len(output.labels)), probabilities]
-        if output.positive is not None:
-            positive = [ops.reshape(p[:, output.positive], (-1, self._width)) for p in one_hot]
-        sparse = [y, probabilities]
-        return {"indices": sparse, "one_hot": one_hot, "positive": positive, "numbers": one_hot}
-
-    @property
-    def _width(self) -> int:
-        """The number of columns in the inputs of F1 and R²."""
-        output = self._output
-        if isinstance(output, Numbers):
-            every_step = output.horizon and output.horizon.every_step
-            return math.prod(output.shape[1:] if every_step else output.shape)
-        if output.multi_label:
-            return output.shape[0]
-        return 1 if output.positive is not None else len(output.labels)
-
-    def _build_metric(self, spec: metrics.Metric) -> keras.Metric:
-        classes = self._output if isinstance(self._output, Classes) else None
-        if spec.type == "Accuracy":
-            return keras.metrics.SparseCategoricalAccuracy()
-        if classes and isinstance(spec, metrics.MeanIoU):
-            return keras.metrics.MeanIoU(len(classes.labels), sparse_y_pred=False)
-        if classes and isinstance(spec, metrics.F1Score) and classes.positive is not None:
-            metric = instantiate(spec, threshold=spec.threshold or 0.5)
-        else:
-            metric = instantiate(spec)
-        if isinstance(spec, metrics.F1Score | metrics.R2Score):
-            # These create their variables only when they first see data.
-            metric.update_state(ops.zeros((1, self._width)), ops.zeros((1, self._width)))
-        return metric
-
-
-def _with_class_axis(y: Tensor, outputs: Tensor) -> Tensor:
-    """Add a last axis of length 1 to outputs that have a single unit for each target."""
-    return outputs if len(outputs.shape) > len(y.shape) else outputs[..., None]
-
-
-def _weighted_sum(losses: Tensor, batch: Batch) -> Tensor:
-    """Sum `(rows, ...)` losses over the real rows, each row with its mean and its weight."""
-    weights = batch["mask"] * batch["sample_weight"] if "sample_weight" in batch else batch["mask"]
-    return ops.sum(_mean_per_row(losses) * weights)
-
-
-def _mean_per_row(values: Tensor) -> Tensor:
-    inner_axes = list(range(1, len(values.shape)))
-    return ops.mean(values, inner_axes) if inner_axes else values

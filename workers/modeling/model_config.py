@@ -1,15 +1,16 @@
 """The parts of a job's spec that decide what a training step computes."""
 
 import functools
+from collections.abc import Mapping
 from typing import Self
 
 from pydantic import BaseModel
 
 from fitd.preprocessing.document import Preprocessing
-from fitd.preprocessing.inputs import Arrays, Scaling
+from fitd.preprocessing.inputs import Scaling
 from fitd.preprocessing.outputs import Classes, Output
 from fitd.spec import losses
-from fitd.spec.base import Shape
+from fitd.spec.base import Shape, for_name
 from fitd.spec.job import Precision, ResolvedSpec
 from fitd.spec.layers import graph
 from fitd.spec.layers.base import Node
@@ -21,65 +22,29 @@ from fitd.spec.losses import AnyLoss
 from fitd.spec.metrics import AnyMetric
 from fitd.spec.model import Stack
 from fitd.spec.optimizers import AnyOptimizer
+from workers.data.dataset import input_key, target_key
 
 
-class ModelConfig(BaseModel, frozen=True):
-    """A model with its loss, metrics and optimizer, as plain data.
+class InputConfig(BaseModel, frozen=True):
+    """The samples of one input, as a batch holds them."""
 
-    It leaves out the learning rate, the seed and the class weights, which are inputs of each step.
-    Jobs that differ only in those have equal configs, and so share one compiled program.
-    """
+    shape: Shape
+    dtype: str = "float32"
+    scaling: Scaling | None = None
 
-    sample_shape: Shape
-    sample_dtype: str
-    scaling: Scaling | None
-    model: Stack
-    output: Output
+
+class OutputConfig(BaseModel, frozen=True):
+    """What one output predicts, and how it is trained and measured."""
+
+    target: Output
     loss: AnyLoss
+    loss_weight: float = 1.0
     metrics: list[AnyMetric]
-    optimizer: AnyOptimizer | None
-    """None if the model is only evaluated."""
-    precision: Precision
-
-    @classmethod
-    def from_spec(
-        cls, spec: ResolvedSpec, preprocessing: Preprocessing, precision: Precision
-    ) -> Self:
-        inputs = preprocessing.input
-        return cls(
-            sample_shape=tuple(inputs.shape),
-            sample_dtype=inputs.dtype,
-            scaling=inputs.scaling if isinstance(inputs, Arrays) else None,
-            model=spec.model,
-            output=preprocessing.output,
-            loss=spec.loss,
-            metrics=spec.metrics,
-            optimizer=spec.optimizer.model_copy(update={"learning_rate": 1.0}),
-            precision=precision,
-        )
-
-    def for_evaluation(self) -> Self:
-        """Return the same model in float32, with no optimizer."""
-        return self.model_copy(update={"precision": "float32", "optimizer": None})
-
-    @property
-    def input_shape(self) -> Shape:
-        """The shape that samples are given before the first layer."""
-        return tuple(self.model.input_shape or self.sample_shape)
-
-    @property
-    def output_shape(self) -> Shape:
-        return self.nodes()[-1].shape
 
     @property
     def num_classes(self) -> int:
-        """0 if the model predicts numbers."""
-        return len(self.output.labels) if isinstance(self.output, Classes) else 0
-
-    def dtype_of(self, name: str) -> str:
-        """Return the type in which a step takes the batch's array of that name."""
-        dtypes = {"x": self.sample_dtype, "y": "int32" if self.num_classes else "float32"}
-        return dtypes.get(name, "float32")
+        """0 if it predicts numbers."""
+        return len(self.target.labels) if isinstance(self.target, Classes) else 0
 
     @property
     def keras_loss(self) -> losses.Loss:
@@ -90,9 +55,81 @@ class ModelConfig(BaseModel, frozen=True):
             return losses.SparseCategoricalCrossentropy(from_logits=True)
         return losses.MeanSquaredError()
 
+
+class ModelConfig(BaseModel, frozen=True):
+    """A model with its losses, metrics and optimizer, as plain data.
+
+    It leaves out the learning rate, the seed and the class weights, which are inputs of each step.
+    Jobs that differ only in those have equal configs, and so share one compiled program.
+    """
+
+    inputs: dict[str, InputConfig]
+    """In the order in which the Keras model takes them. Likewise `outputs`."""
+    model: Stack
+    outputs: dict[str, OutputConfig]
+    optimizer: AnyOptimizer | None
+    """None if the model is only evaluated."""
+    precision: Precision
+
+    @classmethod
+    def from_spec(
+        cls, spec: ResolvedSpec, preprocessing: Preprocessing, precision: Precision
+    ) -> Self:
+        inputs = {
+            name: InputConfig(shape=tuple(one.shape), dtype=one.dtype, scaling=one.scaling)
+            for name, one in preprocessing.inputs.items()
+        }
+        outputs = {
+            name: {
+                "target": target,
+                "loss": for_name(spec.loss, name),
+                "loss_weight": (spec.loss_weights or {}).get(name, 1),
+                "metrics": for_name(spec.metrics, name),
+            }
+            for name, target in preprocessing.outputs.items()
+        }
+        return cls(
+            inputs=inputs,
+            model=spec.model,
+            outputs={name: OutputConfig.model_validate(one) for name, one in outputs.items()},
+            optimizer=spec.optimizer.model_copy(update={"learning_rate": 1.0}),
+            precision=precision,
+        )
+
+    def for_evaluation(self) -> Self:
+        """Return the same model in float32, with no optimizer."""
+        return self.model_copy(update={"precision": "float32", "optimizer": None})
+
+    @property
+    def input_shapes(self) -> dict[str, Shape]:
+        """The shape that each input's samples are given before the first layer."""
+        return self.model.input_shapes or {name: one.shape for name, one in self.inputs.items()}
+
+    @property
+    def output_shapes(self) -> dict[str, Shape]:
+        nodes = self.nodes()
+        shapes = {node.name: node.shape for node in nodes}
+        return {name: shapes[layer] for name, layer in self.model.output_layers(nodes).items()}
+
+    @property
+    def num_classes(self) -> int:
+        """The classes of all outputs together."""
+        return sum(output.num_classes for output in self.outputs.values())
+
+    def join_class_weights(self, by_output: Mapping[str, list[float]]) -> list[float]:
+        """Return the weights of all outputs' classes in order, with 1 where none is given."""
+        lists = (by_output.get(name, [1] * one.num_classes) for name, one in self.outputs.items())
+        return [weight for weights in lists for weight in weights]
+
+    def dtype_of(self, key: str) -> str:
+        """Return the type in which a step takes the batch's array with that key."""
+        dtypes = {input_key(name): one.dtype for name, one in self.inputs.items()}
+        dtypes |= {target_key(n): "int32" for n, one in self.outputs.items() if one.num_classes}
+        return dtypes.get(key, "float32")
+
     def nodes(self) -> list[Node]:
         """Return the model's top-level layers, with their shapes."""
-        return self.model.trace(self.sample_shape)
+        return self.model.trace(self.input_shapes)
 
     def leaf_nodes(self) -> list[Node]:
         """Return every layer that contains no other layer, with its shapes."""
@@ -104,7 +141,8 @@ class ModelConfig(BaseModel, frozen=True):
             _count_plugin_params(node.layer.model_dump_json(), tuple(node.input_shapes[0]))
             if isinstance(node.layer, Plugin)
             else node.parameters
-            for node in self.leaf_nodes()
+            for node in self.nodes()
+            if not node.shares
         )
 
     @property

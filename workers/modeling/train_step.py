@@ -6,16 +6,17 @@ A backend's `Program` differentiates `forward`, and loops over many steps in one
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
+import keras
 import numpy as np
 from keras import ops
 
-from workers.data.dataset import Array, Batch
+from workers.data.dataset import Array, Batch, input_key
 from workers.modeling.builder import Substitutes, build_training_model, instantiate
 from workers.modeling.keras_patches import patch_optimizer
-from workers.modeling.loss_and_metrics import LossAndMetrics
+from workers.modeling.loss_and_metrics import LossAndMetrics, LossSums, Outputs
 from workers.modeling.model_config import ModelConfig
 from workers.modeling.step_context import StepContext
-from workers.modeling.tensors import Tensor
+from workers.modeling.tensors import Tensor, one_or_list
 from workers.modeling.variable_paths import build_optimizer, read_values, weights_by_path
 
 
@@ -28,7 +29,7 @@ class TrainStep:
     def __init__(
         self, config: ModelConfig, substitutes: Substitutes, scope: AbstractContextManager[object]
     ) -> None:
-        self._config = config
+        self.config = config
         with scope:
             self.model = build_training_model(config, substitutes)
             self.weights = weights_by_path(self.model)
@@ -52,23 +53,28 @@ class TrainStep:
 
     def cast(self, batch: Batch) -> Batch:
         """Widen arrays that reached the device in a narrow type, such as uint8 pixels."""
-        return {name: ops.cast(array, self._config.dtype_of(name)) for name, array in batch.items()}
+        return {name: ops.cast(array, self.config.dtype_of(name)) for name, array in batch.items()}
 
     def forward(
         self, batch: Batch, context: StepContext, *, training: bool, class_weight: Tensor = None
-    ) -> tuple[Tensor, Tensor]:
-        """Run the model. Return its `(rows, ...)` outputs, and the loss summed over real rows.
+    ) -> tuple[Outputs, LossSums]:
+        """Run the model. Return its `(rows, ...)` outputs, and the losses summed over real rows.
 
         Regularizers' penalties are added once for each real row, so that dividing by the number of
         rows gives the loss that Keras reports.
         """
+        inputs = [batch[input_key(name)] for name in self.config.inputs]
         with context.activate():
-            outputs = ops.cast(self.model(batch["x"], training=training), "float32")
-        loss_sum = self.loss_and_metrics.loss_sum(batch, outputs, class_weight)
+            values = keras.tree.flatten(self.model(one_or_list(inputs), training=training))
+        outputs = {
+            name: ops.cast(value, "float32")
+            for name, value in zip(self.config.outputs, values, strict=True)
+        }
+        losses = self.loss_and_metrics.loss_sums(batch, outputs, class_weight)
         if penalties := self.model.losses:
             penalty = sum(ops.cast(penalty, "float32") for penalty in penalties)
-            loss_sum += penalty * ops.sum(batch["mask"])
-        return outputs, loss_sum
+            losses = losses._replace(total=losses.total + penalty * ops.sum(batch["mask"]))
+        return outputs, losses
 
     def apply_gradients(
         self, gradients: list[Tensor], learning_rate: Tensor, context: StepContext
@@ -78,7 +84,7 @@ class TrainStep:
         The gradients are all-reduced first and clipped afterwards. Keras would clip on each
         replica, which makes the result depend on the number of replicas.
         """
-        optimizer = self._config.optimizer
+        optimizer = self.config.optimizer
         assert optimizer
         gradients = context.all_reduce(gradients)
         if limit := optimizer.clipnorm:

@@ -128,6 +128,7 @@ def _batch_advice(batch_size: int, tpu: Tpu) -> Iterator[str]:
 def _width_advice(model: ModelConfig, tpu: Tpu) -> Iterator[str]:
     """Name hidden layers that leave much of the matrix unit idle. The output's width is fixed."""
     *hidden, _ = (node for node in model.leaf_nodes() if node.parameters)
+    hidden = [node for node in hidden if node.name not in model.outputs]
     narrow = []
     for node in hidden:
         width = getattr(node.layer, "units", None) or getattr(node.layer, "filters", None)

@@ -41,7 +41,10 @@ def trace(devices: Sequence[jax.Device], config: CompileConfig) -> list[Any]:
     )
 
     steps, rows = config.evaluation_block_steps, config.evaluation_batch_size
-    outputs = abstract((steps, rows, *config.model.output_shape), "float32", batch_axis=1)
+    outputs = {
+        name: abstract((steps, rows, *shape), "float32", batch_axis=1)
+        for name, shape in config.model.output_shapes.items()
+    }
     carry = abstract((steps, metrics_size), "float32"), outputs
     inputs = block(steps, rows, training=False), step_range
     weights = {path: state[path] for path in step.weights}

@@ -3,7 +3,9 @@
 from typing import Any
 
 from fitd.preprocessing.document import Preprocessing
+from fitd.preprocessing.inputs import augmented_inputs
 from fitd.spec.job import ResolvedSpec
+from workers.data.dataset import SAMPLE_WEIGHT, input_key, target_key
 from workers.data.encoding import row_offsets
 from workers.engines.compile_config import CompileConfig, DataLayout, FieldLayout, transfer_dtype
 from workers.modeling.model_config import ModelConfig
@@ -22,14 +24,21 @@ def read_validation(answer: dict[str, Any]) -> tuple[ResolvedSpec, ModelConfig, 
     precision = "mixed_bfloat16" if spec.precision == "auto" else spec.precision
     model = ModelConfig.from_spec(spec, preprocessing, precision)
     x_offsets, y_offsets = (offsets.tolist() for offsets in row_offsets(preprocessing))
-    x_dtype = transfer_dtype([answer["sample_dtype"]], model.sample_dtype)
-    x = FieldLayout(shape=model.sample_shape, dtype=x_dtype, offsets=x_offsets)
-    y = FieldLayout(shape=tuple(model.output.shape), dtype=model.dtype_of("y"), offsets=y_offsets)
+    fields = {}
+    for name, one in model.inputs.items():
+        dtype = transfer_dtype([answer["sample_dtypes"][name]], one.dtype)
+        fields[input_key(name)] = FieldLayout(shape=one.shape, dtype=dtype, offsets=x_offsets)
+    for name, output in preprocessing.outputs.items():
+        dtype = model.dtype_of(key := target_key(name))
+        fields[key] = FieldLayout(shape=tuple(output.shape), dtype=dtype, offsets=y_offsets)
+    if preprocessing.sample_weight:
+        fields[SAMPLE_WEIGHT] = FieldLayout(shape=(), dtype="float32")
+    images = augmented_inputs(preprocessing.inputs) if spec.data.augment else []
     data = DataLayout(
-        fields={"x": x, "y": y},
+        fields=fields,
         stored_rows=sum(answer["rows"].values()),
         largest_part=max(answer["rows"].values()),
-        augmented=bool(spec.data.augment),
+        augmented=tuple(map(input_key, images)),
     )
     return spec, model, data
 

@@ -1,7 +1,8 @@
 """One attempt at a claimed job, from the supervisor's side.
 
 1. A thread renews the job's lease with heartbeats until step 5 is over.
-2. The job's dataset is downloaded, and its checkpoint if it has one.
+2. The job's dataset is downloaded, and its checkpoint if it has one. The shards of a large dataset
+   are downloaded later, as training asks for them.
 3. A `Train` message goes to the training process, where `workers.training.process` gets it.
 4. The progress and checkpoints that come back are relayed to the service, through the outbox.
 5. After the `Finished` message, the outbox uploads the artifacts, such as the weights, and reports
@@ -22,8 +23,9 @@ from fitd.protocol import Claim, Directive, Failed, HandedBack, Log, Message, Wa
 from workers import failures
 from workers.child import Child, ChildDiedError
 from workers.failures import DamagedFileError, LeaseLostError
-from workers.messages import Finished, Ping, Saved, Stop, Stopping, Train
+from workers.messages import Download, Finished, Ping, Saved, Stop, Stopping, Train
 from workers.supervisor.api_client import Lease
+from workers.supervisor.downloads import DownloadRelay
 from workers.supervisor.file_cache import FileCache
 from workers.supervisor.outbox import Outbox
 from workers.supervisor.training_process import TrainingProcess, count_oom_kills
@@ -50,6 +52,7 @@ class Attempt:
         self._claim, self._lease, self._cache, self._intervals = claim, lease, cache, intervals
         self._folder = cache.scratch / claim.lease
         self._outbox = Outbox(lease, on_lost=self._abandon)
+        self._downloads = DownloadRelay(lease)
         self._stop: Stop | None = None
         self._heartbeat_failure: Failed | None = None
         self._delivered = False
@@ -125,7 +128,7 @@ class Attempt:
         """Download the dataset and any checkpoint, and return the message that starts training."""
         claim, folder = self._claim, self._folder
         folder.mkdir(parents=True)
-        paths = self._cache.fetch(self._lease, claim.data.files(), in_use)
+        paths = self._cache.fetch(self._lease, claim.data.files(shards=False), in_use)
         if claim.checkpoint:
             try:
                 paths[claim.checkpoint] = folder / "resume.npz"
@@ -148,6 +151,7 @@ class Attempt:
                 sending.result()
                 if stop is not sent_stop:
                     child.send(sent_stop := stop)
+                self._downloads.send_replies(child)
             if not child.poll(_POLL_SECONDS):
                 if watchdog.has_expired(stop):
                     return Finished(self._report_hang(stop), reusable=False)
@@ -163,8 +167,10 @@ class Attempt:
                 return message
             self._relay(message)
 
-    def _relay(self, message: Saved | Ping | Stopping | Message) -> None:
-        if isinstance(message, Saved):
+    def _relay(self, message: Download | Saved | Ping | Stopping | Message) -> None:
+        if isinstance(message, Download):
+            self._downloads.start(message)
+        elif isinstance(message, Saved):
             self._outbox.post_checkpoint(message)
         elif not isinstance(message, Ping | Stopping):  # Those are only for the watchdog.
             self._outbox.post(message)

@@ -10,20 +10,19 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fitd.protocol import StoredFile
-from workers.cached_files import open_cached, sha256_of
+from workers.cached_files import CacheFolder
 from workers.supervisor.api_client import Lease
 
 
 class FileCache:
     """Downloads files into `files`, and gives this worker a `scratch` folder of its own.
 
-    `files` holds downloads and encoded arrays, named by their content. A scratch folder is locked
-    while its worker lives, so a new worker can remove those that dead ones left behind.
+    A scratch folder is locked while its worker lives, so a new worker can remove those that dead
+    ones left behind.
     """
 
-    def __init__(self, root: Path) -> None:
-        self.files = root / "files"
-        self.files.mkdir(parents=True, exist_ok=True)
+    def __init__(self, root: Path, max_bytes: int | None = None) -> None:
+        self.files = CacheFolder.create(root / "files", max_bytes)
         with FileLock(root / "lock"):
             for old_scratch in root.glob("scratch-*"):
                 _remove_unless_locked(old_scratch)
@@ -38,19 +37,14 @@ class FileCache:
 
         None of them is evicted until `in_use` is closed.
         """
-        paths = {file: self.files / file.sha256 for file in files}
-        for file, path in paths.items():
-            in_use.enter_context(
-                open_cached(path, _hash_matches_name, partial(lease.download, file))
-            )
+        paths = {file: self.files.path / file.sha256 for file in files}
+        for file in paths:
+            download = partial(lease.download, file)
+            in_use.enter_context(self.files.open_download(file.sha256, download))
         return paths
 
     def close(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
-
-
-def _hash_matches_name(path: Path) -> bool:
-    return sha256_of(path).hex() == path.name
 
 
 def _remove_unless_locked(scratch: Path) -> None:

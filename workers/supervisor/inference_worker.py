@@ -15,14 +15,15 @@ from workers import failures
 from workers.child import Child, ChildDiedError
 from workers.engines.devices.options import BackendName
 from workers.failures import LeaseLostError, RefusedError
-from workers.messages import Infer, Loaded
+from workers.messages import Download, Infer, Loaded
 from workers.supervisor.api_client import ApiClient, Lease
+from workers.supervisor.downloads import DownloadRelay
 from workers.supervisor.file_cache import FileCache
 from workers.threads import in_background, log_failure
 
 log = logging.getLogger(__name__)
 
-_MAX_IDLE_SECONDS = 600
+_POLL_SECONDS, _MAX_IDLE_SECONDS = 0.02, 600
 _LOAD_GRACE_SECONDS = 600
 """How long the process may go on starting, or loading a model, after the caller has gone."""
 _ANSWER_GRACE_SECONDS = 5
@@ -75,7 +76,7 @@ class InferenceWorker:
             self._process.ensure_started()  # It starts up while the files are downloaded.
             with ExitStack() as in_use:
                 request = self._download_files(inference, lease, in_use)
-                if failure := self._process.run(request, is_abandoned):
+                if failure := self._process.run(request, DownloadRelay(lease), is_abandoned):
                     return failure
                 lease.upload(request.answer)
         except LeaseLostError:
@@ -91,7 +92,10 @@ class InferenceWorker:
         folder = Path(in_use.enter_context(tempfile.TemporaryDirectory(dir=self._cache.scratch)))
         question = inference.question
         if question.kind == "evaluation":
-            paths = self._cache.fetch(lease, inference.files(), in_use)
+            files = [inference.bundle, *question.data.files(shards=False)]
+            paths = self._cache.fetch(lease, files, in_use)
+        elif question.kind == "dataset_prediction":
+            paths = self._cache.fetch(lease, [inference.bundle], in_use)
         else:
             # A user's rows are needed for this one answer, so they stay out of the cache.
             paths = self._cache.fetch(lease, [inference.bundle], in_use)
@@ -118,7 +122,9 @@ class InferenceProcess:
             self._initial_bytes, self._largest_model_bytes = None, 0
         return self._child
 
-    def run(self, request: Infer, is_abandoned: Callable[[], bool]) -> Failure | None:
+    def run(
+        self, request: Infer, downloads: DownloadRelay, is_abandoned: Callable[[], bool]
+    ) -> Failure | None:
         """Have the child write its answer, and return the failure, if any. Raises ChildDiedError.
 
         A caller who has given up may well try again, so the child still starts and loads the model.
@@ -137,7 +143,7 @@ class InferenceProcess:
         self._largest_model_bytes = max(self._largest_model_bytes, model_bytes)
         # A model's first answer also traces it, and one that is slow to load is slow to trace.
         grace_seconds = _ANSWER_GRACE_SECONDS + 2 * (time.monotonic() - sent_at)
-        failure: Failure | None = _receive(child, is_abandoned, grace_seconds)
+        failure: Failure | None = _receive(child, is_abandoned, grace_seconds, downloads)
         return failure
 
     def kill(self) -> None:
@@ -156,13 +162,23 @@ class InferenceProcess:
                 self.kill()
 
 
-def _receive(child: Child, is_abandoned: Callable[[], bool], grace_seconds: float) -> Any:
-    """Return the child's next message, or kill it `grace_seconds` after the caller has gone."""
+def _receive(
+    child: Child,
+    is_abandoned: Callable[[], bool],
+    grace_seconds: float,
+    downloads: DownloadRelay | None = None,
+) -> Any:
+    """Return the child's next reply, or kill it `grace_seconds` after the caller has gone."""
     deadline = math.inf
-    while not child.poll(0.1):
+    while True:
+        if child.poll(_POLL_SECONDS):
+            if not (isinstance(message := child.receive(), Download) and downloads):
+                return message
+            downloads.start(message)
+        elif downloads:
+            downloads.send_replies(child)
         if is_abandoned():
             deadline = min(deadline, time.monotonic() + grace_seconds)
         if time.monotonic() > deadline:
             log.info("Replacing the inference process, whose caller has stopped waiting")
             child.kill()
-    return child.receive()

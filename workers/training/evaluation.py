@@ -1,13 +1,14 @@
 """Runs a model over a whole part of the data, for its scores or its predictions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fitd.preprocessing.outputs import Classes, Numbers
 from fitd.protocol import Scores
-from workers.data.dataset import Array
+from fitd.spec.base import INPUT
+from workers.data.dataset import Array, Dataset, Rows, input_key, target_key
 from workers.engines.feeding import Feed
 from workers.engines.step_runner import CallResult, StepRunner
 from workers.modeling.loss_and_metrics import MetricState
@@ -24,11 +25,9 @@ def evaluate(runner: StepRunner, feed: Feed, after_call: AfterCall = lambda _: N
     return total
 
 
-@dataclass(frozen=True)
-class Predictions:
-    """A model's predictions for held-out rows, beside their targets."""
+class Predictions(NamedTuple):
+    """One output's predictions for held-out rows, beside their targets."""
 
-    scores: Scores
     y_true: Array
     """Class numbers, or values in their original units with the shape of `y_pred`."""
     y_pred: Array
@@ -46,32 +45,41 @@ class Predictions:
 
 
 def predict(
-    runner: StepRunner, feed: Feed, output: Classes | Numbers, after_call: AfterCall
-) -> Predictions:
+    runner: StepRunner, feed: Feed, after_call: AfterCall
+) -> tuple[Scores, dict[str, Predictions]]:
+    """Return the scores of a part's rows, and each output's predictions for them."""
     total = runner.loss_and_metrics.initial_state().astype(np.float64)
-    y_true, y_pred, last_known = [], [], []
-    fields, done = feed.dataset.fields, 0
+    outputs, done = runner.train_step.config.outputs, 0
+    pieces: dict[str, list[Predictions]] = {name: [] for name in outputs}
     for call in runner.evaluate(feed, outputs=True):
-        assert call.outputs is not None
-        rows = feed.dataset.rows[done : (done := done + len(call.outputs))]
-        total, y = total + call.metric_state, fields["y"].take(rows)
-        if isinstance(output, Classes):
-            decoded, dtype = output.decode(call.outputs), np.min_scalar_type(len(output.labels))
-            is_per_position = output.shape and not output.multi_label
-            y_true.append(y.astype(dtype))
-            y_pred.append(decoded.argmax(axis=-1).astype(dtype) if is_per_position else decoded)
-        else:
-            # To decode, a forecast needs the last row of its window. Other outputs need no inputs.
-            last_rows = fields["x"].array[rows, None] if output.horizon else np.empty(0)
-            y_pred.append(output.decode(call.outputs, last_rows))
-            y = y[:, -1] if output.horizon and output.horizon.every_step else y
-            y_true.append(output.unscale(y.reshape(y_pred[-1].shape)))
-            if output.horizon:
-                last_known.append(output.unscale(last_rows[..., : len(output.sources)]))
+        count = len(next(iter(call.outputs.values())))
+        total, rows = total + call.metric_state, feed.dataset.rows[done : (done := done + count)]
+        targets = feed.dataset.take(rows, map(target_key, outputs))
+        for name, output in outputs.items():
+            y, raw = targets[target_key(name)], call.outputs[name]
+            pieces[name].append(_decode(output.target, y, raw, feed.dataset, rows))
         after_call(call)
-    return Predictions(
-        scores=runner.loss_and_metrics.result(total, unscaled=True),
-        y_true=np.concatenate(y_true),
-        y_pred=np.concatenate(y_pred),
-        last_known=np.concatenate(last_known) if last_known else None,
-    )
+    joined = {name: _concatenate(parts) for name, parts in pieces.items()}
+    return runner.loss_and_metrics.result(total, unscaled=True), joined
+
+
+def _decode(
+    output: Classes | Numbers, y: Array, raw: Array, dataset: Dataset, rows: Rows
+) -> Predictions:
+    if isinstance(output, Classes):
+        decoded, dtype = output.decode(raw), np.min_scalar_type(len(output.labels))
+        is_per_position = output.shape and not output.multi_label
+        y_pred = decoded.argmax(axis=-1).astype(dtype) if is_per_position else decoded
+        return Predictions(y.astype(dtype), y_pred, None)
+    if not output.horizon:
+        return Predictions(output.unscale(y.reshape(raw.shape)), output.unscale(raw), None)
+    last_rows = dataset.fields[input_key(INPUT)].array[rows, None]
+    y_pred, y = output.decode(raw, last_rows), y[:, -1] if output.horizon.every_step else y
+    last_known = output.unscale(last_rows[..., : len(output.sources)])
+    return Predictions(output.unscale(y.reshape(y_pred.shape)), y_pred, last_known)
+
+
+def _concatenate(pieces: list[Predictions]) -> Predictions:
+    y_true, y_pred, last_known = zip(*pieces, strict=True)
+    joined = None if last_known[0] is None else np.concatenate(last_known)
+    return Predictions(np.concatenate(y_true), np.concatenate(y_pred), joined)

@@ -7,7 +7,9 @@ import numpy as np
 
 from fitd.protocol import Claim, Epoch, Part, Progress, Scores
 from fitd.spec.schedule import Plateau, Watch
-from workers.data.dataset import Array, BatchSampler
+from workers.data.dataset import Array
+from workers.data.job_data import shard_starts
+from workers.data.sampling import BatchSampler
 from workers.engines.feeding import Feed
 from workers.engines.step_runner import StepRunner, TrainingSteps
 from workers.modeling.loss_and_metrics import LOSS_SUM, ROW_COUNT
@@ -39,13 +41,21 @@ class FitLoop:
         spec, rows = claim.spec, feeds["train"].dataset.rows
         self._claim, self._spec = claim, spec
         self._runner, self._feeds, self._reporter = runner, feeds, reporter
-        self._sampler = BatchSampler(rows, claim.batch_size, spec.seed, shuffle=spec.shuffle)
-        self._steps_per_epoch = spec.steps_per_epoch or self._sampler.steps_per_pass
+        self.sampler = BatchSampler(
+            rows,
+            claim.batch_size,
+            spec.seed,
+            shuffle=spec.shuffle,
+            shard_starts=shard_starts(claim.data.parts["train"].shards)[:-1],
+            window_shards=spec.data.shuffle_shards,
+        )
+        self._steps_per_epoch = spec.steps_per_epoch or self.sampler.steps_per_pass
         self._schedule = LearningRateSchedule(spec, claim.batch_size, self._steps_per_epoch)
         self._watch = spec.early_stopping or Watch(
             monitor="val_loss" if "validation" in feeds else "loss", mode="min"
         )
         self._checkpoint_seconds = checkpoint_seconds
+        self._class_weight = runner.train_step.config.join_class_weights(claim.data.class_weights)
 
         self.state, self.history = start.state, start.history
         self._metric_state, self._best_weights = start.metric_state, start.best
@@ -56,6 +66,8 @@ class FitLoop:
 
     def run(self, after_call: Callable[[], None]) -> None:
         """Train to the end. Raises StoppedError if the supervisor asks for a stop before that."""
+        if not self._spec.epochs:
+            self.state.stop_reason = "epochs"
         with self._reporter.timing.training():
             while not self.state.stop_reason:
                 self._train_epoch(after_call)
@@ -86,7 +98,8 @@ class FitLoop:
         state = self.state
         end = (state.epoch + 1) * self._steps_per_epoch
         while state.step < end:
-            row_numbers = self._sampler.batches(state.step, end)
+            self._feeds["train"].dataset.expect(self.sampler.upcoming_shards(state.step))
+            row_numbers = self.sampler.batches(state.step, end)
             steps = TrainingSteps(
                 first_step=state.step,
                 row_numbers=row_numbers,
@@ -94,7 +107,7 @@ class FitLoop:
                     state.step + np.arange(len(row_numbers)), state.decay
                 ),
                 seed=self._spec.seed,
-                class_weight=self._claim.data.class_weights,
+                class_weight=self._class_weight,
             )
             for result in self._runner.train(self._feeds["train"], steps, self._metric_state):
                 state.step, self._metric_state = state.step + result.steps, result.metric_state

@@ -7,8 +7,10 @@ import keras
 import polars as pl
 
 import fitd
+from fitd.preprocessing.inputs import augmented_inputs
 from fitd.protocol import Part, Result, Scores, Succeeded
-from workers.data.encoding import DatasetEncoder
+from workers.data.dataset import input_key
+from workers.data.job_data import JobData
 from workers.engines.compile_config import round_up
 from workers.engines.engine import AugmentConfig, Engine
 from workers.engines.feeding import Feed
@@ -33,16 +35,15 @@ Feeds = Mapping[Part, Feed]
 
 
 class TrainingJob:
-    """One attempt at a job. Its files are already on this machine."""
+    """One attempt at a job."""
 
-    def __init__(self, request: Train, engine: Engine, reporter: Reporter) -> None:
+    def __init__(self, request: Train, data: JobData, engine: Engine, reporter: Reporter) -> None:
         claim = request.claim
         self._request, self._claim = request, claim
         self._engine, self._reporter = engine, reporter
         self._config = ModelConfig.from_spec(claim.spec, claim.data.preprocessing, claim.precision)
-        self._encoder = DatasetEncoder(
-            claim.data, request.paths, request.cache, reporter.ping_or_stop
-        )
+        self._config = self._config if claim.spec.epochs else self._config.for_evaluation()
+        self._data = data
         self._profiler = Profiler(engine.backend, request.folder / "profile")
 
     def run(self) -> Finished:
@@ -53,8 +54,11 @@ class TrainingJob:
         """
         claim, spec, reporter = self._claim, self._claim.spec, self._reporter
         with reporter.timing.phase("data"):
-            augment = AugmentConfig(augmentations=spec.data.augment or [], seed=spec.seed)
-            datasets = self._encoder.datasets()
+            images = map(input_key, augmented_inputs(claim.data.preprocessing.inputs))
+            augment = AugmentConfig(
+                augmentations=spec.data.augment or [], seed=spec.seed, fields=tuple(images)
+            )
+            datasets = self._data.datasets(self._engine.max_whole_bytes)
             feeds = self._engine.load(self._config, datasets, augment, reporter.ping_or_stop)
         with reporter.timing.phase("compile"):
             # The runner builds and trains a model of its own. This plain Keras model supplies the
@@ -123,7 +127,8 @@ class TrainingJob:
                 runner = self._get_runner(self._config.for_evaluation(), feeds, steps=0)
             if is_mixed or epoch != loop.state.epoch:
                 runner.restore(weights)
-            scores, part_reports, predictions = self._evaluate(runner, feeds)
+            train = feeds["train"].select(loop.sampler.representative_rows())
+            scores, part_reports, predictions = self._evaluate(runner, train, feeds)
         assert loop.state.stop_reason
         result = Result(
             epoch=epoch,
@@ -145,33 +150,44 @@ class TrainingJob:
         return Finished(Succeeded(result=result, epochs=loop.state.epoch), sorted(folder.iterdir()))
 
     def _evaluate(
-        self, runner: StepRunner, feeds: Feeds
+        self, runner: StepRunner, train: Feed, feeds: Feeds
     ) -> tuple[dict[Part, Scores], dict[Part, Any], list[pl.DataFrame]]:
-        """Return every part's scores, and each held-out part's report and predictions."""
-        output, after_call = self._config.output, self._reporter.after_evaluation_call
-        total = evaluate(runner, train := feeds["train"], after_call)
+        """Return every part's scores, and each held-out part's report and predictions.
+
+        `train` has the training rows to score, which for a large dataset are only some of them.
+        """
+        after_call = self._reporter.after_evaluation_call
+        total = evaluate(runner, train, after_call)
         scores: dict[Part, Scores] = {"train": runner.loss_and_metrics.result(total, unscaled=True)}
         if scores["train"]["loss"] is None:
             raise divergence_error(self._claim, "in the last step")
 
+        outputs, tables = self._claim.data.preprocessing.outputs, []
         part_reports: dict[Part, Any] = {}
-        tables = []
-        for part, feed in feeds.items():
-            if part != "train":
-                predictions = predict(runner, feed, output, after_call)
-                scores[part] = predictions.scores
-                part_reports[part] = report.build_report(predictions, output, train.dataset)
-                rows = feed.dataset.rows
-                times, ids = self._encoder.times(part), self._encoder.ids(part)
-                tables.append(predictions_table(part, rows, times, ids, predictions, output))
-        for part, part_report in part_reports.items():
-            if shortfall := report.describe_shortfall(part_report):
+        held_out = {part: feed for part, feed in feeds.items() if part != "train"}
+        train_targets = report.sample_targets(train.dataset, outputs) if held_out else {}
+        for part, feed in held_out.items():
+            scores[part], predictions = predict(runner, feed, after_call)
+            reports = {
+                name: report.build_report(predictions[name], output, train_targets[name])
+                for name, output in outputs.items()
+            }
+            self._warn_of_shortfalls(part, reports)
+            part_reports[part] = {"outputs": reports} if len(reports) > 1 else reports.popitem()[1]
+            rows = feed.dataset.rows
+            times, ids = self._data.times(part), self._data.ids(part, rows)
+            tables.append(predictions_table(part, rows, times, ids, predictions, outputs))
+        return scores, part_reports, tables
+
+    def _warn_of_shortfalls(self, part: Part, reports: Mapping[str, Any]) -> None:
+        for name, output_report in reports.items():
+            if shortfall := report.describe_shortfall(output_report):
+                subject = f"output {name!r}" if len(reports) > 1 else "model"
                 self._reporter.warn(
                     "baseline_not_beaten",
-                    f"The model is no better than a trivial one on the {part} rows: {shortfall}. "
-                    "Check the target and the features, or train for longer.",
+                    f"The {subject} is no better than a trivial one on the {part} rows: "
+                    f"{shortfall}. Check the target and the features, or train for longer.",
                 )
-        return scores, part_reports, tables
 
     def _report_json(self, result: Result, part_reports: Mapping[Part, Any]) -> dict[str, Any]:
         """Return the content of `report.json`."""

@@ -11,8 +11,10 @@ from fitd.errors import FitdError
 from fitd.protocol import Failed, Failure, HandedBack
 from workers import failures
 from workers.child import Parent
+from workers.data.files import DownloadError, Downloads, JobFiles
+from workers.data.job_data import JobData
 from workers.engines.engine import Engine
-from workers.messages import Finished, Ready, Stop, Train
+from workers.messages import Downloaded, Finished, Ready, Stop, Train
 from workers.training.job import TrainingJob
 from workers.training.reporter import JobFailedError, Reporter, StoppedError
 
@@ -27,12 +29,15 @@ def serve(parent: Parent, engine: Engine) -> None:
     """Answer each `Train` with a `Finished`. A thread listens meanwhile, so that `Stop` arrives."""
     requests: queue.SimpleQueue[tuple[Train, Reporter]] = queue.SimpleQueue()
     current: Reporter | None = None
+    downloads = Downloads(parent.send)
 
-    def on_message(message: Train | Stop) -> None:
+    def on_message(message: Train | Stop | Downloaded) -> None:
         nonlocal current
         if isinstance(message, Train):
             current = Reporter(parent.send, message.folder)
             requests.put((message, current))
+        elif isinstance(message, Downloaded):
+            downloads.on_reply(message)
         elif current:
             current.stop_request = message
 
@@ -42,15 +47,19 @@ def serve(parent: Parent, engine: Engine) -> None:
     parent.send(Ready(engine.device, engine.choice))
     while True:
         request, reporter = requests.get()
-        finished = run_job(request, engine, reporter)
+        finished = run_job(request, engine, reporter, downloads)
         reporter.close()
         parent.send(finished)
 
 
-def run_job(request: Train, engine: Engine, reporter: Reporter) -> Finished:
+def run_job(request: Train, engine: Engine, reporter: Reporter, downloads: Downloads) -> Finished:
     """Run a job, and turn any way in which it can end into a message for the supervisor."""
+    files = JobFiles(request.paths, request.cache, downloads)
     try:
-        return TrainingJob(request, engine, reporter).run()
+        with JobData(request.claim.data, files, request.folder, reporter.ping_or_stop) as data:
+            return TrainingJob(request, data, engine, reporter).run()
+    except DownloadError as error:
+        return Finished(error.failed)
     except StoppedError:
         return Finished(HandedBack())
     except JobFailedError as error:

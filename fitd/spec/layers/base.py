@@ -65,12 +65,14 @@ class Node:
     hidden_activations: int
     inner: Sequence[Node]
     external_parameters: int
+    shares: str | None = None
+    """Set if this is a further call of an earlier layer: that layer's name. It has the weights."""
 
     @property
     def parameters(self) -> int:
         """The number of values in the layer's weights, with those of the layers inside it."""
         own = sum(map(math.prod, self.weights.values())) + self.external_parameters
-        return own + sum(node.parameters for node in self.inner)
+        return 0 if self.shares else own + sum(node.parameters for node in self.inner)
 
 
 class Layer(Component):
@@ -92,7 +94,8 @@ class Layer(Component):
 
     name: Identifier | None = None
     inputs: Inputs | None = Field(
-        None, description="The names of earlier layers, or `input`. Defaults to the previous layer."
+        None,
+        description="The names of earlier layers or of inputs. Defaults to the previous layer.",
     )
     trainable: bool = True
 

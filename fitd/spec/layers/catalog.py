@@ -14,6 +14,7 @@ from fitd.errors import MAX_FAULTS
 from fitd.spec.base import MAX_ITEMS, OneOf
 from fitd.spec.layers import (
     attention,
+    calls,
     convolution,
     core,
     external,
@@ -27,6 +28,7 @@ from fitd.spec.layers.base import Layer
 
 _GROUPS = (
     core, convolution, pooling, normalization, recurrent, attention, merging, reshaping, external,
+    calls,
 )  # fmt: skip
 
 LAYERS = OneOf(

@@ -5,9 +5,10 @@ from typing import ClassVar
 
 from pydantic import ConfigDict
 
-from fitd.spec.base import Shape
+from fitd.spec.base import INPUT, Shape
 from fitd.spec.layers import graph
 from fitd.spec.layers.base import Layer, LayerProfile, ShapeError
+from fitd.spec.layers.calls import Operation, Shared
 from fitd.spec.layers.catalog import LAYERS, AnyLayer, Layers
 
 
@@ -23,7 +24,7 @@ class Functional(Container):
     layers: Layers
 
     def compute_profile(self, shapes: Sequence[Shape]) -> LayerProfile:
-        nodes = graph.trace(self.layers, shapes[0])
+        nodes = graph.trace(self.layers, {INPUT: shapes[0]})
         return LayerProfile(nodes[-1].shape, {}, graph.activations(nodes), nodes)
 
 
@@ -32,8 +33,9 @@ class Sequential(Functional):
 
     def compute_profile(self, shapes: Sequence[Shape]) -> LayerProfile:
         for index, layer in enumerate(self.layers):
-            if layer.inputs or layer.input_count != range(1, 2):
-                reason = "Its layers can take only the previous layer. Use a Functional instead."
+            is_keras_layer = not isinstance(layer, Shared | Operation)
+            if layer.inputs or layer.input_count != range(1, 2) or not is_keras_layer:
+                reason = "It takes new layers that each take the previous one. Use a Functional."
                 raise ShapeError(reason, "layers", index)
         return super().compute_profile(shapes)
 
@@ -47,6 +49,8 @@ class TimeDistributed(Container):
         steps, *shape = shapes[0]
         if not shape or self.layer.inputs or self.layer.input_count != range(1, 2):
             raise ShapeError("It needs samples of shape [steps, …], and a layer with one input.")
+        if isinstance(self.layer, Shared | Operation):
+            raise ShapeError(f"It cannot hold a {self.layer.type}. Wrap a Keras layer.", "layer")
         try:
             node = graph.trace_layer(self.layer, self.layer.name or "layer", [], [tuple(shape)])
         except ShapeError as error:

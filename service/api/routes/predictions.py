@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
@@ -11,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
-from fitd.protocol import AnswerOptions, Scores, StoredFile
+from fitd.protocol import AnswerOptions, Part, Scores, StoredFile
 from fitd.spec.base import Section
 from fitd.spec.parsing import parse
 from service.api import uploads
@@ -25,12 +27,20 @@ from service.inference.requests import PendingInference, open_inference
 router = public_router("predictions")
 
 _MAX_HEADER_WARNINGS, _MAX_HEADER_MESSAGE_LENGTH = 5, 300
+_MAX_DATASET_BODY_BYTES = 4096
 
 
 class Rows(BaseModel):
-    """The rows to predict."""
+    """The rows to predict, or in their place a stored dataset."""
 
-    rows: list[Any]
+    rows: list[Any] | None = None
+    dataset: str | None = Field(None, description="An id or a name.")
+    part: Part | None = Field(None, description="Defaults to `test`, or to `train` without one.")
+
+
+class DatasetRows(Section):
+    dataset: str
+    part: Part | None = None
 
 
 class Prediction(BaseModel, extra="allow"):
@@ -46,6 +56,9 @@ class Prediction(BaseModel, extra="allow"):
     values: dict[str, float] | None = Field(None, description="The value of each target.")
     step: int | None = Field(None, description="How many steps ahead a forecast is.")
     time: str | float | None = None
+    outputs: dict[str, dict[str, Any]] | None = Field(
+        None, description="From a model with several outputs: the fields above, for each."
+    )
 
 
 class Predictions(BaseModel):
@@ -97,7 +110,8 @@ async def predict(
 ) -> Response:
     """Predict with a job's model.
 
-    Send `{"rows": [...]}`, or a multipart `file` in any format that a dataset may have.
+    Send `{"rows": [...]}`, or `{"dataset": ID}`, or a multipart `file` in any format that a dataset
+    may have.
     """
     with service.files.scratch() as folder:
         body = stream_body(request, "predict_bytes")
@@ -110,10 +124,23 @@ async def predict(
         rows = Upload(file.name, file.path) if is_file else file.path
         names = [name for value in keep or [] for name in value.split(",")]
         answer_options = AnswerOptions(keep=names, top_k=top_k, format=format)
-        answer = await inference.predict(rows, options, answer_options)
+        if not is_file and (stored := await anyio.to_thread.run_sync(_find_dataset, file.path)):
+            answer = await inference.predict_dataset(stored.dataset, stored.part, answer_options)
+        else:
+            answer = await inference.predict(rows, options, answer_options)
     if format == "csv":
         return await anyio.to_thread.run_sync(_csv_response, service, answer)
     return await download(request, answer, "predictions.json", attachment=False)
+
+
+def _find_dataset(body: Path) -> DatasetRows | None:
+    """Return the dataset that a JSON body names. A body with rows is left for a worker to parse."""
+    if body.stat().st_size <= _MAX_DATASET_BODY_BYTES:
+        with suppress(json.JSONDecodeError, UnicodeDecodeError, RecursionError):
+            document = json.loads(body.read_bytes())
+            if isinstance(document, dict) and "dataset" in document and "rows" not in document:
+                return parse(DatasetRows, document)
+    return None
 
 
 def _csv_response(service: Service, answer: StoredFile) -> Response:

@@ -1,5 +1,6 @@
 """What a job inherits from its parent, the earlier job that its `init_from` names."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +10,14 @@ from fitd.preprocessing.document import Preprocessing
 from fitd.protocol import Inheritance, StoredFile
 from fitd.spec.data import Data
 from fitd.spec.job import JobSpec, ResolvedSpec
+from fitd.spec.layers import graph
 from fitd.spec.layers.base import Node
 from service.db.database import Transaction
 from service.jobs import queue, records
 
 _PREPROCESSING_FIELDS = (
     "scale", "image", "features", "exclude", "types", "verbatim", "missing_values", "replace",
-    "text", "forecast",
+    "text", "forecast", "inputs",
 )  # fmt: skip
 
 
@@ -47,7 +49,7 @@ def inherit_data(document: dict[str, Any], parent: ParentJob) -> dict[str, Any]:
     if not isinstance(given, dict):
         return document
     new_dataset = given.get("dataset", inherited["dataset"]) != inherited["dataset"]
-    new_target = given.get("target", inherited["target"]) != inherited["target"]
+    new_target = any(given.get(f, inherited[f]) != inherited[f] for f in ("target", "outputs"))
     for part in ("validation", "test"):
         if new_dataset or given.get(f"{part}_split"):
             del inherited[f"{part}_dataset"]
@@ -55,8 +57,10 @@ def inherit_data(document: dict[str, Any], parent: ParentJob) -> dict[str, Any]:
             del inherited[f"{part}_split"]
     if new_dataset or new_target:
         del inherited["positive_class"]
+    if new_dataset:
+        del inherited["shuffle_shards"]
     if new_target:
-        del inherited["task"]
+        del inherited["task"], inherited["target"], inherited["outputs"]
     return {**document, "data": inherited | given}
 
 
@@ -79,15 +83,22 @@ def inherit_fields(spec: JobSpec, parent: ParentJob, *fields: str) -> JobSpec:
 
 
 def match_layers(
-    nodes: list[Node], parent: ParentJob, warnings: list[Notice], *, new_head: bool
+    nodes: list[Node], parent: ParentJob, new_outputs: Collection[str], warnings: list[Notice]
 ) -> Inheritance:
     """Decide which layers start from the weights of which of the parent's, and warn of the others.
 
     Layers with weights pair up in order if both models have the same types in the same order, and
-    otherwise by name. With `new_head`, the parent's last such layer is not used.
+    otherwise by name. `new_outputs` are the parent's outputs whose targets have changed. The last
+    such layer before each of them is not used.
     """
-    new_nodes = [node for node in nodes if node.layer.weighted]
-    old_nodes = [node for node in parent.spec.model.trace() if node.layer.weighted]
+    parent_nodes, new_head = parent.spec.model.trace(), bool(new_outputs)
+    new_nodes, old_nodes = _with_weights(nodes), _with_weights(parent_nodes)
+    old_heads = {
+        node.name
+        for output, layer in parent.spec.model.output_layers(parent_nodes).items()
+        if output in new_outputs
+        for node in _with_weights(graph.leading_to(parent_nodes, layer))[-1:]
+    }
     if [node.layer.type for node in new_nodes] == [node.layer.type for node in old_nodes]:
         pairs = list(zip(new_nodes, old_nodes, strict=True))
     else:
@@ -95,7 +106,7 @@ def match_layers(
     layers = {
         new.name: old.name
         for new, old in pairs
-        if _signature(new) == _signature(old) and not (new_head and old is old_nodes[-1])
+        if _signature(new) == _signature(old) and old.name not in old_heads
     }
     if not layers:
         raise InvalidInputError(
@@ -109,6 +120,10 @@ def match_layers(
             message = f"The target differs from the earlier job's. {message}"
         warnings.append(Notice(code="new_head" if new_head else "fresh_layers", message=message))
     return Inheritance(bundle=parent.bundle, layers=layers)
+
+
+def _with_weights(nodes: list[Node]) -> list[Node]:
+    return [node for node in nodes if node.layer.weighted and not node.shares]
 
 
 def _signature(node: Node) -> object:

@@ -1,11 +1,12 @@
 """Checks of a model beyond its shapes: size limits, misplaced layers and frozen layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fitd.errors import InvalidInputError, pointer_to
 from fitd.notice import Notice
 from fitd.protocol import Inheritance
+from fitd.spec.base import INPUT
 from fitd.spec.job import JobSpec
 from fitd.spec.layers import graph
 from fitd.spec.layers.attention import BaseAttention
@@ -35,9 +36,9 @@ def _count_layers(layer: Any) -> int:
     return _count_layers(layer.get("layer"))
 
 
-def check_size(nodes: Sequence[Node], limits: Limits) -> None:
+def check_size(nodes: Sequence[Node], limits: Limits, *, trains: bool) -> None:
     """Refuse a model that has nothing to train, or too many parameters or activations."""
-    if not any(map(_has_trainable_weights, nodes)):
+    if trains and not any(map(_has_trainable_weights, nodes)):
         raise InvalidInputError(
             "The model has no weights to train. Add a Dense layer, or make one `trainable`.",
             pointer="/model",
@@ -62,20 +63,20 @@ def _check_limit(count: int, limits: Limits, name: str, pointer: str) -> None:
         )
 
 
-def check_layers(nodes: Sequence[Node], spec: JobSpec, *, takes_ids: bool) -> None:
-    """Refuse a layer that cannot be where it is. `takes_ids` says that samples are token ids."""
+def check_layers(nodes: Sequence[Node], spec: JobSpec, id_inputs: Collection[str]) -> None:
+    """Refuse a layer that cannot be where it is. `id_inputs` are the inputs that hold ids."""
     if len({node.layer.plugin for node in nodes if isinstance(node.layer, Plugin)}) > 1:
         raise InvalidInputError("A model may use only one plugin.", pointer="/model/layers")
     must_be_causal = spec.data.forecast and spec.data.forecast.train_every_step
-    for node, path, reads_samples in _walk(nodes, ("model",), given_samples=True):
+    for node, path, reads_ids in _walk(nodes, ("model",), id_inputs):
         if must_be_causal and _looks_ahead(node.layer):
             reason = (
                 f"With `train_every_step`, this {node.layer.type} would see the rows that it is to "
                 'predict. Use a layer that runs forwards, "padding": "causal", or '
                 '"use_causal_mask": true.'
             )
-        elif isinstance(node.layer, Embedding) and not (takes_ids and reads_samples):
-            reason = "An Embedding must come first, and takes text or arrays of whole numbers."
+        elif isinstance(node.layer, Embedding) and not reads_ids:
+            reason = "An Embedding must come first, and takes text, categories or whole numbers."
         elif isinstance(node.layer, External) and len(path) > 3:
             reason = f"The {node.layer.type} cannot be inside another layer. Move it out."
         else:
@@ -84,18 +85,18 @@ def check_layers(nodes: Sequence[Node], spec: JobSpec, *, takes_ids: bool) -> No
 
 
 def _walk(
-    nodes: Sequence[Node], parent: _SpecPath, *, given_samples: bool
+    nodes: Sequence[Node], parent: _SpecPath, id_inputs: Collection[str]
 ) -> Iterator[tuple[Node, _SpecPath, bool]]:
-    """Yield each node at any depth, its path in the spec, and whether it reads raw samples."""
-    raw = {graph.INPUT} if given_samples else set()
+    """Yield each node at any depth, its path in the spec, and whether it reads unchanged ids."""
+    ids = set(id_inputs)
     for index, node in enumerate(nodes):
         # The layer inside a wrapper, such as Bidirectional, has no named inputs.
         path = (*parent, "layers", index) if node.inputs else (*parent, "layer")
-        reads_samples = set(node.inputs) <= raw if node.inputs else given_samples
-        if reads_samples and isinstance(node.layer, Identity):
-            raw.add(node.name)
-        yield node, path, reads_samples
-        yield from _walk(node.inner, path, given_samples=reads_samples)
+        reads_ids = set(node.inputs) <= ids if node.inputs else bool(id_inputs)
+        if reads_ids and isinstance(node.layer, Identity):
+            ids.add(node.name)
+        yield node, path, reads_ids
+        yield from _walk(node.inner, path, [INPUT] if reads_ids else [])
 
 
 def _looks_ahead(layer: Layer) -> bool:

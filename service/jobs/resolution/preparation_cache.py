@@ -65,5 +65,5 @@ def _load(files: Files, key: str, request: PreparationRequest) -> Preparation | 
     except ValidationError:
         return None
     current = {file for dataset in request.datasets for file in dataset.files.values()}
-    needed = {file for part in entry.data.parts.values() for file in part.files.values()}
+    needed = {file for part in entry.data.parts.values() for file in part.files()}
     return entry if needed <= current and files.is_intact(entry.split) else None

@@ -13,11 +13,12 @@ whether the model fits in memory, are left for the worker to find out.
 Parsing and checking go through `Service.compute`, which keeps them off the event loop.
 """
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from fitd.notice import Notice
-from fitd.preprocessing.outputs import same_targets
+from fitd.preprocessing.outputs import Output, same_targets
 from fitd.protocol import DataPlan, Part
 from fitd.spec.job import JobSpec, ResolvedSpec
 from fitd.spec.parsing import parse
@@ -27,11 +28,13 @@ from service.jobs import stored
 from service.jobs.resolution import inheritance, model_checks, training_defaults
 from service.jobs.resolution.inheritance import ParentJob
 from service.jobs.resolution.keras_json.translation import translate_keras_json
-from service.jobs.resolution.loss_and_metrics import resolve_class_weights, resolve_loss_and_metrics
-from service.jobs.resolution.model import input_requirements, replace_head, resolve_model
+from service.jobs.resolution.loss_and_metrics import resolve_outputs
+from service.jobs.resolution.model import replace_heads, resolve_model
 from service.jobs.resolution.preparation_cache import Preparation, load_or_prepare
+from service.jobs.resolution.requirements import requirements_of
 from service.limits import Limits
 from service.preparation.interface import PreparationRequest
+from service.preparation.shuffling import default_shuffle_shards
 
 
 class Resolved(NamedTuple):
@@ -97,7 +100,7 @@ async def _build_request(
         data=spec.data.model_copy(update=ids),
         train=train,
         held_out=held_out,
-        requirements=input_requirements(spec),
+        requirements=requirements_of(spec),
         inherited=parent and parent.preprocessing,
     )
 
@@ -110,33 +113,59 @@ def _complete(
     limits: Limits,
 ) -> Resolved:
     """Resolve the model, the loss, the metrics and the training settings against prepared data."""
-    prepared, output = preparation.data, preparation.data.preprocessing.output
-    new_head = bool(parent and not same_targets(output, parent.preprocessing.output))
+    prepared, new_outputs = preparation.data, list[str]()
     if parent:
-        if spec.model == parent.spec.model and not new_head:
-            spec = inheritance.inherit_fields(spec, parent, "loss", "metrics")
-        spec = inheritance.inherit_fields(spec, parent, "optimizer")
-        spec = replace_head(spec, parent.spec.model, output) if new_head else spec
-
+        spec, new_outputs = _inherit_training(spec, parent, prepared.preprocessing.outputs)
     model, nodes = resolve_model(spec, prepared, limits)
     warnings, inherited = list(prepared.warnings), None
     if parent:
-        inherited = inheritance.match_layers(nodes, parent, warnings, new_head=new_head)
+        inherited = inheritance.match_layers(nodes, parent, new_outputs, warnings)
     warnings += model_checks.warn_of_frozen_layers(nodes, inherited)
-    loss, metrics, output = resolve_loss_and_metrics(spec, nodes, prepared, warnings)
+
+    outputs = resolve_outputs(spec, model, nodes, prepared, warnings)
+    losses: Any = {name: one.loss for name, one in outputs.items()}
+    metrics: Any = {name: one.metrics for name, one in outputs.items()}
+    if len(outputs) == 1:
+        (losses,), (metrics,) = losses.values(), metrics.values()
+    shuffle_shards = spec.data.shuffle_shards or default_shuffle_shards(
+        prepared.parts["train"], prepared.preprocessing, limits.shard_bytes
+    )
     fields = {
-        "data": request.data.model_dump() | prepared.filled_in,
+        "data": request.data.model_dump() | prepared.filled_in | {"shuffle_shards": shuffle_shards},
         "model": model,
-        "loss": loss,
+        "loss": losses,
         "metrics": metrics,
         **training_defaults.resolve_training_settings(spec, metrics, prepared, limits),
     }
     resolved = ResolvedSpec.model_validate(dict(spec) | fields)
+    in_model_order = {
+        "inputs": {name: prepared.preprocessing.inputs[name] for name in model.input_shapes},
+        "outputs": {name: one.output for name, one in outputs.items()},
+    }
     plan = prepared.plan(preparation.split, request.train.sha256).model_copy(
         update={
-            "preprocessing": prepared.preprocessing.model_copy(update={"output": output}),
-            "class_weights": resolve_class_weights(spec, prepared),
+            "preprocessing": prepared.preprocessing.model_copy(update=in_model_order),
+            "class_weights": {
+                n: one.class_weights for n, one in outputs.items() if one.class_weights
+            },
             "inheritance": inherited,
         }
     )
     return Resolved(resolved, plan, warnings)
+
+
+def _inherit_training(
+    spec: JobSpec, parent: ParentJob, outputs: Mapping[str, Output]
+) -> tuple[JobSpec, list[str]]:
+    """Return the spec with what it inherits, and the parent's outputs that have new targets."""
+    changed = [
+        name
+        for name, old in parent.preprocessing.outputs.items()
+        if name not in outputs or not same_targets(outputs[name], old)
+    ]
+    if spec.model == parent.spec.model and not changed:
+        spec = inheritance.inherit_fields(spec, parent, "loss", "loss_weights", "metrics")
+    spec = inheritance.inherit_fields(spec, parent, "optimizer")
+    if new_heads := {name: outputs[name] for name in changed if name in outputs}:
+        spec = replace_heads(spec, parent.spec.model, new_heads)
+    return spec, changed

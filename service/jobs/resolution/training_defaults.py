@@ -5,14 +5,16 @@ import secrets
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from fitd.errors import InvalidInputError, suggest
+from fitd.errors import InvalidInputError, pointer_to, suggest
+from fitd.spec.base import OUTPUT
 from fitd.spec.job import JobSpec
-from fitd.spec.metrics import Metric
+from fitd.spec.metrics import Metric, score_key
 from fitd.spec.schedule import Constant, Plateau, Watch
 from service.limits import Limits
 from service.preparation.interface import PreparedData
 
 CallbackT = TypeVar("CallbackT", bound=Watch)
+Metrics = list[Metric] | dict[str, list[Metric]]
 
 # Defaults are set in steps, since an epoch of a small table is too short to tell much.
 _PATIENCE_STEPS = 1000
@@ -20,7 +22,7 @@ _STEPS_WITHOUT_STOPPING = 2000
 
 
 def resolve_training_settings(
-    spec: JobSpec, metrics: list[Metric], prepared: PreparedData, limits: Limits
+    spec: JobSpec, metrics: Metrics, prepared: PreparedData, limits: Limits
 ) -> dict[str, Any]:
     """Return the spec's fields that say how to train, with defaults for those that it leaves out.
 
@@ -37,7 +39,7 @@ def resolve_training_settings(
         stopping = Watch(patience=patience)
         schedule = schedule or Plateau(factor=0.3, patience=patience // 2)
     default = 20 * patience if stopping else _ceil_within(_STEPS_WITHOUT_STOPPING / steps, 10, 200)
-    epochs = spec.epochs or min(default, limits.epochs)
+    epochs = min(default, limits.epochs) if spec.epochs is None else spec.epochs
     if epochs > limits.epochs:
         raise InvalidInputError(
             f"The limit is {limits.epochs:,} epochs. Ask for fewer, or raise FITD_MAX_EPOCHS.",
@@ -65,9 +67,20 @@ def resolve_training_settings(
     }
 
 
-def measured(metrics: list[Metric], *, validated: bool) -> dict[str, bool]:
+def measured(metrics: Metrics, *, validated: bool) -> dict[str, bool]:
     """Return, for each key that an epoch's logs will have, whether higher is better."""
-    keys = {"loss": False} | {metric.key: metric.higher_is_better for metric in metrics}
+    by_output = metrics if isinstance(metrics, dict) else {OUTPUT: metrics}
+    keys = {"loss": False}
+    for output, own in by_output.items():
+        directions = {"loss": False} if len(by_output) > 1 else {}
+        for name, higher in (directions | {m.key: m.higher_is_better for m in own}).items():
+            if (key := score_key(name, output, by_output)) in keys or key.startswith("val_"):
+                raise InvalidInputError(
+                    f"The output {output!r} would have a score called {key!r}, which is taken or "
+                    "looks like a validation score. Rename the output.",
+                    pointer=pointer_to("data", "outputs", output),
+                )
+            keys[key] = higher
     return keys | {f"val_{key}": higher for key, higher in keys.items() if validated}
 
 

@@ -3,20 +3,20 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing import pixels
-from fitd.preprocessing.inputs import Arrays, Scaling
+from fitd.preprocessing.inputs import Arrays, Scaling, augmented_inputs
 from fitd.protocol import Part
 from fitd.spec.augment import Augmentation, ColorAugmentation
+from fitd.spec.data import Data, Scale
 from service.datasets.stored import Subset
-from service.preparation.interface import PreparationRequest
+from service.preparation.interface import InputRequirements, PreparationRequest
 
 _MAX_DEFAULT_SIDE, _MAX_APPLICATION_SIDE = 64, 224
 _MAX_IMAGES_TO_SAMPLE = 256
@@ -49,59 +49,100 @@ class ValueRange:
 IMAGE_RANGE = ValueRange(0, 255, all_whole=True)
 
 
+class FittedInput(NamedTuple):
+    """An input's preprocessing, and what was learned on the way."""
+
+    input: Arrays
+    scale: Scale
+    """`data.scale`, with "auto" replaced if another model would not make the same choice."""
+    value_range: tuple[float, float] | None = None
+    """The values of black and white, if the samples could be images."""
+
+
 def fit_input(
     request: PreparationRequest,
+    name: str,
+    key: str,
     parts: Mapping[Part, Subset],
-    filled_in: dict[str, Any],
     warnings: list[Notice],
-) -> Arrays:
-    """Return the samples' shape and scaling. Add to `filled_in` what is inferred for `data`."""
-    data, model, train = request.data, request.requirements, parts["train"]
-    shape, pixel_range = request.train.profile.sample_shape or [], request.train.profile.pixel_range
-    is_images = request.train.profile.kind == "images"
-    if is_images:
-        shape = _image_shape(request, shape)
-        filled_in["image"] = {"size": shape[:2]}
-    elif model.ids == "always" or _are_token_ids(request, train, shape, warnings):
-        pointer = "/model/layers/0/input_dim" if model.ids_below else "/model"
-        filled_in["scale"] = "none"
-        vocabulary_size = check_token_ids(parts.values(), model.ids_below, pointer)
-        return Arrays(kind="arrays", shape=shape, ids_below=vocabulary_size)
+) -> FittedInput:
+    """Fit the input `name` on the array `key`, or on the dataset's images."""
+    model, profile = request.requirements.inputs[name], request.train.profile
+    train, scale = parts["train"].sample(), request.data.scale_of(name)
+    if profile.kind == "images":
+        usual, pixel_range = profile.sample_shape or [], profile.pixel_range
+        return fit_images(request.data, model, scale, train, "image", usual, pixel_range)
 
-    values = IMAGE_RANGE if is_images else ValueRange.measure(train.chunks("x"))
-    white = values.white_level(shape, is_images or train.memmap("x").dtype == np.uint8)
+    first, is_default = train.first_row(key), request.requirements.model == "default"
+    shape = list(first.shape[1:]) or [1]
+    if first.dtype.kind in "US":
+        message = f"{key!r} holds strings, and samples must be numbers. Upload text as a table."
+        raise InvalidInputError(message, pointer="/data/features")
+    may_be_ids = model.ids == "if_suited" and scale == "auto" and len(shape) == 1
+    if model.ids == "always" or (may_be_ids and _are_token_ids(train, key, is_default, warnings)):
+        size = check_token_ids(parts.values(), key, model.ids_below, model.embedding_pointer)
+        return FittedInput(Arrays(kind="arrays", key=key, shape=shape, ids_below=size), "none")
+
+    values = ValueRange.measure(train.chunks(key))
+    white = values.white_level(shape, first.dtype == np.uint8)
     largest = max(-values.low, values.high)
-    scale, scaling = data.scale, None
-    if scale == "auto" and model.default_model and not white and (len(shape) == 1 or largest > 1):
-        scale = filled_in["scale"] = "standardize"
-    if scale == "standardize":
-        chunks = _sample_images(train, shape, pixel_range) if is_images else train.chunks("x")
-        scaling = _fit_standardization(chunks, by_last_axis=len(shape) != 2 or shape[0] != shape[1])
-    elif scale == "auto" and model.full_range:
-        top = white or (1 if largest <= 1 else 255)
-        scaling = None if top == 255 else Scaling(scale=[255 / top], offset=[0])
-    elif scale == "auto" and not model.scales_itself and white:
-        scaling = Scaling(scale=[1 / white], offset=[0])
-    elif scale == "auto" and not model.scales_itself and largest > 100:
+    if scale == "auto" and is_default and not white and (len(shape) == 1 or largest > 1):
+        scale = "standardize"
+    scaling = _fit_scaling(model, scale, shape, white, largest, train.chunks(key))
+    if scale == "auto" and largest > 100 and not (white or model.full_range or model.scales_itself):
         message = f'The samples reach {largest:g}; "scale": "standardize" usually trains better.'
         warnings.append(Notice(code="unscaled_input", message=message))
+    value_range = (min(values.low, 0), white or values.high) if len(shape) in (2, 3) else None
+    arrays = Arrays(kind="arrays", key=key, shape=shape, scaling=scaling)
+    return FittedInput(arrays, scale, value_range)
+
+
+def fit_images(
+    data: Data,
+    model: InputRequirements,
+    scale: Scale,
+    train: Subset,
+    column: str,
+    usual_shape: list[int],
+    pixel_range: pixels.PixelRange | None,
+) -> FittedInput:
+    """Choose the size and the scaling of the image files in a stored column."""
+    shape = _image_shape(data, model, usual_shape)
+    decoded = _sample_images(train, column, shape, pixel_range)
+    scaling = _fit_scaling(model, scale, shape, 255, 255, decoded)
+    images = Arrays(kind="images", shape=shape, scaling=scaling, pixel_range=pixel_range)
+    return FittedInput(images, scale, (0, 255))
+
+
+def inferred_fields(data: Data, fitted: Mapping[str, FittedInput]) -> dict[str, Any]:
+    """Return the fields of `data` that fitting these inputs has completed."""
+    fields: dict[str, Any] = {}
+    scales = {name: one.scale for name, one in fitted.items()}
+    if any(scale != data.scale_of(name) for name, scale in scales.items()):
+        fields["scale"] = scales if len(scales) > 1 else next(iter(scales.values()))
+    sizes = {tuple(one.input.shape[:2]) for one in fitted.values() if one.input.kind == "images"}
+    if len(sizes) == 1:
+        fields["image"] = {"size": sizes.pop()}
+    elif data.image and not sizes:
+        message = "The job reads no image files. Leave out `data.image`."
+        raise InvalidInputError(message, pointer="/data/image")
     if data.augment:
-        value_range = (min(values.low, 0), white or values.high)
-        filled_in["augment"] = _complete_augmentations(data.augment, shape, value_range)
-    return Arrays(
-        kind="images" if is_images else "arrays",
-        shape=shape,
-        scaling=scaling,
-        pixel_range=pixel_range,
-    )
+        names = augmented_inputs({name: one.input for name, one in fitted.items()})
+        if not names:
+            shapes = " and ".join(str(one.input.shape) for one in fitted.values())
+            found = f"these samples have shape {shapes}" if shapes else "the job reads none"
+            message = f"Augmentation is for images, and {found}."
+            raise InvalidInputError(message, pointer="/data/augment")
+        fields["augment"] = _complete_augmentations(data.augment, fitted[names[0]].value_range)
+    return fields
 
 
-def check_token_ids(parts: Iterable[Subset], input_dim: int | None, pointer: str) -> int:
+def check_token_ids(parts: Iterable[Subset], key: str, input_dim: int | None, pointer: str) -> int:
     """Refuse samples that an Embedding cannot look up, and return the size of the vocabulary.
 
     XLA does not check indices, so every one is checked here.
     """
-    ids = ValueRange.measure(chunk for rows in parts for chunk in rows.chunks("x"))
+    ids = ValueRange.measure(chunk for rows in parts for chunk in rows.chunks(key))
     if not ids.all_whole or ids.low < 0 or ids.high >= (input_dim or 2**31 - 1):
         raise InvalidInputError(
             f"The samples run from {ids.low:g} to {ids.high:g}, and an Embedding takes whole "
@@ -111,49 +152,58 @@ def check_token_ids(parts: Iterable[Subset], input_dim: int | None, pointer: str
     return input_dim or int(ids.high) + 1
 
 
-def _are_token_ids(
-    request: PreparationRequest, train: Subset, shape: list[int], warnings: list[Notice]
-) -> bool:
+def _are_token_ids(train: Subset, key: str, is_default_model: bool, warnings: list[Notice]) -> bool:
     """Guess whether vectors of integers are token ids or measurements, and warn of the guess."""
-    model = request.requirements
-    if model.ids == "never" or request.data.scale != "auto" or len(shape) > 1:
+    is_integer = train.first_row(key).dtype.kind in "iu"
+    if not is_integer or (values := ValueRange.measure(train.chunks(key))).low < 0:
         return False
-    is_integer = train.memmap("x").dtype.kind in "iu"
-    if not is_integer or (values := ValueRange.measure(train.chunks("x"))).low < 0:
-        return False
-    if not model.default_model or values.high > 255:
+    if not is_default_model or values.high > 255:
         message = (
             "The samples are taken as measurements. For token ids, use the preset cnn or lstm."
-            if model.default_model
+            if is_default_model
             else 'The samples are taken as token ids. For measurements, set "scale": "standardize".'
         )
         warnings.append(Notice(code="samples_inferred", message=message))
-    return not model.default_model
+    return not is_default_model
 
 
-def _image_shape(request: PreparationRequest, usual: list[int]) -> list[int]:
+def _fit_scaling(
+    model: InputRequirements,
+    scale: Scale,
+    shape: list[int],
+    white: int | None,
+    largest: float,
+    chunks: Iterable[NDArray[Any]],
+) -> Scaling | None:
+    """Return the scaling for samples of these values. The lazy `chunks` are read only if needed."""
+    if scale == "standardize":
+        return _fit_standardization(chunks, by_last_axis=len(shape) != 2 or shape[0] != shape[1])
+    if scale == "auto" and model.full_range:
+        top = white or (1 if largest <= 1 else 255)
+        return None if top == 255 else Scaling(scale=[255 / top], offset=[0])
+    if scale == "auto" and not model.scales_itself and white:
+        return Scaling(scale=[1 / white], offset=[0])
+    return None
+
+
+def _image_shape(data: Data, model: InputRequirements, usual: list[int]) -> list[int]:
     """Return the `[height, width, channels]` to decode images to.
 
     `data.image.size` comes first, then the model's input shape, then the `usual` shape shrunk.
     """
-    max_side = _MAX_APPLICATION_SIDE if request.requirements.full_range else _MAX_DEFAULT_SIDE
+    max_side = _MAX_APPLICATION_SIDE if model.full_range else _MAX_DEFAULT_SIDE
     factor = min(max_side / max(usual[:2]), 1)
     shape = [*(max(round(side * factor), 1) for side in usual[:2]), usual[2]]
-    model_shape = [*(request.requirements.shape or []), 1][:3]
+    model_shape = [*(model.shape or []), 1][:3]
     if len(model_shape) == 3 and model_shape[2] in (1, 3) and max(model_shape) <= 4096:
         shape = model_shape
-    return [*((request.data.image and request.data.image.size) or shape[:2]), shape[2]]
+    return [*((data.image and data.image.size) or shape[:2]), shape[2]]
 
 
 def _complete_augmentations(
-    layers: list[Augmentation], shape: list[int], value_range: tuple[float, float]
+    layers: list[Augmentation], value_range: tuple[float, float] | None
 ) -> list[dict[str, Any]]:
     """Return `data.augment`, with the data's `value_range` for the layers that lack one."""
-    if len(shape) not in (2, 3):
-        raise InvalidInputError(
-            f"Augmentation is for images, and these samples have shape {shape}.",
-            pointer="/data/augment",
-        )
     configs = [layer.model_dump() for layer in layers]
     for layer, config in zip(layers, configs, strict=True):
         if isinstance(layer, ColorAugmentation):
@@ -162,14 +212,12 @@ def _complete_augmentations(
 
 
 def _sample_images(
-    rows: Subset, shape: list[int], pixel_range: pixels.PixelRange | None
+    rows: Subset, column: str, shape: list[int], pixel_range: pixels.PixelRange | None
 ) -> Iterator[NDArray[Any]]:
     """Decode an evenly spaced sample of the images. Decoding all would hold up the submission."""
     height, width, channels = shape
-    indices = rows.indices[:: math.ceil(len(rows) / _MAX_IMAGES_TO_SAMPLE)]
-    path = rows.dataset.root / rows.files["images"].key
-    sample = pl.scan_parquet(path).with_row_index().filter(pl.col("index").is_in(indices))
-    for image in sample.collect(engine="streaming")["image"]:
+    sample = rows.select(slice(None, None, math.ceil(len(rows) / _MAX_IMAGES_TO_SAMPLE)))
+    for image in sample.read([column]).to_series().drop_nulls():
         yield pixels.decode(image, (height, width, channels), pixel_range)
 
 

@@ -13,6 +13,7 @@ from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Category, Number, unix_seconds
 from fitd.preprocessing.inputs import Series, history_length
 from fitd.preprocessing.outputs import Horizon, Numbers, same_targets
+from fitd.spec.base import INPUT, OUTPUT
 from fitd.spec.data import Forecast, Text
 from service.preparation import splits
 from service.preparation.forecasting import windows
@@ -34,6 +35,10 @@ def check_forecast_options(request: PreparationRequest) -> None:
     if request.data.task == "classification":
         message = "A forecast predicts numbers. Leave out `data.task`."
         raise InvalidInputError(message, pointer="/data/task")
+    for option in ("scale", "augment", "image"):
+        if getattr(request.data, option) not in (None, "auto"):
+            message = f"A forecast reads only numbers, and scales them. Leave out `data.{option}`."
+            raise InvalidInputError(message, pointer=f"/data/{option}")
 
 
 def fit_forecast(
@@ -49,7 +54,7 @@ def fit_forecast(
     targets = [columns.source(name) for name in columns.targets]
     require_numbers(targets, table, "/data/target")
 
-    inherited = request.inherited and request.inherited.input
+    inherited = request.inherited and request.inherited.series
     with locate_cell_errors(pool):
         clock = inherited.clock if isinstance(inherited, Series) else None
         if time_names and not clock:
@@ -61,7 +66,9 @@ def fit_forecast(
         ranges = windows.split_by_time(history_length(arranged, targets), plan.fractions, forecast)
         train = arranged.head(ranges["train"].stop)
 
-        window = _choose_window(forecast, request.requirements.shape or [], len(train))
+        window = _choose_window(
+            forecast, request.requirements.inputs[INPUT].shape or [], len(train)
+        )
         output = _fit_output(request, targets, train, window, warnings)
         features = _fit_features(columns, feature_names, train, output, warnings)
         cycles = []
@@ -69,13 +76,13 @@ def fit_forecast(
             cycles = encoders.find_cycles(unix_seconds(times.head(len(train))))
         series = Series(features=features, clock=clock, cycles=cycles, window=window)
         if request.inherited and isinstance(inherited, Series):
-            if not same_targets(output, request.inherited.output):
+            if not same_targets(output, request.inherited.first_output):
                 message = "A forecast must keep the earlier job's targets. Leave out `data.target`."
                 raise InvalidInputError(message, pointer="/data/target")
-            series, output = inherited, request.inherit_output(output)
+            series, output = inherited, request.inherit_output(OUTPUT, output)
         series.encode(times, arranged)  # This refuses any cell that a worker could not read.
 
-    preprocessing = Preprocessing(input=series, output=output)
+    preprocessing = Preprocessing.unnamed(series, output)
     ends = windows.window_ends(series, output, arranged)
     parts = windows.assign_to_parts(pool, ends, ranges, forecast)
     parts |= {p: windows.all_windows(rows, preprocessing) for p, rows in plan.predefined.items()}
@@ -86,7 +93,7 @@ def fit_forecast(
     completed = forecast.model_dump() | {"window": window, "relative": output.horizon.relative}
     return PreparedData(
         preprocessing=preprocessing,
-        parts=splits.write_split(splits.order_parts(parts), split_file),
+        parts=splits.write_split(splits.order_parts(parts), preprocessing, split_file),
         filled_in=plan.filled_in | {"task": "regression", "forecast": completed},
         warnings=warnings,
     )
@@ -118,11 +125,11 @@ def _fit_output(
     relative = forecast.relative
     horizon = Horizon(
         steps=forecast.steps,
-        relative=request.requirements.default_model if relative is None else relative,
+        relative=request.requirements.model == "default" if relative is None else relative,
         every_step=forecast.train_every_step,
     )
     shape = [*([window] if horizon.every_step else []), len(horizon.steps) * len(targets)]
-    output = fit_numeric_targets(request, targets, train, warnings)
+    output = fit_numeric_targets(request, OUTPUT, targets, train, warnings)
     return output.model_copy(update={"shape": shape, "horizon": horizon})
 
 
@@ -143,7 +150,9 @@ def _fit_features(
     unused = []
     for name in names:
         source, kind = columns.source(name), columns.type(name)
-        feature = encoders.fit_encoder(source, kind, train[:, [name]], Text())
+        kind = "category" if kind == "tags" else kind
+        is_usable = kind not in ("vector", "image")
+        feature = is_usable and encoders.fit_encoder(source, kind, train[:, [name]], Text())
         if isinstance(feature, Number):
             features.append(feature.model_copy(update={"flag_missing": False}))
             warnings += data_checks.warn_of_sentinel(name, feature.numbers(train))
@@ -152,5 +161,7 @@ def _fit_features(
         else:
             unused.append(name)
     remedy = "If one holds the time, name it in `data.forecast.time`."
-    warnings += warn_left_out(unused, "they are constant, or hold text or times", remedy)
+    warnings += warn_left_out(
+        unused, "they are constant, or hold text, times, lists or images", remedy
+    )
     return features

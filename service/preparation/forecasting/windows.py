@@ -74,8 +74,8 @@ def assign_to_parts(
 
 def all_windows(rows: Subset, preprocessing: Preprocessing) -> Subset:
     """Return every window of a held-out dataset, which is treated as a series of its own."""
-    series, output = preprocessing.input, preprocessing.output
-    assert isinstance(series, Series)
+    series, output = preprocessing.series, preprocessing.first_output
+    assert series
     assert isinstance(output, Numbers)
     require_one_part(rows)
     with locate_cell_errors(rows):

@@ -6,14 +6,16 @@ changed them. A job reads the original cells of a column when it needs to undo t
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 import polars as pl
 
 from fitd.errors import InvalidInputError, pointer_to, suggest
 from fitd.notice import Notice
-from fitd.preprocessing import cells
+from fitd.preprocessing import cells, lists
 from fitd.preprocessing.cells import match_name, match_names
 from fitd.preprocessing.columns import Source
+from fitd.spec.base import OUTPUT, for_name
 from fitd.spec.data import Data, as_list
 from service.datasets.profile import Column
 from service.datasets.stored import StoredDataset, Subset
@@ -41,19 +43,43 @@ class JobColumns:
             if isinstance(missing, list)
             else {self._match(n, "missing_values", n): values for n, values in missing.items()}
         )
-        if data.target is None:
-            raise InvalidInputError(
-                f"Name the column to predict in `data.target`. {suggest('', self._stored)}",
-                pointer="/data/target",
-            )
-        self.targets = self.match_all(data.target, "target")
+        self.outputs = self._match_outputs(rows.dataset.profile.target)
+        """The columns of each output."""
+        self.targets = list(dict.fromkeys(chain.from_iterable(self.outputs.values())))
+        self.weight = next(iter(self.match_all(data.sample_weight, "sample_weight")), None)
         self._requested_types = dict(self._types)
-        if data.task == "classification" and self.targets[0] not in self._replace:
-            self._requested_types.setdefault(self.targets[0], "category")
+        for output, (name, *_) in self.outputs.items():
+            if for_name(data.task, output) == "classification" and name not in self._replace:
+                self._requested_types.setdefault(name, "category")
+        self._separators: dict[str, str] = {}
+        for name in data.types:
+            self._prepare_retyping(self._match(name), rows.sample())
         for name, column in self._stored.items():
             has_missing_labels = column.type == "category" and self._missing_values.get(name)
             if name in self._replace or has_missing_labels:
                 self._retype_after_cleanup(name, rows.read([name]), warnings)
+
+    def _match_outputs(self, default_target: str | None) -> dict[str, list[str]]:
+        if outputs := self._data.outputs:
+            return {name: self.match_all(given, "outputs", name) for name, given in outputs.items()}
+        if (target := self._data.target or default_target) is None:
+            raise InvalidInputError(
+                f"Name the column to predict in `data.target`. {suggest('', self._stored)}",
+                pointer="/data/target",
+            )
+        return {OUTPUT: self.match_all(target, "target")}
+
+    def _prepare_retyping(self, name: str, rows: Subset) -> None:
+        """Check that a column can have the type in `data.types`, and find its tags' separator."""
+        stored, kind = self._stored[name], self.type(name)
+        if kind == "image" and stored.type != "image":
+            raise InvalidInputError(
+                f"The cells of {name!r} name no images that were uploaded with them. Upload the "
+                "table and the images together, in one archive.",
+                pointer=pointer_to("data", "types", name),
+            )
+        if kind == "tags" and not stored.spelling.separator:
+            self._separators[name] = lists.find_separator(rows.read([name]).to_series())
 
     def _retype_after_cleanup(self, name: str, table: pl.DataFrame, warnings: list[Notice]) -> None:
         """Infer a column's type again, since clean-up may turn labels into numbers or back."""
@@ -88,26 +114,32 @@ class JobColumns:
     def type(self, name: str) -> cells.ColumnType:
         return self._types.get(name, self._stored[name].type)
 
+    def stored(self, name: str) -> Column:
+        return self._stored[name]
+
     def source(self, name: str) -> Source:
         """Return how the column is to be read and cleaned before it is encoded."""
         kind, original = self._stored[name].type, name in self._original
         is_retyped = original and self._requested_types.get(name, kind) != kind
+        spelling = self._stored[name].spelling
+        if name in self._separators:
+            spelling = spelling.model_copy(update={"separator": self._separators[name]})
         return Source(
             column=name,
             stored_as=kind if kind in ("number", "time") and not is_retyped else None,
             verbatim=name in self._verbatim,
             original=original,
-            spelling=self._stored[name].spelling,
+            spelling=spelling,
             missing_values=self._missing_values.get(name, []),
             replace=self._replace.get(name, {}),
         )
 
     def feature_names(self, reserved: Iterable[str], warnings: list[Notice]) -> list[str]:
-        """Return the columns to learn from, which never include targets or `data.exclude`.
+        """Return the columns to learn from, which never include targets, weights or `exclude`.
 
         They are `data.features`, or by default all columns but ids and the `reserved` ones.
         """
-        excluded = {*self.match_all(self._data.exclude, "exclude"), *self.targets}
+        excluded = {*self.match_all(self._data.exclude, "exclude"), *self.targets, self.weight}
         if self._data.features is not None:
             requested = self.match_all(self._data.features, "features")
             if not self._data.forecast and (leaked := set(requested) & set(self.targets)):
@@ -122,9 +154,28 @@ class JobColumns:
         warnings += warn_left_out(ids, "they are ids", "To use one, set its type in `data.types`.")
         return [name for name in names if self.type(name) != "id"]
 
+    def named_inputs(self) -> dict[str, list[str]]:
+        """Return the columns of each input in `data.inputs`."""
+        data = self._data
+        reasons = dict.fromkeys(self.match_all(data.exclude, "exclude"), "is in `data.exclude`")
+        if data.features is not None:
+            unlisted = self._stored.keys() - self.match_all(data.features, "features")
+            reasons |= dict.fromkeys(unlisted, "is not in `data.features`")
+        reasons |= dict.fromkeys(self.targets, "is a target")
+        reasons |= {self.weight: "holds the sample weights"} if self.weight else {}
+        inputs = {n: self.match_all(given, "inputs", n) for n, given in (data.inputs or {}).items()}
+        for input_name, names in inputs.items():
+            if name := next((name for name in names if name in reasons), None):
+                raise InvalidInputError(
+                    f"{name!r} {reasons[name]}, so no input can read it. Remove it from one.",
+                    pointer=pointer_to("data", "inputs", input_name),
+                )
+        return inputs
+
     def id_names(self) -> list[str]:
-        """Return the first few id columns, which identify the rows of `predictions.csv`."""
-        return [name for name in self._stored if self.type(name) == "id"][:_MAX_ID_COLUMNS]
+        """Return the first few columns of ids or file names, for the rows of `predictions.csv`."""
+        names = [name for name in self._stored if self.type(name) in ("id", "image")]
+        return names[:_MAX_ID_COLUMNS]
 
 
 def warn_left_out(names: list[str], reason: str, remedy: str = "") -> list[Notice]:
@@ -159,7 +210,7 @@ def choose_original_columns(request: PreparationRequest) -> PreparationRequest:
     """
     data, train = request.data, request.train
     columns = {column.name: column for column in train.profile.columns or []}
-    mentioned = [*data.types, *data.verbatim, *data.replace, *as_list(data.target)]
+    mentioned = [*data.types, *data.verbatim, *data.replace, *_classified_columns(data)]
     matches = {name: columns[n] for name, n in match_names(mentioned, list(columns)).items()}
     for index, name in enumerate(data.verbatim):
         if name in matches and matches[name].spelling.version < 2:
@@ -184,14 +235,20 @@ def _needs_original(name: str, column: Column, data: Data, dataset: StoredDatase
     if name in data.verbatim or _any_read_as_missing(column, list(data.replace.get(name, {}))):
         return True
     is_retyped = data.types.get(name, column.type) != column.type
-    if column.type == "time":
+    if column.type in ("time", "image"):
         return is_retyped
     if column.type != "number" or data.types.get(name) == "time":
         return False
     if is_retyped and column.spelling.has_strays:
         return True
-    is_classified = data.task == "classification" and name in as_list(data.target)
+    is_classified = name in _classified_columns(data)
     return (is_retyped or is_classified) and _has_merged_numbers(column, dataset)
+
+
+def _classified_columns(data: Data) -> list[str]:
+    """Return the targets that `data.task` makes classes of."""
+    outputs = [data.for_output(name) for name in data.output_names]
+    return [name for one in outputs if one.task == "classification" for name in as_list(one.target)]
 
 
 def _any_read_as_missing(column: Column, texts: list[str]) -> bool:
@@ -201,7 +258,7 @@ def _any_read_as_missing(column: Column, texts: list[str]) -> bool:
 
 def _has_merged_numbers(column: Column, dataset: StoredDataset) -> bool:
     """Return whether labels such as 1.1 and 1.10 were stored as one number."""
-    rows = dataset.with_original_columns([column.name]).part("train", "/data/dataset")
+    rows = dataset.with_original_columns([column.name]).part("train", "/data/dataset").sample()
     written = cells.as_strings(rows.read([column.name]).to_series()).unique()
     decimals = written.filter(written.str.contains(r"^\d+\.\d+$"))
     keys = Source(column=column.name, original=True).label_keys(decimals)

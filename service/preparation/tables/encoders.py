@@ -10,16 +10,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fitd.preprocessing import features
+from fitd.errors import InvalidInputError
+from fitd.preprocessing import features, lists
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.features import (
     Category,
     Cycle,
     Feature,
     Number,
+    Tags,
     Time,
     Tokenizer,
     Tokens,
+    Vector,
     Words,
 )
 from fitd.spec.data import Text
@@ -38,7 +41,27 @@ def fit_encoder(source: Source, kind: str, table: pl.DataFrame, text: Text) -> F
         return _fit_time(source, table)
     if kind == "text":
         return _fit_bag_of_words(source, table, text)
+    if kind == "tags":
+        return _fit_tags(source, table)
+    if kind == "vector":
+        return _fit_vector(source, table)
     return _fit_category(source, table)
+
+
+def fit_unscaled(source: Source, kind: str, table: pl.DataFrame) -> Number | Vector:
+    """Fit an encoder that passes numbers or vectors on as they are, even constant ones."""
+    if kind == "vector":
+        width = _vector_width(source, table)
+        return Vector(**dict(source), mean=[0] * width, std=[1] * width)
+    values = source.numbers(table).drop_nulls().to_numpy()
+    fill = float(np.median(values)) if len(values) else 0
+    return Number(**dict(source), fill=fill, mean=0, std=1)
+
+
+def fit_category_ids(source: Source, table: pl.DataFrame, first_id: int) -> Category:
+    """Give every category an id for an Embedding, the most frequent first."""
+    categories = source.distinct(_sorted_counts(source.labels(table).drop_nulls())["value"])
+    return Category(**dict(source), categories=categories, first_id=first_id)
 
 
 def _fit_number(source: Source, table: pl.DataFrame) -> Number | None:
@@ -66,13 +89,38 @@ def mean_and_std(values: NDArray[Any]) -> tuple[float, float]:
 def _fit_category(source: Source, table: pl.DataFrame) -> Category | None:
     """Fit a one-hot encoding. Of more than a few categories, the rare ones are dropped."""
     labels = source.labels(table)
+    categories = _frequent(source, labels)
+    if labels.n_unique() < 2 or not categories:
+        return None
+    return Category(**dict(source), categories=categories)
+
+
+def _fit_tags(source: Source, table: pl.DataFrame) -> Tags | None:
+    categories = _frequent(source, source.tags(table).explode())
+    return Tags(**dict(source), categories=categories) if categories else None
+
+
+def _frequent(source: Source, labels: pl.Series) -> list[str]:
     counts = _sorted_counts(labels.drop_nulls())
     if len(counts) > _FEW_CATEGORIES:
         counts = counts.filter(pl.col("count") >= _MIN_ROWS_PER_CATEGORY)
-    categories = counts["value"].head(_MAX_CATEGORIES)
-    if labels.n_unique() < 2 or categories.is_empty():
-        return None
-    return Category(**dict(source), categories=source.distinct(categories))
+    return source.distinct(counts["value"].head(_MAX_CATEGORIES))
+
+
+def _fit_vector(source: Source, table: pl.DataFrame) -> Vector | None:
+    vectors = source.vectors(table, _vector_width(source, table))
+    vectors = vectors[~np.isnan(vectors[:, 0])]
+    varies = np.ptp(vectors, axis=0) > 0
+    mean, std = vectors.mean(axis=0, dtype=np.float64), vectors.std(axis=0, dtype=np.float64)
+    encoder = Vector(**dict(source), mean=mean.tolist(), std=np.where(varies, std, 1).tolist())
+    return encoder if varies.any() else None
+
+
+def _vector_width(source: Source, table: pl.DataFrame) -> int:
+    lengths = lists.parse_vectors(table[source.column].drop_nulls().head(100)).list.len()
+    if not (lengths := lengths.filter(lengths > 0)).count():
+        raise InvalidInputError(f"Column {source.column!r} holds no list of numbers.")
+    return int(lengths.mode().min())  # type: ignore[arg-type]
 
 
 def _fit_time(source: Source, table: pl.DataFrame) -> Time | None:

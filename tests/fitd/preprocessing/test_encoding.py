@@ -11,12 +11,15 @@ from fitd.preprocessing.cells import Spelling
 from fitd.preprocessing.clock import Clock
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.features import Category, Number, Tokenizer, Tokens
+from fitd.preprocessing.inputs import Table
 from fitd.preprocessing.samples import as_table
+
+ANY = Category(column="a", categories=[])
 
 
 def column(*cells):
     """Return a table with the column `a`, from records that spell its name differently."""
-    return as_table([{" A ": cell} for cell in cells], ["a"])
+    return as_table([{" A ": cell} for cell in cells], [Table(features=[ANY], columns=1)])
 
 
 def test_a_raw_number_is_cleaned_filled_and_scaled():

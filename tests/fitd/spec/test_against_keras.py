@@ -28,7 +28,7 @@ RECURRENT = st.fixed_dictionaries(
 
 NO_SHRINKING = {"phases": [Phase.generate], "suppress_health_check": list(HealthCheck)}
 FLAGS = ["use_bias", "center", "keepdims", "reset_after", "return_sequences", "use_scale"]
-CHECKED_ELSEWHERE = ("Application", "Plugin")
+CHECKED_ELSEWHERE = ("Shared", "Operation", "Application", "Plugin")
 NAMES = [name for name in LAYERS.members if name not in CHECKED_ELSEWHERE]
 MULTI_INPUT = [name for name in NAMES if len(LAYERS.members[name].input_count) > 1]
 SHAPES = st.lists(st.sampled_from([4, 6, 9, 2]), min_size=4, max_size=4)
@@ -81,7 +81,7 @@ def argument_strategy(name, rank):
 def add_random_layer(data, layers, shape, name):
     """Return `layers` with a `name` layer appended, or None if the drawn one does not fit."""
     layer_class = LAYERS.members[name]
-    shapes = {"input": shape} | {node.name: node.shape for node in trace(layers, shape)}
+    shapes = {"input": shape} | {node.name: node.shape for node in trace(layers, {"input": shape})}
     last = [*shapes][-1]
     count = data.draw(st.sampled_from(layer_class.input_count[:3]))
     inputs = [last, *(data.draw(st.sampled_from([*shapes][::-1])) for _ in range(count - 1))]
@@ -96,7 +96,7 @@ def add_random_layer(data, layers, shape, name):
 def validate(layers, shape):
     """Return the layers as the spec's classes, or None if they do not suit samples of `shape`."""
     try:
-        return [node.layer for node in Stack(layers=layers).trace(shape)]
+        return [node.layer for node in Stack(layers=layers).trace({"input": shape})]
     except (InvalidInputError, ValidationError):
         return None
 
@@ -105,7 +105,7 @@ def assert_matches_keras(keras, layers, shape):
     from workers.modeling.builder import build_export_model
 
     config = make_config(layers, shape)
-    model, nodes = build_export_model(config, seed=0), trace(layers, shape)
+    model, nodes = build_export_model(config, seed=0), trace(layers, {"input": shape})
     for node in nodes:
         layer = model.get_layer(node.name)
         output = layer._inbound_nodes[-1].outputs[0]

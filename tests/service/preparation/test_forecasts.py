@@ -37,7 +37,7 @@ def fit(api):
         validated = api.json("POST", "/v1/jobs/validate", json=spec)
         preprocessing = Preprocessing.model_validate(validated["preprocessing"])
         return validated, Bundle(
-            ZeroModel(preprocessing.output.shape), preprocessing, validated["spec"]
+            ZeroModel(preprocessing.first_output.shape), preprocessing, validated["spec"]
         ).predict
 
     return fit

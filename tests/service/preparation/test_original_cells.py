@@ -36,20 +36,22 @@ def preprocessing_of(answer):
 )
 def test_labels_can_be_kept_as_they_were_written(validate, cells, options):
     answer = validate(cells, **options)
-    assert sorted(preprocessing_of(answer).output.labels) == sorted(cells)
+    assert sorted(preprocessing_of(answer).first_output.labels) == sorted(cells)
     assert not [w for w in answer.json()["warnings"] if w.get("column") == "c"]
 
 
 def test_a_feature_that_is_kept_as_written_tells_raw_rows_apart(validate):
     cells = ["AA", "Aa", "aa", "NA"]
-    inputs = preprocessing_of(validate(cells, target="y", verbatim=["c"], features=["c"])).input
-    encoded = inputs.encode(as_table([{"c": cell} for cell in cells], ["c"]))
+    inputs = preprocessing_of(validate(cells, target="y", verbatim=["c"], features=["c"])).inputs[
+        "input"
+    ]
+    encoded = inputs.encode(as_table([{"c": cell} for cell in cells], [inputs]))
     assert [inputs.features[0].categories[hot] for hot in encoded.argmax(axis=1)] == cells
 
 
 def test_a_cell_that_was_read_as_missing_can_be_replaced(validate):
     answer = validate(["10", "20", "nil", "30"], task="regression", replace={"c": {"nil": 100}})
-    assert preprocessing_of(answer).output.unscaling.offset[0] == pytest.approx(40, abs=5)
+    assert preprocessing_of(answer).first_output.unscaling.offset[0] == pytest.approx(40, abs=5)
     assert not {"missing_target", "replace_unused"} & set(codes(answer.json()))
 
 

@@ -16,7 +16,11 @@ def messages(job, code):
 def test_a_table_is_fitted_on_its_training_rows_alone(prepare):
     rows = customers()
     job, preprocessing, split = prepare(rows, target="CHURN ", test_split=0.2)
-    features = {feature["column"]: feature for feature in preprocessing["input"]["features"]}
+    features = {
+        feature["column"]: feature
+        for one in preprocessing["inputs"].values()
+        for feature in one["features"]
+    }
 
     kinds = {"plan": "category", "age": "number", "joined": "time", "note": "words"}
     assert {name: f["type"] for name, f in features.items()} == {**kinds, "spend": "number"}
@@ -78,7 +82,8 @@ def test_a_mistake_about_columns_is_refused_at_its_field(api, data, pointer, wor
 
 
 def encode(preprocessing, *rows):
-    return Preprocessing.model_validate(preprocessing).input.encode(as_table(rows, list(rows[0])))
+    table = Preprocessing.model_validate(preprocessing).inputs["input"]
+    return table.encode(as_table(rows, [table]))
 
 
 def test_raw_cells_are_encoded_like_stored_ones(api, prepare):

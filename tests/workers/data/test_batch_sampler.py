@@ -1,6 +1,7 @@
 import numpy as np
 
-from workers.data.dataset import PADDING, BatchSampler
+from workers.data.dataset import PADDING
+from workers.data.sampling import BatchSampler
 
 
 def test_every_pass_has_every_row_once_in_an_order_that_only_the_seed_decides():

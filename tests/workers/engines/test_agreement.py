@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from fitd.spec.augment import AUGMENTATIONS, ColorAugmentation
+from fitd.spec.base import INPUT
 from tests.support import every_layer
 from tests.support.numeric import assert_allclose, moved
 from tests.support.samples import blobs
-from tests.support.training import assert_close, dense, make_config, make_dataset, train
+from tests.support.training import X, assert_close, dense, make_config, make_dataset, train
 from workers.engines.engine import Engine
 
 pytestmark = pytest.mark.engine
@@ -178,20 +179,22 @@ def test_layers_with_masks_and_noise_train_on_eight_replicas(eight, export_model
     model = export_model(noisy)
     run = train(eight, noisy, data, model.get_weights(), 16)
     model.set_weights(run.weights())
-    assert_allclose(run.outputs(), model(data.fields["x"].array), atol=1e-5, rtol=1e-7)
+    assert_allclose(run.outputs(), model(data.fields[X].array), atol=1e-5, rtol=1e-7)
 
 
 @pytest.mark.parametrize("name", every_layer.MODELS)
 def test_every_layer_trains_and_then_computes_what_the_download_does(one, export_model, name):
     config = every_layer.config_of(name)
-    x, y = blobs(6, config.sample_shape)
-    data = make_dataset(x if config.sample_dtype == "float32" else np.abs(x).astype(np.int32), y)
+    x, y = blobs(6, config.inputs[INPUT].shape)
+    data = make_dataset(
+        x if config.inputs[INPUT].dtype == "float32" else np.abs(x).astype(np.int32), y
+    )
     model = export_model(config)
     run = train(one, config, data, model.get_weights(), 4)
     assert np.mean(moved(model.get_weights(), run.weights())) > 0.9
     model.set_weights(run.weights())
     assert_allclose(
-        run.outputs(), model.predict_on_batch(data.fields["x"].array), atol=1e-5, rtol=1e-7
+        run.outputs(), model.predict_on_batch(data.fields[X].array), atol=1e-5, rtol=1e-7
     )
 
 
@@ -213,10 +216,10 @@ def test_augmentation_follows_from_the_seed_and_the_step(keras):
     ]
     images = np.random.default_rng(0).random((4, 8, 8), np.float32)
     first, again = (build_augmenter(changes, np.int32(1)) for _ in range(2))
-    later, same = first(images, 2), first(images, 1)
-    assert_allclose(again(images, 1), same)
+    later, same = first([images], 2)[0], first([images], 1)[0]
+    assert_allclose(again([images], 1)[0], same)
     assert (np.abs(same - later) > 0).mean() > 0.9
-    on_another_host = build_augmenter(changes, np.int32(1), replica=4)(images, 1)
+    on_another_host = build_augmenter(changes, np.int32(1), replica=4)([images], 1)[0]
     assert (np.abs(same - on_another_host) > 0).mean() > 0.9
 
 

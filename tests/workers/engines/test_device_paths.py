@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fitd.spec.base import INPUT
 from tests.support import every_layer
 from tests.support.numeric import assert_allclose
-from tests.support.training import assert_close, dense, make_config, make_dataset, train
+from tests.support.training import X, assert_close, dense, make_config, make_dataset, train
 from workers.data.dataset import split_into_batches
 from workers.doctor import models
 from workers.engines.compile_config import CompileConfig
@@ -51,8 +52,8 @@ def fake_platform(keras):
 def random_dataset(config, rows=20):
     """Ids are padded on the left, and one row has none."""
     random = np.random.default_rng(0)
-    x = random.normal(size=(rows, *config.sample_shape)).astype(np.float32)
-    if config.sample_dtype == "int32":
+    x = random.normal(size=(rows, *config.inputs[INPUT].shape)).astype(np.float32)
+    if config.inputs[INPUT].dtype == "int32":
         x = random.integers(1, 9, x.shape, np.int32)
         x[:, :1] = x[0] = 0
     return make_dataset(x, np.arange(rows) % 3)
@@ -104,7 +105,7 @@ def test_an_accelerators_trace_trains_what_the_download_computes(
     ((weights, outputs),) = runs
     assert_close(weights, train(one, config, data, model.get_weights(), 8).weights(), 1e-6)
     model.set_weights(weights)
-    assert_allclose(outputs, model(data.fields["x"].array), atol=1e-5)
+    assert_allclose(outputs, model(data.fields[X].array), atol=1e-5)
 
 
 def test_a_plugins_recurrent_layer_and_its_own_flash_attention_run_on_a_gpu(

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.numeric import assert_allclose
 from tests.support.samples import blobs
-from tests.support.training import assert_close, dense, make_config, make_dataset, train
+from tests.support.training import X, Y, assert_close, dense, make_config, make_dataset, train
 from workers.data.dataset import ArrayDataset, Field, split_into_batches
 from workers.engines.compile_config import DataLayout, FieldLayout
 from workers.engines.engine import Engine
@@ -48,7 +48,7 @@ def test_streamed_data_trains_and_scores_as_resident_data_does(
     for run in (resident, streamed):
         for part, each in data.items():
             assert_allclose(
-                run.outputs(part), model(each.fields["x"].array.astype("float32")), atol=1e-5
+                run.outputs(part), model(each.fields[X].array.astype("float32")), atol=1e-5
             )
 
 
@@ -67,11 +67,11 @@ def test_the_host_gathers_nothing_from_resident_data(
         x = np.random.default_rng(seed).integers(0, 3, (40, 5), np.uint8)
         windows = Field(f"windows {seed}", x, (2, 5), np.array([-1, 0], np.int32))
         labels = Field("thirds", np.arange(40, dtype=np.int32) % 3, ())
-        data = ArrayDataset({"x": windows, "y": labels}, rows)
+        data = ArrayDataset({X: windows, Y: labels}, rows)
         run = train(engine, flat, data, model.get_weights(), 16)
         model.set_weights(run.weights())
-        assert run.feeds["train"].resident["x"].shape == (40, 128 if accelerator == "tpu" else 5)
-        earlier.append(weakref.ref(run.feeds["train"].resident["x"]))
+        assert run.feeds["train"].resident[X].shape == (40, 128 if accelerator == "tpu" else 5)
+        earlier.append(weakref.ref(run.feeds["train"].resident[X]))
         expected = model(np.stack([x[:-1], x[1:]], axis=1).astype("float32"))
         assert_allclose(run.outputs(), expected, atol=1e-5)
         del run
@@ -121,6 +121,6 @@ def test_each_host_takes_only_its_own_rows(resident):
         assert block_0["rows"].tolist() == [[0, 1, 2, 3], [7, 8, 9, ~7]]
         assert block_1["rows"].tolist() == [[4, 5, 6, ~0], [~7] * 4]
     else:
-        assert block_0["y"].tolist() == [[0, 1, 2, 3], [7, 8, 9, 7]]
-        assert block_1["x"][..., 0].tolist() == [[4, 5, 6, 0], [7] * 4]
+        assert block_0[Y].tolist() == [[0, 1, 2, 3], [7, 8, 9, 7]]
+        assert block_1[X][..., 0].tolist() == [[4, 5, 6, 0], [7] * 4]
         assert block_1["mask"].tolist() == [[1, 1, 1, 0], [0] * 4]

@@ -6,7 +6,9 @@ import pytest
 from fitd.protocol import Claim
 from tests.support.samples import as_cached, as_csv, blobs, customers, upload, upload_arrays
 from tests.support.training import dense, make_config, make_dataset, train
-from workers.data.encoding import DatasetEncoder
+from workers.cached_files import CacheFolder
+from workers.data.files import JobFiles
+from workers.data.job_data import JobData
 from workers.engines.compile_config import CompileConfig
 from workers.engines.engine import Engine
 from workers.preflight.shapes import read_validation
@@ -39,8 +41,8 @@ def test_it_lays_the_data_out_as_a_worker_does(api, worker, one, tmp_path, name)
     _, config, predicted = read_validation(api.json("POST", "/v1/jobs/validate", json=spec))
     api.submit(spec)
     plan = Claim.model_validate(worker.claim()).data
-    paths = as_cached(api, plan.files(), tmp_path)
-    parts = DatasetEncoder(plan, paths, tmp_path, lambda: None).datasets()
+    files = JobFiles(as_cached(api, plan.files(), tmp_path), CacheFolder.create(tmp_path), None)
+    parts = JobData(plan, files, tmp_path, lambda: None).datasets(0)
     real = one.load(config, parts)["train"].layout
 
     assert (predicted.fields, predicted.largest_part) == (real.fields, real.largest_part)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from fitd.spec.base import OUTPUT
 from fitd.spec.losses import LOSSES
 from fitd.spec.metrics import METRICS
-from tests.support.training import dense, make_config
+from tests.support.training import X, Y, dense, make_config
 
 ARGUMENTS = {
     **{name: {"average": "macro"} for name in ("F1Score", "FBetaScore")},
@@ -13,7 +14,7 @@ ARGUMENTS = {
 }
 RANDOM = np.random.default_rng(0)
 MASK = np.array([1] * 17 + [0] * 3, np.float32)
-X = np.zeros((20, 1), np.float32)
+ZEROS = np.zeros((20, 1), np.float32)
 
 
 def probabilities(classes):
@@ -30,9 +31,9 @@ def score(keras):
         # In two batches, since their metric states must add up.
         state = 0
         for half in (slice(0, 8), slice(8, 20)):
-            batch = {"x": X[half], "y": y[half], "mask": MASK[half]}
-            loss_sum = metrics.loss_sum(batch, outputs[half])
-            state += np.asarray(metrics.batch_state(batch, outputs[half], loss_sum))
+            batch = {X: ZEROS[half], Y: y[half], "mask": MASK[half]}
+            named = {OUTPUT: outputs[half]}
+            state += np.asarray(metrics.batch_state(batch, named, metrics.loss_sums(batch, named)))
         return metrics.result(state)
 
     return score

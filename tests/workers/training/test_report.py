@@ -6,7 +6,6 @@ from sklearn.metrics import roc_auc_score
 
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.outputs import Classes
-from workers.data.dataset import ArrayDataset, Field
 
 
 @pytest.fixture
@@ -27,10 +26,8 @@ def report_on(keras):
         output = Classes(source=Source(column="y"), labels=labels, shape=list(shape))
         if len(shape) > 1:
             answers = np.where(random.random(y_true.shape) < 0.2, 1, y_true * bool(skill))
-        targets = Field("y", y_true, shape)
-        train = ArrayDataset({"y": targets}, np.arange(len(y_true), dtype=np.int32))
-        predictions = Predictions({}, y_true.astype(np.uint8), answers, None)
-        content = report.build_report(predictions, output, train)
+        predictions = Predictions(y_true.astype(np.uint8), answers, None)
+        content = report.build_report(predictions, output, y_true)
         assert content["accuracy"] <= content["baseline"]["accuracy"]
         return content, report.describe_shortfall(content), y_true, answers
 

@@ -18,7 +18,7 @@ from workers.engines.feeding import Block, pad_steps
 from workers.engines.gather import gather_batch
 from workers.engines.interface import Hyperparameters, StepRange
 from workers.engines.jax.mesh import Mesh
-from workers.modeling.loss_and_metrics import MetricState
+from workers.modeling.loss_and_metrics import MetricState, Outputs
 from workers.modeling.step_context import StepContext
 from workers.modeling.tensors import Tensor, on_host
 from workers.modeling.train_step import TrainStep
@@ -44,7 +44,7 @@ class JaxProgram:
         with on_host():
             self.train_step = TrainStep(config.model, {}, nullcontext())
         self._state: State = {}
-        self._evaluation_buffers: tuple[Tensor, Tensor] | None = None
+        self._evaluation_buffers: tuple[Tensor, Outputs] | None = None
         """The metric state and the outputs of each batch. Each call donates them to the next."""
 
         replicated, sharded = mesh.sharding(), mesh.sharding(batch_axis=1)
@@ -80,14 +80,15 @@ class JaxProgram:
 
     def evaluate(
         self, block: DeviceBlock, steps: StepRange, *, outputs: bool
-    ) -> tuple[Array, Array | None]:
+    ) -> tuple[Array, dict[str, Array]]:
         weights = {path: self._state[path] for path in self.train_step.weights}
         carry, self._evaluation_buffers = self._evaluation_buffers or self._new_buffers(), None
         self._evaluation_buffers = self._run(self.evaluate_function, carry, block, steps, weights)
         (states, batches), count = self._evaluation_buffers, steps.num_steps
-        if outputs and not batches.is_fully_addressable:
+        batches = batches if outputs else {}
+        if not all(array.is_fully_addressable for array in batches.values()):
             batches = self._all_gather(batches)
-        return np.array(states)[:count], np.array(batches)[:count] if outputs else None
+        return np.array(states)[:count], {name: np.array(v)[:count] for name, v in batches.items()}
 
     def _compile(self, step: Callable[..., Any], shardings: Any) -> Any:
         """Compile `step(index, carry, *inputs)`, or in loop mode `loop(count, carry, *inputs)`.
@@ -110,13 +111,16 @@ class JaxProgram:
             carry = compiled(np.int32(index), carry, block, steps, other)
         return carry
 
-    def _new_buffers(self) -> tuple[Tensor, Tensor]:
+    def _new_buffers(self) -> tuple[Tensor, Outputs]:
         config, mesh = self._config, self._mesh
         steps = config.evaluation_block_steps
         local_rows = config.evaluation_batch_size // config.replicas * len(mesh.local_replicas)
         states = np.stack([self.train_step.loss_and_metrics.initial_state()] * steps)
-        outputs = np.zeros((steps, local_rows, *config.model.output_shape), np.float32)
-        return mesh.put(states), mesh.put(outputs, batch_axis=1)
+        outputs = {
+            name: mesh.put(np.zeros((steps, local_rows, *shape), np.float32), batch_axis=1)
+            for name, shape in config.model.output_shapes.items()
+        }
+        return mesh.put(states), outputs
 
     def _batch(self, block: DeviceBlock, index: Tensor) -> Batch:
         batch = {name: array[index] for name, array in block.arrays.items()}
@@ -140,37 +144,37 @@ class JaxProgram:
 
         def mean_loss(trainable: list[Tensor]) -> tuple[Tensor, Any]:
             with self._scope(state | dict(zip(trainable_paths, trainable, strict=True))) as scope:
-                outputs, loss_sum = train_step.forward(
+                outputs, losses = train_step.forward(
                     batch, context, training=True, class_weight=hyperparameters.class_weight
                 )
-            return loss_sum / batch["mask"].sum(), (outputs, loss_sum, self._read(scope))
+            return losses.total / batch["mask"].sum(), (outputs, losses, self._read(scope))
 
         # The forward pass changes state too, such as batch normalization's moving averages.
         gradient_function = jax.grad(mean_loss, has_aux=True)
-        gradients, (outputs, loss_sum, state) = gradient_function(
-            [*map(state.get, trainable_paths)]
-        )
+        gradients, (outputs, losses, state) = gradient_function([*map(state.get, trainable_paths)])
         with self._scope(state) as scope:
             train_step.apply_gradients(gradients, hyperparameters.learning_rates[index], context)
-        metrics += train_step.loss_and_metrics.batch_state(batch, outputs, loss_sum)
+        metrics += train_step.loss_and_metrics.batch_state(batch, outputs, losses)
         return self._read(scope), metrics
 
     def _evaluate_one_step(
         self,
         index: Tensor,
-        carry: tuple[Tensor, Tensor],
+        carry: tuple[Tensor, Outputs],
         block: DeviceBlock,
         steps: StepRange,
         weights: State,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Outputs]:
         train_step, batch = self.train_step, self._batch(block, steps.block_index + index)
         with self._scope(weights):
-            outputs, loss_sum = train_step.forward(
+            outputs, losses = train_step.forward(
                 batch, StepContext(mask=batch["mask"]), training=False
             )
-        metrics = train_step.loss_and_metrics.batch_state(batch, outputs, loss_sum)
+        metrics = train_step.loss_and_metrics.batch_state(batch, outputs, losses)
         write = jax.lax.dynamic_update_index_in_dim
-        return write(carry[0], metrics, index, 0), write(carry[1], outputs, index, 0)
+        return write(carry[0], metrics, index, 0), {
+            name: write(carry[1][name], values, index, 0) for name, values in outputs.items()
+        }
 
     def _scope(self, state: State) -> keras.StatelessScope:
         """Return a scope in which the Keras variables have the values in `state`."""

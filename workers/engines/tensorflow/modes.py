@@ -39,7 +39,8 @@ def choose_mode(
     per_row = sum(node.parameters * math.prod(node.shape[:-1]) for node in model.leaf_nodes())
     step_size = batch_size * per_row / _SMALL_STEP_MULTIPLICATIONS
     # A recurrent layer takes one small step for each time step, and a large step counts as many.
-    time_steps = model.input_shape[0] if model.has_recurrent_layer else 1
+    longest = max(shape[0] for shape in model.input_shapes.values())
+    time_steps = longest if model.has_recurrent_layer else 1
     if steps * max(time_steps, step_size) >= _MIN_STEPS_FOR_XLA:
         return "xla", "XLA, since the job is long enough to repay compiling."
     if step_size < 1:

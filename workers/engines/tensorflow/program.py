@@ -8,6 +8,7 @@ which is slow to create for several replicas.
 
 import threading
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from workers.engines.feeding import Block, pad_steps
 from workers.engines.gather import gather_batch
 from workers.engines.interface import Hyperparameters, StepRange
 from workers.modeling.builder import Substitutes
-from workers.modeling.loss_and_metrics import MetricState
+from workers.modeling.loss_and_metrics import MetricState, Outputs
 from workers.modeling.step_context import StepContext
 from workers.modeling.tensors import Tensor
 from workers.modeling.train_step import TrainStep
@@ -92,15 +93,18 @@ class TensorFlowProgram:
 
     def evaluate(
         self, block: DeviceBlock, steps: StepRange, *, outputs: bool
-    ) -> tuple[Array, Array | None]:
+    ) -> tuple[Array, dict[str, Array]]:
         with tf.experimental.function_executor_type(self._executor):
             if self._config.mode == "one_thread":
                 indices = steps.block_index + np.arange(steps.num_steps, dtype=np.int32)
                 results = [self.evaluate_function(block, np.array(index)) for index in indices]
-                states, batch_outputs = zip(*results, strict=True)
+                states, batch_outputs = tf.nest.map_structure(
+                    lambda *all_: np.stack(all_), *results
+                )
             else:
                 states, batch_outputs = self.evaluate_function(block, steps)
-        return np.asarray(states), np.asarray(batch_outputs) if outputs else None
+        wanted = batch_outputs if outputs else {}
+        return np.asarray(states), {name: np.asarray(values) for name, values in wanted.items()}
 
     def train_on_replica(
         self,
@@ -115,23 +119,21 @@ class TensorFlowProgram:
         train_step, batch = self.train_step, self._load_batch(resident, batch)
         context = StepContext(seed, step_number, self.replica_id(), batch["mask"], self.all_reduce)
         with tf.GradientTape() as tape:
-            outputs, loss_sum = train_step.forward(
+            outputs, losses = train_step.forward(
                 batch, context, training=True, class_weight=class_weight
             )
             # Summed over the replicas, this is the mean loss of the whole batch.
-            mean_loss = loss_sum / self.all_reduce(tf.reduce_sum(batch["mask"]))
+            mean_loss = losses.total / self.all_reduce(tf.reduce_sum(batch["mask"]))
         variables = [variable.value for variable in train_step.model.trainable_weights]
         gradients = tape.gradient(mean_loss, variables, unconnected_gradients="zero")
         train_step.apply_gradients([*map(tf.convert_to_tensor, gradients)], learning_rate, context)
-        return train_step.loss_and_metrics.batch_state(batch, outputs, loss_sum)
+        return train_step.loss_and_metrics.batch_state(batch, outputs, losses)
 
     def evaluate_on_replica(self, resident: dict[str, Tensor], batch: Batch) -> tuple[Any, Any]:
         """Return the metric state and the outputs of this replica's rows."""
         train_step, batch = self.train_step, self._load_batch(resident, batch)
-        outputs, loss_sum = train_step.forward(
-            batch, StepContext(mask=batch["mask"]), training=False
-        )
-        return train_step.loss_and_metrics.batch_state(batch, outputs, loss_sum), outputs
+        outputs, losses = train_step.forward(batch, StepContext(mask=batch["mask"]), training=False)
+        return train_step.loss_and_metrics.batch_state(batch, outputs, losses), outputs
 
     def replica_id(self) -> Tensor:
         return tf.distribute.get_replica_context().replica_id_in_sync_group
@@ -155,25 +157,31 @@ class TensorFlowProgram:
 
         return tf.while_loop(lambda index, _: index < steps.num_steps, body, (0, total))[1]
 
-    def _evaluate_loop(self, block: DeviceBlock, steps: StepRange) -> list[Tensor]:
-        def body(index: Tensor, states: Any, batches: Any) -> tuple[Tensor, Any, Any]:
-            state, outputs = self._evaluate_batch(block, steps.block_index + index)
-            return index + 1, states.write(index, state), batches.write(index, outputs)
+    def _evaluate_loop(self, block: DeviceBlock, steps: StepRange) -> tuple[Tensor, Outputs]:
+        def body(index: Tensor, results: Any) -> tuple[Tensor, Any]:
+            result = self._evaluate_batch(block, steps.block_index + index)
+            written = tf.nest.map_structure(lambda a, new: a.write(index, new), results, result)
+            return index + 1, written
 
-        empty = [tf.TensorArray(tf.float32, steps.num_steps) for _ in range(2)]
+        empty = partial(tf.TensorArray, tf.float32, steps.num_steps)
+        results = empty(), {name: empty() for name in self._config.model.outputs}
         # Batches run one at a time, so that a call needs no more memory than one batch does.
-        _, *results = tf.while_loop(
-            lambda index, *_: index < steps.num_steps, body, (0, *empty), parallel_iterations=1
+        _, (states, outputs) = tf.while_loop(
+            lambda index, _: index < steps.num_steps, body, (0, results), parallel_iterations=1
         )
-        return [result.stack() for result in results]
+        return states.stack(), {name: batches.stack() for name, batches in outputs.items()}
 
-    def _evaluate_batch(self, block: DeviceBlock, index: Tensor) -> tuple[Tensor, Tensor]:
+    def _evaluate_batch(self, block: DeviceBlock, index: Tensor) -> tuple[Tensor, Outputs]:
         strategy, batch = self._strategy, self._next_batch(block, index)
         states, outputs = strategy.run(self.evaluate_on_replica, (block.resident, batch))
-        local = strategy.experimental_local_results(outputs)
+        gathered = {name: self._gather(values) for name, values in outputs.items()}
+        return strategy.reduce("SUM", states, axis=None), gathered
+
+    def _gather(self, values: Any) -> Tensor:
+        """Return the rows of all replicas."""
+        local = self._strategy.experimental_local_results(values)
         all_are_local = len(local) == self._config.replicas
-        outputs = tf.concat(local, axis=0) if all_are_local else strategy.gather(outputs, axis=0)
-        return strategy.reduce("SUM", states, axis=None), outputs
+        return tf.concat(local, axis=0) if all_are_local else self._strategy.gather(values, axis=0)
 
     def _next_batch(self, block: DeviceBlock, index: Tensor) -> Batch:
         """Return each replica's part of a batch. For resident data that is only `rows`."""

@@ -1,6 +1,7 @@
 """Writes the files that a finished job leaves for download."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -46,7 +47,9 @@ def write_predictions(folder: Path, tables: Sequence[pl.DataFrame]) -> None:
 
 def write_tensorboard_events(folder: Path, history: Sequence[EpochLogs]) -> None:
     """Write each epoch's scores under tags such as `loss/train` and `loss/validation`."""
-    events = [Event(wall_time=history[0].time, file_version="brain.Event:2")]
+    events = [
+        Event(wall_time=history[0].time if history else time.time(), file_version="brain.Event:2")
+    ]
     for epoch, logs in enumerate(history, start=1):
         events.append(event := Event(wall_time=logs.time, step=epoch))
         for key, score in logs.scores.items():

@@ -1,11 +1,14 @@
 """Builds `predictions.csv`, which has the target and the prediction for each held-out row."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import polars as pl
 
 from fitd.preprocessing.cells import as_strings
-from fitd.preprocessing.outputs import Classes, Numbers
+from fitd.preprocessing.outputs import Classes, MultiLabel, Numbers
 from fitd.protocol import Part
+from fitd.spec.metrics import score_key
 from workers.data.dataset import Rows
 from workers.training.evaluation import Predictions
 
@@ -19,22 +22,50 @@ def predictions_table(
     rows: Rows,
     times: pl.Series | None,
     ids: pl.DataFrame,
-    predictions: Predictions,
-    output: Classes | Numbers,
+    predictions: Mapping[str, Predictions],
+    outputs: Mapping[str, Classes | Numbers],
 ) -> pl.DataFrame:
-    """Return the lines for one part. `times` and `ids` have an entry for every stored row.
+    """Return the lines for one part. `ids` is for `rows`, and `times` for every stored row.
 
     A forecast has a line for each window and step, which names the row that it predicts.
     """
+    columns: dict[str, object] = {}
+    first = next(iter(outputs.values()))
+    if isinstance(first, Numbers) and first.horizon:
+        columns["step"] = np.tile(first.horizon.steps, len(rows))
+        rows = np.add.outer(rows, first.horizon.steps).ravel()
+    for name, output in outputs.items():
+        own = _output_columns(predictions[name], output, len(rows))
+        columns |= {score_key(key, name, outputs): values for key, values in own.items()}
+    for column in ids:
+        is_taken = column.name in (*columns, "row", "split")
+        is_taken |= column.name.startswith(_RESERVED_PREFIXES)
+        columns["input_" * is_taken + column.name] = as_strings(column)
+    location = {"row": rows + 1} if times is None else {"time": times.gather(rows)}
+    return pl.DataFrame({**location, "split": pl.repeat(part, len(rows), eager=True), **columns})
+
+
+def _output_columns(
+    predictions: Predictions, output: Classes | Numbers, lines: int
+) -> dict[str, object]:
     y_true, y_pred = predictions.y_true, predictions.y_pred
     columns: dict[str, object] = {}
-    if isinstance(output, Classes) and output.multi_label:
-        for index in range(min(output.shape[0], _MAX_OUTPUTS)):
-            columns[f"truth_{index}"] = y_true[:, index]
-            columns[f"probability_{index}"] = y_pred[:, index, 1].astype(np.float32)
-    elif isinstance(output, Classes) and output.shape:
-        columns["accuracy"] = (y_true == y_pred).reshape(len(rows), -1).mean(axis=1)
-    elif isinstance(output, Classes):
+    if isinstance(output, Numbers):
+        y_true, y_pred = (y.reshape(lines, -1).astype(np.float32) for y in (y_true, y_pred))
+        names = [source.column for source in output.sources] or range(y_true.shape[1])
+        for index, name in enumerate(names[:_MAX_OUTPUTS]):
+            suffix = f"_{name}" if len(names) > 1 else ""
+            columns[f"truth{suffix}"] = y_true[:, index]
+            columns[f"prediction{suffix}"] = y_pred[:, index]
+    elif output.multi_label:
+        for index, label in enumerate(output.label_names[:_MAX_OUTPUTS]):
+            columns[f"truth_{label}"] = y_true[:, index]
+            if isinstance(output, MultiLabel):
+                columns[f"prediction_{label}"] = (y_pred[:, index, 1] > 0.5).astype(np.int8)
+            columns[f"probability_{label}"] = y_pred[:, index, 1].astype(np.float32)
+    elif output.shape:
+        columns["accuracy"] = (y_true == y_pred).reshape(lines, -1).mean(axis=1)
+    else:
         labels = pl.Series(output.labels)
         columns["truth"] = labels.gather(y_true)
         columns["prediction"] = labels.gather(predictions.classes)
@@ -42,18 +73,4 @@ def predictions_table(
         if len(labels) <= _MAX_CLASSES:
             for index, label in enumerate(output.labels):
                 columns[f"probability_{label}"] = y_pred[:, index].astype(np.float32)
-    else:
-        if output.horizon:
-            columns["step"] = np.tile(output.horizon.steps, len(rows))
-            rows = np.add.outer(rows, output.horizon.steps).ravel()
-        y_true, y_pred = (y.reshape(len(rows), -1).astype(np.float32) for y in (y_true, y_pred))
-        names = [source.column for source in output.sources] or range(y_true.shape[1])
-        for index, name in enumerate(names[:_MAX_OUTPUTS]):
-            suffix = f"_{name}" if len(names) > 1 else ""
-            columns[f"truth{suffix}"] = y_true[:, index]
-            columns[f"prediction{suffix}"] = y_pred[:, index]
-    for column in ids:
-        is_taken = column.name.startswith(_RESERVED_PREFIXES) or column.name in ("row", "split")
-        columns["input_" * is_taken + column.name] = as_strings(column.gather(rows))
-    location = {"row": rows + 1} if times is None else {"time": times.gather(rows)}
-    return pl.DataFrame({**location, "split": pl.repeat(part, len(rows), eager=True), **columns})
+    return columns

@@ -1,12 +1,13 @@
 """Builds the section of `report.json` for one held-out part: the model against a baseline."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fitd.preprocessing.outputs import Classes, Numbers
-from workers.data.dataset import Array, ArrayDataset
+from workers.data.dataset import Array, Dataset, target_key
 from workers.training.evaluation import Predictions
 
 _MAX_CONFUSION_CLASSES = 256
@@ -16,12 +17,28 @@ _IMBALANCE_RATIO = 1.5
 _MIN_AUC, _STANDARD_ERRORS = 0.55, 2
 
 
+def sample_targets(train: Dataset, outputs: Mapping[str, Classes | Numbers]) -> dict[str, Array]:
+    """Return each output's training targets, or evenly spaced ones if there are very many."""
+    row_size = max(math.prod(output.shape) for output in outputs.values())
+    rows = train.rows[:: -(-len(train) * row_size // _MAX_BASELINE_VALUES)]
+    targets = train.take(rows, map(target_key, outputs))
+    return {name: targets[target_key(name)] for name in outputs}
+
+
 def build_report(
-    predictions: Predictions, output: Classes | Numbers, train: ArrayDataset
+    predictions: Predictions, output: Classes | Numbers, train_targets: Array
 ) -> dict[str, Any]:
-    if isinstance(output, Classes):
-        return _classification_report(predictions, output, train)
-    return _regression_report(predictions, output, train)
+    """Compare one output with a baseline that knows only the `train_targets`."""
+    if isinstance(output, Numbers):
+        return _regression_report(predictions, output, train_targets)
+    report = _classification_report(predictions, output, train_targets)
+    if len(output.sources) > 1:  # Any model with several target columns reports each one's error.
+        as_numbers = Predictions(predictions.y_true.astype(float), predictions.y_pred[..., 1], None)
+        errors = _regression_report(
+            as_numbers, Numbers(sources=output.sources, shape=[]), train_targets
+        )
+        return errors | report | {"baseline": errors["baseline"] | report["baseline"]}
+    return report
 
 
 def describe_shortfall(report: dict[str, Any]) -> str | None:
@@ -49,12 +66,11 @@ def describe_shortfall(report: dict[str, Any]) -> str | None:
 
 
 def _classification_report(
-    predictions: Predictions, output: Classes, train: ArrayDataset
+    predictions: Predictions, output: Classes, train_targets: Array
 ) -> dict[str, Any]:
     count, y_true, y_pred = len(output.labels), predictions.y_true, predictions.classes
-    train_targets = _training_targets(train)
     if output.multi_label:
-        names, baseline = list(map(str, range(output.shape[0]))), train_targets.mean(axis=0) > 0.5
+        names, baseline = output.label_names, train_targets.mean(axis=0) > 0.5
         sizes = np.stack([train_targets.sum(axis=0), (1 - train_targets).sum(axis=0)])
         rows, predicted, correct = (y.sum(axis=0) for y in (y_true, y_pred, y_true * y_pred))
     else:
@@ -127,20 +143,14 @@ def _roc_auc(positive: Array, scores: Array) -> float:
     return float(wins.mean() / (2 * len(negatives)))
 
 
-def _training_targets(train: ArrayDataset) -> Array:
-    """Return the training targets, or evenly spaced ones if there are very many."""
-    y = train.fields["y"]
-    return y.take(train.rows[:: -(-len(train) * math.prod(y.shape) // _MAX_BASELINE_VALUES)])
-
-
 def _regression_report(
-    predictions: Predictions, output: Numbers, train: ArrayDataset
+    predictions: Predictions, output: Numbers, train_targets: Array
 ) -> dict[str, Any]:
     if predictions.last_known is not None:
         method, baseline = "repeat the last value", predictions.last_known
     else:
         method = "training median"
-        baseline = output.unscale(np.median(_training_targets(train), axis=0))
+        baseline = output.unscale(np.median(train_targets, axis=0))
     errors, baseline_errors = predictions.y_pred - predictions.y_true, baseline - predictions.y_true
     by_target = {
         source.column: _compare_errors(errors[..., i], baseline_errors[..., i], method)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,26 @@ def read_call(node: Any) -> Call:
     return Call([first if len(first) > 1 else first[0]], kwargs)
 
 
-def read_endpoints(endpoints: Any) -> list[Tensor]:
-    """Read a model's `input_layers` or `output_layers`, which may be one, a list or a dict."""
-    references = list(endpoints.values()) if isinstance(endpoints, dict) else endpoints
-    return list(find_tensors(_read_references(references)))
+class Endpoint(NamedTuple):
+    """One of a model's inputs or outputs."""
+
+    tensor: Tensor
+    key: str | None
+    """Its key, if the model was given a dict."""
+
+
+def read_endpoints(endpoints: Any) -> list[Endpoint]:
+    """Read a model's `input_layers` or `output_layers`, which may be one, a list or a dict.
+
+    They come in the order in which Keras flattens them, which for a dict is by key.
+    """
+    endpoints = unwrap(endpoints)
+    by_key = sorted(endpoints.items()) if isinstance(endpoints, dict) else [(None, endpoints)]
+    return [
+        Endpoint(tensor, key)
+        for key, references in by_key
+        for tensor in find_tensors(_read_references(references))
+    ]
 
 
 def find_tensors(value: Any) -> Iterator[Tensor]:

@@ -3,6 +3,8 @@
 An argument that fitd does not take is dropped only if that does not change the object's meaning.
 """
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, get_args
 
 from fitd.spec.base import OneOf, snake_case
@@ -11,7 +13,7 @@ from fitd.spec.layers.arguments import CONSTRAINTS, INITIALIZERS, REGULARIZERS, 
 from fitd.spec.losses import LOSSES
 from fitd.spec.metrics import METRICS
 from fitd.spec.optimizers import OPTIMIZERS
-from service.jobs.resolution.keras_json.calls import unwrap
+from service.jobs.resolution.keras_json.calls import Endpoint, unwrap
 from service.jobs.resolution.keras_json.document import OR_PLUGIN, JsonNode
 
 SpecDict = dict[str, Any]
@@ -79,15 +81,31 @@ def _translate_argument(node: JsonNode, key: str, value: Any) -> Any:
     return value
 
 
-def translate_compile_config(root: JsonNode, spec: JobSpec) -> SpecDict:
-    """Return the optimizer, loss and metrics of `model.compile()`, except those that `spec` has."""
-    config = root.value.get("compile_config") or {}
+def translate_compile_config(
+    root: JsonNode, spec: JobSpec, outputs: Mapping[str, Endpoint]
+) -> SpecDict:
+    """Return what `model.compile()` was given, except the fields that `spec` has."""
+    config, fields = root.value.get("compile_config") or {}, {}
     readers = {"optimizer": _read_optimizer, "loss": _read_loss, "metrics": _read_metrics}
-    return {
-        field: read(root.child("compile_config", field))
-        for field, read in readers.items()
-        if config.get(field) and field not in spec.model_fields_set
-    }
+    readers |= {"loss_weights": lambda node: node.value} if len(outputs) > 1 else {}
+    for field, read in readers.items():
+        if not config.get(field) or field in spec.model_fields_set:
+            continue
+        node = root.child("compile_config", field)
+        by_output = {} if field == "optimizer" else _split_by_output(node, outputs)
+        fields[field] = {name: read(one) for name, one in by_output.items()} or read(node)
+    return fields
+
+
+def _split_by_output(node: JsonNode, outputs: Mapping[str, Endpoint]) -> dict[str, JsonNode]:
+    """Return each output's entry in a list or a dict. It is empty if one value is for all."""
+    value, entries = unwrap(node.value), {}
+    if len(outputs) > 1 and isinstance(value, list) and len(value) == len(outputs):
+        entries = dict(zip(outputs, value, strict=True))
+    elif len(outputs) > 1 and isinstance(value, dict) and "class_name" not in value:
+        for name, endpoint in outputs.items():
+            entries[name] = value.get(endpoint.key, value.get(endpoint.tensor.layer))
+    return {name: replace(node, value=one) for name, one in entries.items() if one is not None}
 
 
 def _read_optimizer(node: JsonNode) -> Any:

@@ -6,6 +6,7 @@ The private functions return an empty list for an operation that no layers can s
 from typing import Any
 
 from fitd.spec.base import snake_case
+from fitd.spec.layers.calls import REDUCTIONS
 from service.jobs.resolution.keras_json.calls import Call, Tensor
 from service.jobs.resolution.keras_json.configs import SpecDict
 from service.jobs.resolution.keras_json.document import OR_PLUGIN, JsonNode
@@ -17,7 +18,10 @@ _ALIASES = {
     "getitem": "get_item",
     "reduce_mean": "mean",
     "reduce_max": "max",
+    "reduce_sum": "sum",
     "swish": "silu",
+    "absolute": "abs",
+    "pow": "power",
 }
 _MERGES = ("add", "subtract", "multiply", "maximum", "minimum")
 _ACTIVATIONS = (
@@ -64,6 +68,10 @@ def _translate_binary(name: str, left: Any, right: Any) -> list[SpecDict]:
             return _rescale(-1, n)
         case "divide", Tensor(), int(n) | float(n) if n:
             return _rescale(1 / n, 0)
+        case "power", Tensor(), 2:
+            return [{"type": "Operation", "function": "square"}]
+        case "maximum" | "minimum", Tensor(), int(n) | float(n):
+            return [{"type": "Operation", "function": name, "value": n}]
         case "get_item", Tensor(), [batch, steps, *rest] if all(s == _ALL for s in [batch, *rest]):
             return _index_steps(left, steps)
     return []
@@ -75,9 +83,15 @@ def _translate_unary(name: str, options: dict[str, Any], x: Any) -> list[SpecDic
     shape = list(x.shape[1:]) if isinstance(x, Tensor) and x.shape else None
     if name in _ACTIVATIONS and axis in (None, -1) and not any(options.values()):
         return [{"type": "Activation", "activation": name}]
-    if name in ("mean", "max") and axes == list(range(1, len(axes) + 1)):
+    if name in ("abs", "square", "sqrt", "exp", "log") and not options:
+        return [{"type": "Operation", "function": name}]
+    is_vector = shape is not None and len(shape) == 1
+    if name in ("mean", "max") and axes == list(range(1, len(axes) + 1)) and not is_vector:
         kind = f"Global{'Average' if name == 'mean' else 'Max'}Pooling{len(axes)}D"
         return [{"type": kind, "keepdims": options.get("keepdims", False)}]
+    if name in REDUCTIONS and len(axes) == 1 and axes[0] and options.get("ord") in (None, 2):
+        keepdims = options.get("keepdims", False) or is_vector  # A sample has at least one axis.
+        return [{"type": "Operation", "function": name, "axis": axes[0], "keepdims": keepdims}]
     match name, options.get("newshape") or options.get("shape"):
         case "negative", _:
             return _rescale(-1, 0)

@@ -5,13 +5,14 @@ from contextlib import contextmanager
 
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
+from fitd.spec.base import INPUT, for_name
 from fitd.spec.job import JobSpec
 from fitd.spec.model import FromKeras
 from fitd.spec.parsing import parse
 from service.jobs.resolution import model_checks
 from service.jobs.resolution.keras_json.configs import translate_compile_config
 from service.jobs.resolution.keras_json.document import JsonNode, load_document
-from service.jobs.resolution.keras_json.models import ModelTranslator, read_input_shape
+from service.jobs.resolution.keras_json.models import ModelTranslator
 from service.limits import Limits
 
 
@@ -28,8 +29,8 @@ def translate_keras_json(spec: JobSpec, limits: Limits) -> Iterator[tuple[JobSpe
     root = load_document(spec.model.keras, limits.nesting)
     translator = ModelTranslator(limits.layers)
     try:
-        layers, shape = translator.translate(root), read_input_shape(root)
-        fields = translate_compile_config(root, spec)
+        layers, shapes, outputs = translator.translate(root, spec.data)
+        fields = translate_compile_config(root, spec, outputs)
     except InvalidInputError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
@@ -39,8 +40,13 @@ def translate_keras_json(spec: JobSpec, limits: Limits) -> Iterator[tuple[JobSpe
 
     origins = {f"/model/layers/{index}": node for index, (_, node) in enumerate(layers)}
     origins |= {f"/{field}": root.child("compile_config") for field in fields}
-    shape = spec.model.input_shape or shape
-    fields["model"] = {"layers": [layer for layer, _ in layers], "input_shape": shape}
+    shapes = {name: for_name(spec.model.input_shape, name) or shapes[name] for name in shapes}
+    known = {name: shape for name, shape in shapes.items() if shape}
+    fields["model"] = {
+        "layers": [layer for layer, _ in layers],
+        "input_shape": known.get(INPUT) if list(shapes) == [INPUT] else known or None,
+        "outputs": list(outputs) or None,
+    }
     warnings = []
     if translator.augmentations and spec.data.augment is None:
         fields["data"] = spec.data.model_dump() | {"augment": translator.augmentations}

@@ -74,8 +74,8 @@ def test_compile_settings_fill_what_the_spec_leaves_out(keras):
 
 
 def test_an_unsupported_layer_is_refused_by_name_with_a_remedy(api, spec, keras, subtests):
-    layers, x, other = keras.layers, keras.Input((4,)), keras.Input((4,), name="culprit")
-    shared = layers.Dense(4, name="culprit")
+    layers, x, other = keras.layers, keras.Input((4,)), keras.Input((4,))
+    pair = keras.Model([x, other], x + other, name="culprit")
 
     class Custom(layers.Dense):
         pass
@@ -89,8 +89,7 @@ def test_an_unsupported_layer_is_refused_by_name_with_a_remedy(api, spec, keras,
         (model_with(layers.Dense(2, lambda x: x, name="culprit")), "plugin"),
         (model_with(layers.Normalization(name="culprit")), "standardize"),
         (model_with(layers.Dropout(0.5, noise_shape=(1, 4), name="culprit")), "noise_shape"),
-        (model_with(lambda x: shared(shared(x))), "used twice"),
-        (keras.Model([x, other], layers.Dense(3)(x + other)), "Concatenate"),
+        (model_with(lambda x: pair([x, x])), "outer model"),
         (keras.Model(x, layers.Dense(7, name="culprit")(x)), "3 classes"),
     ]:
         with subtests.test(remedy):

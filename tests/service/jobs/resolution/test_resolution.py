@@ -92,7 +92,7 @@ MISTAKES = [
     ),
     ({"data": {"task": "regression"}, "metrics": ["auc"]}, "/metrics/0", "for classes"),
     ({"data": {"task": "regression"}, "loss": "hinge"}, "/loss", "for classes"),
-    ({"data": {"target": "y"}}, "/data/target", "table"),
+    ({"data": {"target": "price"}}, "/data/target", "no array 'price'"),
     ({"data": {"dataset": "digit"}}, "/data/dataset", "Did you mean 'digits'?"),
     ({"data": {"validation_split": 0.6, "test_split": 0.5}}, "/data/test_split", "no rows"),
 ]
@@ -172,4 +172,4 @@ def test_balanced_class_weights_come_from_the_training_rows(api, worker):
     x, y = blobs(40, classes=4)
     data = {"dataset": upload_arrays(api, x=x, y=(y == 0).astype(int)), "validation_split": 0}
     api.submit({"data": data, "class_weight": "balanced"})
-    assert worker.claim()["data"]["class_weights"] == [40 / 60, 2]
+    assert worker.claim()["data"]["class_weights"] == {"output": [40 / 60, 2]}

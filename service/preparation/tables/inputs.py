@@ -1,0 +1,295 @@
+"""Dividing a table's columns among a model's inputs, and fitting each input's encoders.
+
+An input takes one of four forms:
+
+values   The encoded columns side by side, as one vector. A text is a bag of words.
+tokens   One column of text, as a sequence of token ids for an Embedding.
+ids      An id for each column, for an Embedding.
+image    One column of images.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from fitd.errors import InvalidInputError
+from fitd.notice import Notice
+from fitd.preprocessing.features import Feature, Number, Tokens
+from fitd.preprocessing.inputs import ImageColumn, Input, Table
+from fitd.spec.base import INPUT
+from fitd.spec.data import Text
+from service.datasets.stored import Subset
+from service.preparation.arrays.inputs import FittedInput, fit_images, inferred_fields
+from service.preparation.interface import InputRequirements, PreparationRequest
+from service.preparation.named_errors import about_input
+from service.preparation.tables import data_checks, encoders
+from service.preparation.tables.columns import JobColumns, locate_cell_errors, warn_left_out
+
+_DEFAULT_MAX_TOKENS, _MAX_SEQUENCE_LENGTH = 20_000, 100_000
+
+
+class InputFitter:
+    """Fits a job's inputs on a sample of its training rows.
+
+    `target` is the first output's encoded target in those rows, which columns are checked against.
+    """
+
+    def __init__(
+        self,
+        request: PreparationRequest,
+        columns: JobColumns,
+        train: Subset,
+        target: pl.Series,
+        warnings: list[Notice],
+    ) -> None:
+        self._request, self._data, self._columns = request, request.data, columns
+        self._train, self._sample, self._warnings = train, train.sample(), warnings
+        self._leaks = data_checks.LeakDetector(target)
+        self._text = request.data.text or Text()
+        self._images: dict[str, FittedInput] = {}
+        self.filled_in: dict[str, Any] = {}
+        """The values that were inferred for fields of the spec's `data`."""
+
+    def fit(self, reserved: Sequence[str]) -> dict[str, Input]:
+        """Return the inputs. By default, they read no `reserved` column."""
+        if self._data.inputs:
+            inputs = self._fit_named(self._columns.named_inputs())
+        else:
+            inputs = self._fit_unnamed(self._columns.feature_names(reserved, self._warnings))
+        self.filled_in |= inferred_fields(self._data, self._images)
+        only, *others = inputs.values()
+        if not others and isinstance(tokens := only.sources[0], Tokens):
+            options = tokens.model_dump(include={"sequence_length", "padding", "truncating"})
+            self.filled_in["text"] = {
+                "max_tokens": self._text.max_tokens or only.ids_below
+            } | options
+        return inputs
+
+    def _fit_named(self, named: dict[str, list[str]]) -> dict[str, Input]:
+        """Fit the inputs of `data.inputs`. All their columns are kept, since layers count on it."""
+        inputs: dict[str, Input] = {}
+        for name, names in named.items():
+            model, kinds = self._request.requirements.inputs[name], self._kinds(names)
+            twins = [named[twin] for twin in self._request.requirements.twins(name)]
+            # Each column is fitted together with the same column of every twin.
+            pools = list(zip(*(twin for twin in twins if self._kinds(twin) == kinds), strict=True))
+            with about_input(self._data, name):
+                if "image" in kinds:
+                    inputs[name] = self._fit_image(name, names, pools[0][0], model)
+                elif kinds == ["text"] and model.ids != "never":
+                    inputs[name] = self._fit_tokens(names[0], pools[0], model)
+                elif model.ids == "always":
+                    inputs[name] = self._fit_ids(names, pools, model)
+                else:
+                    features = [
+                        self._fit_feature(name, column, pool) or self._fit_constant(column, pool)
+                        for column, pool in zip(names, pools, strict=True)
+                    ]
+                    inputs[name] = self._to_values(features, model)
+        return inputs
+
+    def _fit_unnamed(self, names: list[str]) -> dict[str, Input]:
+        """Fit one input on the useful columns or, if their kinds need it, one for each kind."""
+        requirements = self._request.requirements
+        model, kinds = requirements.inputs[INPUT], dict(zip(names, self._kinds(names), strict=True))
+        texts, images = ([n for n in names if kinds[n] == kind] for kind in ("text", "image"))
+        if model.ids == "always":
+            return {INPUT: self._fit_for_embedding(names, texts, model)}
+
+        fitted = {
+            name: self._fit_feature(INPUT, name, [name]) for name in names if name not in images
+        }
+        features = {name: feature for name, feature in fitted.items() if feature}
+        self._warnings += self._leaks.check_unused_ids(self._data, self._columns, self._sample)
+        unused = [name for name in fitted if name not in features]
+        self._warnings += warn_left_out(unused, "they are constant, or have no value that recurs")
+        texts = [name for name in texts if name in features]
+        values = [name for name in features if name not in texts]
+        if not features and not images:
+            raise InvalidInputError(
+                "No column is left to learn from: the others are ids, constants or excluded. Name "
+                "some in `data.features`.",
+                pointer="/data/features",
+            )
+        if len(images) == 1 and not features:
+            return {INPUT: self._fit_image(INPUT, images, images[0], model)}
+        if len(texts) == 1 and not (values or images) and model.ids == "if_suited":
+            return {INPUT: self._fit_tokens(texts[0], texts, model)}
+        if not images and not (texts and values and requirements.model == "default"):
+            return {INPUT: self._to_values(list(features.values()), model)}
+        if requirements.model == "given":
+            raise InvalidInputError(
+                f"The images in {images[0]!r} cannot share an input with other columns. Give them "
+                "one of their own in `data.inputs`, or name only them in `data.features`.",
+                pointer="/data/features",
+            )
+        return self._fit_towers(
+            [features[name] for name in values], [features[n] for n in texts], images
+        )
+
+    def _fit_towers(
+        self, values: list[Feature], texts: list[Feature], images: list[str]
+    ) -> dict[str, Input]:
+        """Return an input for each text and each image, and one for all the other columns."""
+        model = self._request.requirements.inputs[INPUT].model_copy(update={"shape": None})
+        inputs: dict[str, Input] = {}
+
+        def name_for(column: str) -> str:
+            name = re.sub(r"[^A-Za-z0-9]+", "_", column).strip("_")[:60]
+            is_usable = name[:1].isalpha() and not name.startswith("fitd_")
+            name = f"{name}_input" if is_usable else "column_input"
+            is_taken = name in inputs or name in self._data.output_names
+            return f"{name}_{len(inputs)}" if is_taken else name
+
+        if values:
+            inputs[name_for("table")] = self._to_values(values, model)
+        for text in texts:
+            inputs[name_for(text.column)] = self._to_values([text], model)
+        for image in images:
+            name = name_for(image)
+            inputs[name] = self._fit_image(name, [image], image, model)
+        columns = {name: [source.column for source in one.sources] for name, one in inputs.items()}
+        self.filled_in["inputs"] = columns
+        return inputs
+
+    def _fit_for_embedding(
+        self, names: list[str], texts: list[str], model: InputRequirements
+    ) -> Table:
+        """Fit the only input of a model that starts with an Embedding."""
+        if len(texts) == 1:
+            self._check_leak(texts[0], self._sample.read(texts))
+            others = [name for name in names if name not in texts]
+            self._warnings += warn_left_out(others, "the model reads only text")
+            return self._fit_tokens(texts[0], texts, model)
+        if texts or self._data.features is None:
+            raise InvalidInputError(
+                f"A model that starts with an Embedding reads one column of text, and there are "
+                f"{len(texts)}. Name it in `data.features`, with the type `text` in `data.types`; "
+                "or name columns of ids or categories there.",
+                pointer="/data/features",
+            )
+        return self._fit_ids(names, [(name,) for name in names], model)
+
+    def _fit_feature(self, input_name: str, name: str, pool: Sequence[str]) -> Feature | None:
+        """Fit a column's encoder on the columns in `pool`, and check it against the target."""
+        source, kind = self._columns.source(name), self._columns.type(name)
+        table = self._sample.read([name])
+        with locate_cell_errors(self._train, name):
+            pooled = table if list(pool) == [name] else _pool(self._sample, pool, name)
+            feature: Feature | None
+            if kind in ("number", "vector") and self._data.scale_of(input_name) == "none":
+                feature = encoders.fit_unscaled(source, kind, pooled)
+            else:
+                feature = encoders.fit_encoder(source, kind, pooled, self._text)
+            if isinstance(feature, Number):
+                self._warnings += data_checks.warn_of_sentinel(name, feature.numbers(table))
+            self._check_leak(name, table)
+        return feature
+
+    def _fit_constant(self, name: str, pool: Sequence[str]) -> Feature:
+        """Fit an encoder that keeps the place of a column which has nothing to learn from."""
+        source, kind = self._columns.source(name), self._columns.type(name)
+        table = _pool(self._sample, pool, name)
+        if kind not in ("number", "vector"):
+            raise InvalidInputError(
+                f"{name!r} is constant, or has no value that recurs. Leave it out, or give it to "
+                "an input that starts with an Embedding.",
+                pointer="/data/features",
+            )
+        feature = encoders.fit_unscaled(source, kind, table)
+        centred = {"mean": feature.fill} if isinstance(feature, Number) else {}
+        return feature.model_copy(update=centred)
+
+    def _to_values(self, features: list[Feature], model: InputRequirements) -> Table:
+        """Return an input of values. Flags for missing numbers go if the model has no room."""
+        table = Table(features=features, columns=self._columns.count)
+        if model.shape in (None, table.shape):
+            return table
+        unflagged = [
+            f.model_copy(update={"flag_missing": False}) if isinstance(f, Number) else f
+            for f in features
+        ]
+        narrow = Table(features=unflagged, columns=self._columns.count)
+        return narrow if narrow.shape == model.shape else table
+
+    def _fit_tokens(self, name: str, pool: Sequence[str], model: InputRequirements) -> Table:
+        """Fit a text column's tokenizer, within the model's input shape and Embedding size."""
+        text, input_dim = self._text, model.ids_below
+        if text.sequence_length is None and len(shape := model.shape or []) == 1:
+            text = text.model_copy(update={"sequence_length": min(shape[0], _MAX_SEQUENCE_LENGTH)})
+        max_tokens = text.max_tokens or input_dim or _DEFAULT_MAX_TOKENS
+        if input_dim and input_dim < max(max_tokens, 3):
+            raise InvalidInputError(
+                f"The text has up to {max(max_tokens, 3)} tokens. Raise input_dim to that, or "
+                "lower `data.text.max_tokens`.",
+                pointer=model.embedding_pointer,
+            )
+        table = _pool(self._sample, pool, name)
+        tokens = encoders.fit_tokens(self._columns.source(name), table, text, max_tokens)
+        return Table(features=[tokens], columns=self._columns.count)
+
+    def _fit_ids(
+        self, names: list[str], pools: Sequence[Sequence[str]], model: InputRequirements
+    ) -> Table:
+        """Fit an Embedding's input. Numbers are ids already, and categories are numbered from 1."""
+        assert model.ids_below
+        features: list[Feature] = []
+        next_id = 1
+        for name, pool in zip(names, pools, strict=True):
+            source, kind = self._columns.source(name), self._columns.type(name)
+            table = _pool(self._train, pool, name)  # A sample would miss the rare ids.
+            if kind in ("number", "vector") or (kind == "id" and table.dtypes[0].is_numeric()):
+                features.append(
+                    encoders.fit_unscaled(source, kind, table).model_copy(update={"fill": 0})
+                )
+            elif kind in ("category", "id"):
+                features.append(category := encoders.fit_category_ids(source, table, next_id))
+                next_id += len(category.categories)
+            else:
+                raise InvalidInputError(
+                    f"An Embedding takes one column of text, or columns of ids and categories, and "
+                    f"{name!r} has the type {kind}. Give it another input, or set `data.types`.",
+                    pointer="/data/features",
+                )
+        if next_id > model.ids_below:
+            raise InvalidInputError(
+                f"There are {next_id - 1:,} categories, and id 0 stands for any other. Raise the "
+                f"Embedding's input_dim from {model.ids_below:,} to {next_id:,}.",
+                pointer=model.embedding_pointer,
+            )
+        return Table(features=features, columns=self._columns.count, id_limit=model.ids_below)
+
+    def _fit_image(
+        self, input_name: str, names: list[str], fitted_on: str, model: InputRequirements
+    ) -> ImageColumn:
+        if len(names) > 1:
+            message = "A column of images needs an input to itself. Move the others to another."
+            raise InvalidInputError(message, pointer="/data/features")
+        column, scale = self._columns.stored(fitted_on), self._data.scale_of(input_name)
+        fitted = fit_images(
+            self._data,
+            model,
+            scale,
+            self._sample,
+            fitted_on,
+            column.shape or [],
+            column.pixel_range,
+        )
+        self._images[input_name] = fitted
+        options = fitted.input.model_dump(include={"shape", "scaling", "pixel_range"})
+        return ImageColumn(source=self._columns.source(names[0]), **options)
+
+    def _check_leak(self, name: str, table: pl.DataFrame) -> None:
+        if (kind := self._columns.type(name)) != "vector":
+            self._warnings += self._leaks.check_feature(self._columns.source(name), kind, table)
+
+    def _kinds(self, names: Sequence[str]) -> list[str]:
+        return [self._columns.type(name) for name in names]
+
+
+def _pool(rows: Subset, columns: Sequence[str], name: str) -> pl.DataFrame:
+    """Return the cells of several columns one after the other, as the column `name`."""
+    tables = [rows.read([column]).select(pl.first().alias(name)) for column in columns]
+    return pl.concat(tables, how="vertical_relaxed")

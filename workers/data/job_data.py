@@ -1,0 +1,116 @@
+"""Turns a job's data plan into a dataset for each part, held whole or streamed shard by shard."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from fitd.protocol import DataPlan, Part, Selection, Shard
+from workers.data.dataset import ArrayDataset, Dataset, Rows
+from workers.data.encoding import ShardEncoder
+from workers.data.files import JobFiles
+from workers.data.sharded import RetainedDataset, ShardedDataset, ShardLoader
+
+_MAX_RETAINED_SHARE = 0.25
+"""Held-out rows are copied out of their shards if they take at most this share of the cache."""
+
+
+class JobData(ExitStack):
+    """Leaving its context stops any loading in the background. `folder` takes temporary files."""
+
+    def __init__(
+        self, plan: DataPlan, files: JobFiles, folder: Path, ping_or_stop: Callable[[], None]
+    ) -> None:
+        super().__init__()
+        self._plan, self._files, self._folder = plan, files, folder
+        self._encoder = ShardEncoder(plan.preprocessing, files, ping_or_stop)
+        self._loaders: dict[str, ShardLoader] = {}
+
+    def datasets(self, max_whole_bytes: int) -> dict[Part, Dataset]:
+        """Return a dataset for each part. Shards are joined if all fit in `max_whole_bytes`."""
+        plan = self._plan
+        stored = {_identify(part.shards): part.shards for part in plan.parts.values()}
+        fits = sum(map(self._encoded_bytes, stored.values())) <= min(
+            max_whole_bytes, self._files.cache.max_bytes // 2
+        )
+        datasets: dict[Part, Dataset] = {}
+        with np.load(self._files.paths[plan.split]) as split:
+            for part, selection in plan.parts.items():
+                rows = split[part].astype(np.int32, copy=False)
+                if fits or len(selection.shards) == 1 or plan.preprocessing.series:
+                    datasets[part] = ArrayDataset(self._encoder.fields(selection.shards), rows)
+                else:
+                    datasets[part] = self._stream(selection, rows, is_held_out=part != "train")
+        return datasets
+
+    def times(self, part: Part) -> pl.Series | None:
+        """Return the time of each stored row, or None if the data has no time column."""
+        series = self._plan.preprocessing.series
+        if series is None or series.clock is None:
+            return None
+        table = self._encoder.read(self._plan.parts[part].shards, series.clock.sources)
+        return series.clock.arrange(table)[0]
+
+    def ids(self, part: Part, rows: Rows) -> pl.DataFrame:
+        """Return what identifies these rows: an image's file name, or a table's id columns."""
+        is_images = self._plan.preprocessing.kind == "images"
+        if not (columns := ["name"] if is_images else self._plan.id_columns):
+            return pl.DataFrame()
+        tables = []
+        for shard, own_rows in _rows_by_shard(self._plan.parts[part].shards, rows):
+            with self._encoder.table(shard, as_written=columns) as stored:
+                table = stored.read(columns).select(pl.exclude(pl.Binary))
+            tables.append(table[own_rows] if table.width else table)
+        return pl.concat(tables).rename({"name": "file"} if is_images else {})
+
+    def _stream(self, selection: Selection, rows: Rows, *, is_held_out: bool) -> Dataset:
+        shards = selection.shards
+        if (key := _identify(shards)) not in self._loaders:
+            self._loaders[key] = self._start_loader(shards)
+        loader = self._loaders[key]
+        size = self._encoded_bytes(shards) * len(rows) / loader.starts[-1]
+        if is_held_out and size <= _MAX_RETAINED_SHARE * self._files.cache.max_bytes:
+            return RetainedDataset(loader, rows, self._folder)
+        return ShardedDataset(loader, rows)
+
+    def _start_loader(self, shards: Sequence[Shard]) -> ShardLoader:
+        closed = threading.Event()
+
+        def stop_if_closed() -> None:
+            if closed.is_set():
+                raise CancelledError
+
+        encoder = replace(self._encoder, ping_or_stop=stop_if_closed)
+        loader = ShardLoader(
+            shard_starts(shards), lambda i: encoder.fields([shards[i]]), self._encoder.ping_or_stop
+        )
+        self.callback(loader.close)
+        self.callback(closed.set)
+        return loader
+
+    def _encoded_bytes(self, shards: Sequence[Shard]) -> int:
+        return sum(shard.encoded_bytes(self._plan.preprocessing) for shard in shards)
+
+
+def shard_starts(shards: Sequence[Shard]) -> list[int]:
+    """Return the number of each shard's first row, and then the number of all the rows."""
+    return list(accumulate((shard.rows or 0 for shard in shards), initial=0))
+
+
+def _identify(shards: Sequence[Shard]) -> str:
+    return " ".join(file.sha256 for shard in shards for file in shard.files.values())
+
+
+def _rows_by_shard(shards: Sequence[Shard], rows: Rows) -> Iterator[tuple[Shard, Rows]]:
+    """Yield each shard that has some of the ascending `rows`, and their numbers within it."""
+    starts = shard_starts(shards)[:-1]
+    pieces = np.split(rows, np.searchsorted(rows, starts[1:]))
+    for shard, piece, start in zip(shards, pieces, starts, strict=True):
+        if len(piece):
+            yield shard, piece - start
