@@ -123,7 +123,8 @@ def _files_to_predict_on(
 ) -> tuple[dict[Part, list[TableFile]], Sequence[ArchiveMember]]:
     """Return the one table to predict on, and the files that it is made of."""
     tables, columns = contents.tables, context.model_columns
-    if not tables:
+    takes_image = [column.type for column in columns] == ["image"]
+    if takes_image and contents.images and not any(map(selection.is_certain_table, tables)):
         selection.check_no_image_skipped(unpacked.members, contents.images, unpacked.links)
         return {"train": [sources.list_images(contents.images, columns[0].name)]}, []
     takes_text = [column.type for column in columns] == ["text"]

@@ -11,6 +11,7 @@ from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing.cells import ColumnType
 from service.datasets.profile import Dialect, Part
+from service.datasets.readers.archives.signatures import FileFormat
 from service.datasets.readers.archives.unpacking import ArchiveMember
 from service.datasets.readers.class_folders import LabelledFile, has_classes, label_files
 from service.datasets.readers.names import PARTS, natural_key, part_in_path
@@ -46,7 +47,7 @@ def label_texts(tables: Sequence[ArchiveMember]) -> tuple[list[LabelledFile], li
 
 
 def is_text(file: ArchiveMember) -> bool:
-    return file.suffix in ("", ".txt")
+    return file.format is FileFormat.UNKNOWN and file.suffix in ("", ".txt")
 
 
 def labelled_table(texts: Sequence[LabelledFile], limits: Limits) -> dict[Part, list[TableFile]]:
@@ -113,7 +114,7 @@ def _decode(file: ArchiveMember, context: ReadContext) -> str:
         example = context.warnings.first_example("undecodable_bytes", file.name)
         what = f"Some characters could not be decoded and were lost, as in {example!r}"
         context.warnings.note("undecodable_bytes", what, count=1)
-    if not (chosen or encoding.startswith("utf")):
+    if not (chosen or encoding.startswith("utf") or content.isascii()):
         example = context.warnings.first_example("encoding_guessed", f"{file.name!r} as {encoding}")
         what = f"Guessed the encoding of files that are not UTF-8, such as {example}"
         remedy = "If letters look wrong, set the option `encoding`."

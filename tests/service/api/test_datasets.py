@@ -39,6 +39,20 @@ def test_arrays_are_uploaded_as_a_form_or_as_raw_bytes(api):
     assert job["spec"]["data"]["dataset"] == raw.json()["id"]
 
 
+def test_a_dataset_shows_its_arrays_and_its_lists(api):
+    arrays = api.json("GET", f"/v1/datasets/{upload(api, npz(wide=np.eye(2) / 2, kind=[0, 1]))}")
+    assert (arrays["shards"], arrays["arrays"]) == (
+        0,
+        {
+            "wide": {"shape": [2], "dtype": "float32", "classes": None},
+            "kind": {"shape": [], "dtype": "int64", "classes": ["0", "1"]},
+        },
+    )
+    table = upload(api, b'{"v": [1, 2], "t": ["a"]}')
+    vector, tags = api.json("GET", f"/v1/datasets/{table}")["columns"]
+    assert (vector["shape"], tags["separator"]) == ([2], ";")
+
+
 def test_a_table_shows_what_was_detected_and_takes_overrides(api):
     content = "1;2,5\n2;3,5\n2;\n".encode("utf-16")
     dataset = api.json("GET", f"/v1/datasets/{upload(api, content, columns='size, weight')}")

@@ -78,14 +78,17 @@ def _choose_nested(file: pq.ParquetFile, context: ReadContext) -> set[str]:
 
 
 def _has_images(file: pq.ParquetFile, name: str, dtype: pa.DataType) -> bool:
-    """Return whether any of the first values in a column of bytes begins as an image does."""
+    """Return whether any of the first values in a column of bytes begins as an image does.
+
+    Plain bytes that are all null count too, since the table's other files may have images there.
+    """
     leaf = f"{name}.bytes" if pa.types.is_struct(dtype) else name
     for batch in file.iter_batches(_PROBED_ROWS, columns=[leaf]):
         for values in arrow_types.flatten(pa.table(batch), keep=()).columns:
             if arrow_types.may_be_image(values.type) and values.null_count < len(values):
                 heads = (content[:HEAD_BYTES] for content in values.drop_null().to_pylist())
                 return any(sniff_format(head) is FileFormat.IMAGE for head in heads)
-    return False
+    return not pa.types.is_struct(dtype)
 
 
 def _open(path: Path) -> pq.ParquetFile:

@@ -35,8 +35,9 @@ class ImageLoader:
         self._stats = {c.name: ImageStats(context.limits) for c in converters if c.type == "image"}
         self._decodes: dict[tuple[str, ArchiveMember], bool] = {}
         self.added_columns: list[ColumnConverter] = []
-        """The column `label`, if the images' class folders give it and the table has none."""
-        if self._stats and index.labels and not match_name(_LABEL, [c.name for c in converters]):
+        """The column `label`, if the class folders of the one column of images give it."""
+        has_label = match_name(_LABEL, [converter.name for converter in converters])
+        if len(self._stats) == 1 and index.labels and not has_label:
             column = RawColumn(_LABEL, ColumnStats(), declared_type="category")
             self.added_columns.append(ColumnConverter(column, "raw"))
 
@@ -54,7 +55,7 @@ class ImageLoader:
             return
         images = {n: self._find(n, cells[n], lines, table, warnings) for n in self._stats}
         if self.added_columns:
-            first, *_ = images.values()
+            [first] = images.values()
             labels = [
                 self._index.labels.get(i) if isinstance(i, ArchiveMember) else None for i in first
             ]

@@ -138,10 +138,14 @@ class ColumnStats:
         if not len(numbers) or not np.isfinite(numbers).all():
             self._add_strings(to_cells(values))
             return
+        has_fractions = not self.are_integers and "." in self.decimal_marks
+        if values.dtype.is_float() and has_fractions and self.has_many_numbers:
+            self._count_plain(len(values))
+            return
         rows = [np.array([numbers.argmin(), numbers.argmax()])]
         if not self.has_many_numbers:
             rows.append(values.arg_unique().head(_MANY_NUMBERS + 1).to_numpy())
-        if values.dtype.is_float() and (self.are_integers or "." not in self.decimal_marks):
+        if values.dtype.is_float() and not has_fractions:
             rows.append(np.flatnonzero(numbers != np.rint(numbers))[:_MANY_NUMBERS])
         examples = values.gather(np.unique(np.concatenate(rows)))
         self._add_strings(to_cells(examples))

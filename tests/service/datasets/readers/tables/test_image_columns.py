@@ -1,5 +1,6 @@
 """Tables whose cells name or hold images."""
 
+import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
@@ -79,6 +80,8 @@ def test_class_folders_give_a_table_its_label(read_zip):
     assert (data.types["label"], data.warnings) == ("category", {})
     own = read_zip(files | {"a.csv": b"pic,Label\ndog/1.png,big\n"}, kind="table")
     assert own.frame().rows() == [(BLUE, "big")]
+    pair = read_zip(files | {"a.csv": b"a,b\ndog/1.png,cat/1.png\n"}, kind="table")
+    assert pair.frame().rows() == [(BLUE, RED)]
 
 
 def test_images_without_labels_are_refused_with_both_remedies(read_zip):
@@ -98,11 +101,13 @@ def test_parquet_may_hold_the_images(tmp_path):
     assert data.frame("original")["pic"].to_list() == ["r.png", None, None]
     again = stored(tmp_path, {"a": parquet(pic=held)}, model=model_columns(pic="image"))
     assert again.column("pic") == [RED, None, BLUE]
+    shards = {"1": parquet(raw=pl.Series([None], dtype=pl.Binary)), "2": parquet(raw=[RED])}
+    assert stored(tmp_path, shards).column("raw") == [None, RED]
 
 
 def test_a_model_of_one_image_needs_no_table(tmp_path, read_zip):
     model = model_columns(pic="image")
-    data = read_zip({"z/1.png": RED, "a/1.png": BLUE}, model=model)
+    data = read_zip({"z/1.png": RED, "a/1.png": BLUE, "notes.txt": b"Hello"}, model=model)
     assert (data.column("pic"), data.frame("original")["pic"][0]) == ([RED, BLUE], "z/1.png")
     assert stored(tmp_path, {"upload": RED}, model=model).column("pic") == [RED]
     with pytest.raises(InvalidInputError, match="takes the columns 'pic', 'n'"):
