@@ -24,6 +24,7 @@ from service.db import tables
 from service.db.database import Database, Transaction
 from service.db.upgrade import upgrade
 from service.errors import OutageError
+from service.files.locations import ImportRoots
 from service.settings import HostAllowlist, Settings
 
 log = logging.getLogger("service")
@@ -77,6 +78,14 @@ service_flags = flags.together(
         type=HostAllowlist.parse,
         metavar="HOSTS",
         callback=lambda _context, _parameter, hosts: hosts or HostAllowlist(),
+    ),
+    flag(
+        "--import-roots",
+        "The folders and bucket prefixes that users may import datasets from, separated by commas. "
+        "Each is PATH, file:///PATH, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX.  [default: none]",
+        type=ImportRoots.parse,
+        metavar="ROOTS",
+        callback=lambda _context, _parameter, roots: roots or ImportRoots(),
     ),
     flag("--log-format", "The log's format.", type=click.Choice(["text", "json"]), default="text"),
 )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import ParamSpec, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import anyio
 import sqlalchemy as sa
@@ -20,6 +21,7 @@ from service.db.tables import new_id
 from service.db.upgrade import upgrade
 from service.errors import disk_full
 from service.files.files import TOP_FOLDERS, Files, open_store
+from service.files.locations import ImportRoots, Location
 from service.files.stores import Store
 from service.settings import Settings
 
@@ -38,6 +40,7 @@ class Service:
         with ExitStack() as stack:
             self.db = stack.enter_context(closing(Database(settings.database)))
             store, reserve = open_store(settings.storage), self.db.reserve
+            self.import_roots = _prepare_import_roots(settings, self.db)
             if self.db.file:
                 remedy = "Stop it, or give this one its own --data-dir."
                 stack.enter_context(exclusive_lock(self.db.file, remedy))
@@ -71,6 +74,24 @@ class Service:
 
     def close(self) -> None:
         self._resources.close()
+
+
+def _prepare_import_roots(settings: Settings, database: Database) -> ImportRoots:
+    """Return the import roots without the service's own files, and check that they can be read."""
+    for bucket in {root.bucket for root in settings.import_roots.named if root.bucket}:
+        open_store(bucket)  # It says what to install.
+    storage = urlsplit(settings.storage)
+    prefix = unquote(storage.path)
+    private = [Location.of_path(settings.data_dir)]
+    if storage.netloc:
+        parts = tuple(filter(None, prefix.split("/")))
+        private.append(Location(f"{storage.scheme}://{storage.netloc}", parts))
+    else:
+        private.append(Location.of_path(prefix))
+    if database.file:
+        suffixes = "", "-wal", "-shm", "-journal", ".lock", ".reserve"
+        private += [Location.of_path(f"{database.file.resolve()}{end}") for end in suffixes]
+    return settings.import_roots.without(private)
 
 
 def bind_store(database: Database, store: Store) -> None:

@@ -13,6 +13,7 @@ import numpy.ma
 import numpy.random  # noqa: F401
 import pyarrow.compute  # noqa: F401
 
+import service.datasets.importing.steps
 import service.preparation  # noqa: F401
 
 

@@ -9,6 +9,7 @@ import httpx
 
 from fitd.errors import InvalidInputError
 from fitd.spec.webhook import Webhook
+from service.files.locations import ImportRoots
 from service.limits import Limits
 
 DATABASE_FILE, FILES_FOLDER = "fitd.db", "files"
@@ -78,6 +79,7 @@ class Settings:
     max_attempts: int = 3
     preempt_after_seconds: float = 20
     webhook_hosts: HostAllowlist = field(default_factory=HostAllowlist)
+    import_roots: ImportRoots = field(default_factory=ImportRoots)
     limits: Limits = field(default_factory=Limits)
 
     @property

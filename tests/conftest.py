@@ -108,10 +108,10 @@ def backend():
 
 
 @pytest.fixture(scope="session")
-def shared_cluster(backend):
+def shared_cluster(backend, tmp_path_factory):
     """One running `fitd up`, shared by all the tests that leave it unharmed."""
     with temporary(FITD_BACKEND=backend, FITD_MAX_ANSWER_VALUES="120000") as cluster:
-        cluster.up()
+        cluster.up(f"--import-roots={tmp_path_factory.getbasetemp()}")
         yield cluster
 
 

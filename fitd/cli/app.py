@@ -54,6 +54,7 @@ _SECTIONS = {
     "Control": [jobs.cancel, jobs.pause, jobs.resume, jobs.retry, jobs.delete],
     "Data and models": [
         datasets.upload,
+        datasets.import_dataset,
         datasets.datasets,
         weights.upload_weights,
         weights.weights,

@@ -161,6 +161,7 @@ def print_dataset(dataset: "Dataset") -> None:
             "Status": dataset.status,
             "Error": dataset.error["message"] if dataset.error else None,
             "Owner": dataset.owner,
+            "From": ", ".join(dataset.imported_from or []),
             "Kind": dataset.kind,
             "Rows": parts,
             "Size": formatting.size(dataset.bytes) if dataset.bytes else None,

@@ -86,7 +86,7 @@ class Client:
 
         Args:
             *data: One of these:
-                - One path or several, to files or folders.
+                - One path or several, to files or folders. A path may be a glob.
                 - A pandas or Polars DataFrame, or a list of dicts.
                 - `x, y`, where `x` is an array or a DataFrame and `y` holds the targets.
                 - `(x, y), (x_test, y_test)`, as Keras's datasets give them.
@@ -118,6 +118,40 @@ class Client:
             files = packing.pack_dataset(data, Path(scratch))
             response = upload_files(self._connection, "/datasets", files, fields, progress)
         return Dataset(self._connection, self._connection.parse_json(response)).wait()
+
+    def import_dataset(
+        self,
+        *urls: str | os.PathLike[str],
+        name: str | None = None,
+        wait: bool = True,
+        **options: Unpack[ReadOptions],
+    ) -> Dataset:
+        """Create a dataset from files that the service can reach, without uploading them.
+
+        Args:
+            *urls: Files, folders or globs under the service's `--import-roots`. Each is a full path
+                on the service's machine, or a `file://`, `s3://` or `gs://` URL.
+            name: A name that specs can use in place of the id. It refers to its newest dataset.
+            wait: Whether to wait until a large dataset has been read. If not, call its `wait`.
+            **options: How to read the files, as for `upload`.
+
+        Returns:
+            The `Dataset`.
+
+        Raises:
+            ForbiddenError: A URL is outside the import roots.
+            InvalidInputError: No file matches a URL, or the data cannot be read.
+            TooLargeError: The files are over the service's limits.
+
+        Example:
+
+        >>> from pathlib import Path
+        >>> client.import_dataset(Path.cwd() / "exams*.csv").filenames
+        ['exams.csv']
+        """
+        body = json_body({"from": [os.fspath(url) for url in urls], "name": name, **options})
+        dataset = Dataset(self._connection, self._connection.post("/datasets", **body))
+        return dataset.wait() if wait else dataset
 
     def upload_weights(
         self, source: Any, /, *, name: str | None = None, progress: ProgressCallback | None = None

@@ -1,4 +1,4 @@
-"""A dataset that has been uploaded."""
+"""A dataset that has been uploaded or imported."""
 
 from datetime import datetime
 from typing import Literal, Self
@@ -20,7 +20,8 @@ class Dataset(Resource):
         owner: The name of the token that uploaded it, or None.
         status: "processing", "ready" or "failed". A built-in dataset that has not been fetched yet
             is "on_demand".
-        filenames: The names of the uploaded files.
+        filenames: The names of the uploaded files, or of the first 100 imported ones.
+        imported_from: The paths or URLs that it was imported from, or None.
         kind: "arrays", "table" or "images".
         rows: The number of rows or samples.
         parts: The number of rows in each part, such as "train" and "test".
@@ -48,6 +49,7 @@ class Dataset(Resource):
     owner: str | None
     status: Literal["processing", "ready", "failed", "on_demand"]
     filenames: list[str]
+    imported_from: list[str] | None
     kind: Literal["arrays", "table", "images"] | None
     rows: int | None
     parts: dict[str, int] | None

@@ -1,5 +1,6 @@
 """Prepares a user's files and folders for upload. A folder is sent as one tar archive."""
 
+import glob
 import os
 import re
 import shutil
@@ -16,21 +17,38 @@ _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|gif|bmp|webp|tiff?|p[bgp]m|avif|h
 
 
 def as_paths(values: Sequence[Any]) -> list[Path]:
-    """Return `values` as paths that exist, or an empty list unless every one is a path."""
+    """Return `values` as paths that exist, or an empty list unless every one is a path.
+
+    A glob is replaced with its matches, unless a file has that very name.
+    """
     if not all(isinstance(value, str | os.PathLike) for value in values):
         return []
     # pathlib would take "" for this folder, and raise on a very long name or on `~$book.xlsx`.
     names = [os.path.expanduser(value) for value in values]  # noqa: PTH111
-    for name in names:
-        if not os.path.exists(name):  # noqa: PTH110
-            raise InvalidInputError(f"There is no file or folder {name!r}.")
-    return [Path(name) for name in names]
+    return [path for name in names for path in _expand(name)]
+
+
+def _expand(name: str) -> list[Path]:
+    if os.path.exists(name):  # noqa: PTH110
+        return [Path(name)]
+    if "://" in name:
+        raise InvalidInputError(
+            f"{name!r} is a URL, and only files on this machine can be sent. To have the service "
+            "read a dataset from it, use `Client.import_dataset` or `fitd import`."
+        )
+    matches = {Path(match) for match in glob.glob(name, recursive=True)}  # noqa: PTH207
+    if not matches:
+        raise InvalidInputError(f"There is no file or folder {name!r}.")
+    # A folder that matches already stands for all that is in it.
+    return sorted(path for path in matches if matches.isdisjoint(path.parents))
 
 
 def pack_paths(paths: Sequence[Path], scratch: Path) -> list[Path]:
     """Return the files to upload for `paths`: the files themselves, or else one archive."""
     are_few = len({path.name for path in paths}) == len(paths) <= _MAX_SEPARATE_FILES
-    if are_few and not any(path.is_dir() for path in paths):
+    # Only an archive keeps the folders' names, which may be those of parts or classes.
+    in_one_folder = len({_absolute(path).parent for path in paths if path.is_file()}) <= 1
+    if are_few and in_one_folder and not any(path.is_dir() for path in paths):
         return [as_regular_file(path, scratch) for path in paths]
     return [create_archive([file for path in paths for file in _walk(path)], paths, scratch)]
 

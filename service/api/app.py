@@ -13,6 +13,7 @@ from fitd.spec.job import JobSpec
 from fitd.spec.sweep import SweepSpec
 from service.api import problems
 from service.api.examples import EXAMPLES
+from service.api.imports import DatasetImport
 from service.api.middleware.auth import AuthMiddleware
 from service.api.middleware.liveness import LivenessMiddleware
 from service.api.middleware.request_metrics import RequestMetricsMiddleware
@@ -46,6 +47,7 @@ class Api(FastAPI):
         models: list[Any] = [
             JobSpec,
             SweepSpec,
+            DatasetImport,
             predictions.Rows,
             predictions.OtherData,
             problems.Problem,

@@ -50,7 +50,7 @@ class Form:
         refuse_unknown((name for name, _ in self.fields), [*ReadOptions.model_fields, *others])
         values: dict[str, Any] = {name: value for name, value in self.fields if value}
         if columns := [value for name, value in self.fields if name == "columns" and value]:
-            values["columns"] = columns if len(columns) > 1 else _parse_names(columns[0])
+            values["columns"] = columns if len(columns) > 1 else parse_names(columns[0])
         rest = {name: values.pop(name) for name in others if name in values}
         return parse(ReadOptions, values), rest
 
@@ -104,7 +104,7 @@ async def _write_body(body: AsyncIterator[bytes], write: Callable[[bytes], objec
     await anyio.to_thread.run_sync(write, bytes(pending))
 
 
-def _parse_names(text: str) -> Any:
+def parse_names(text: str) -> Any:
     """Parse column names that are given as a JSON list, or separated by commas."""
     try:
         return json.loads(text) if text.startswith("[") else [n.strip() for n in text.split(",")]

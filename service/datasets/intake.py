@@ -1,10 +1,10 @@
-"""Accepts uploads, looks up datasets for jobs, and deletes datasets."""
+"""Accepts uploads and imports, looks up datasets for jobs, and deletes datasets."""
 
-import asyncio
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import anyio
 
@@ -19,9 +19,13 @@ from service.db.database import Row, Transaction
 from service.db.idempotency import IdempotencyKey
 from service.db.tables import datasets, new_id
 from service.errors import OutageError
+from service.files.hashes import combine_hashes
+from service.limits import MIB
 
 UPLOAD_WAIT_SECONDS = 30
 """How long an upload's response waits for the file to be read. After that it is a 202."""
+LARGE_IMPORT_BYTES = 64 * MIB
+"""A larger import gets its 202 as soon as its files have been listed."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ async def accept(
     Wait a while for the reading to finish. An upload that is refused within that time leaves
     nothing behind. `key` is the request's `Idempotency-Key`, if any.
     """
-    sha256 = reading.combine_hashes([upload.sha256 for upload in uploads])
+    sha256 = combine_hashes([upload.sha256 for upload in uploads])
     fingerprint = f"dataset {sha256} {name!r} {options.model_dump_json()}"
     idempotency = IdempotencyKey(caller.owner, key, fingerprint)
     dataset_id = new_id("ds")
@@ -58,26 +62,13 @@ async def accept(
         ]
         return StoredUpload(names=[upload.name for upload in uploads], files=files, options=options)
 
-    def insert_row(tx: Transaction, received: StoredUpload) -> str:
-        if existing_id := idempotency.find_response(tx):
-            return existing_id
-        records.check_name(tx, name, caller)
-        idempotency.save_response(tx, dataset_id)
-        values = {
-            "id": dataset_id,
-            "name": name,
-            "owner": caller.owner,
-            "upload": received.model_dump(),
-            "bytes": sum(file.bytes for file in received.files),
-            "sha256": sha256,
-            "created_at": tx.now,
-        }
-        tx.run(datasets.insert().values(status="processing", reader=service.id, **values))
-        return dataset_id
-
     try:
         received = await anyio.to_thread.run_sync(store_files)
-        inserted_id = await service.db.write(insert_row, received)
+        size = sum(file.bytes for file in received.files)
+        values = {"id": dataset_id, "name": name, "bytes": size, "sha256": sha256}
+        inserted_id = await service.db.write(
+            _insert, service, caller, idempotency, received, values
+        )
     except OutageError:
         raise  # The row may have been written. If it was not, the files are removed as orphans.
     except Exception:
@@ -85,15 +76,74 @@ async def accept(
         raise
     if inserted_id != dataset_id:
         await reading.remove_files(service, dataset_id)
-        return await wait(service, inserted_id, UPLOAD_WAIT_SECONDS)
+        return await _wait_briefly(service, inserted_id)
+    return await _start_reading(service, dataset_id, received, idempotency)
 
+
+async def accept_import(
+    service: Service,
+    caller: Caller,
+    key: str | None,
+    urls: list[str],
+    name: str | None,
+    options: ReadOptions,
+) -> DatasetView:
+    """Create a dataset from files under the import roots, as `accept` does from uploaded ones."""
+    for url in urls:
+        service.import_roots.split(url)
+    received = StoredUpload(names=[], files=[], options=options, imported_from=urls)
+    idempotency = IdempotencyKey.for_document(caller.owner, key, [name, received.model_dump()])
+    values = {"id": new_id("ds"), "name": name}
+    inserted_id = await service.db.write(_insert, service, caller, idempotency, received, values)
+    if inserted_id != values["id"]:
+        return await _wait_briefly(service, inserted_id)
+    return await _start_reading(service, inserted_id, received, idempotency)
+
+
+def _insert(
+    tx: Transaction,
+    service: Service,
+    caller: Caller,
+    idempotency: IdempotencyKey,
+    received: StoredUpload,
+    values: dict[str, Any],
+) -> str:
+    """Insert a dataset's row and return its id, or return the id that its key already has."""
+    if existing_id := idempotency.find_response(tx):
+        return existing_id
+    records.check_name(tx, values["name"], caller)
+    idempotency.save_response(tx, values["id"])
+    row = {"owner": caller.owner, "upload": received.model_dump(), "created_at": tx.now, **values}
+    tx.run(datasets.insert().values(status="processing", reader=service.id, **row))
+    return str(values["id"])
+
+
+async def _start_reading(
+    service: Service, dataset_id: str, received: StoredUpload, idempotency: IdempotencyKey
+) -> DatasetView:
+    """Start reading and wait a while. If the files are refused meanwhile, delete the dataset."""
     outcome = reading.start(service, dataset_id, received)
-    with suppress(TimeoutError):
-        if error := await asyncio.wait_for(outcome, UPLOAD_WAIT_SECONDS):
-            await service.db.write(idempotency.delete)
-            await delete(service, ANONYMOUS_ADMIN, dataset_id)
-            raise error
-    return await wait(service, dataset_id, 0)
+    outcome.add_done_callback(lambda _: service.notifier.notify([dataset_id]))
+    dataset = await _wait_briefly(service, dataset_id, outcome.done)
+    if (outcome.done() or dataset.status != "processing") and (error := await outcome):
+        await service.db.write(idempotency.delete)
+        await delete(service, ANONYMOUS_ADMIN, dataset_id)
+        raise error
+    return dataset
+
+
+async def _wait_briefly(
+    service: Service, dataset_id: str, has_ended: Callable[[], bool] = lambda: False
+) -> DatasetView:
+    """Return a dataset once it is read, is known to be a large import, or has had its time."""
+
+    async def check() -> DatasetView | None:
+        ended, dataset = has_ended(), await wait(service, dataset_id, 0)
+        is_large = dataset.imported_from and (dataset.bytes or 0) > LARGE_IMPORT_BYTES
+        return dataset if is_large or dataset.status != "processing" or ended else None
+
+    dataset = await service.notifier.wait_until(dataset_id, check, UPLOAD_WAIT_SECONDS)
+    return dataset or await wait(service, dataset_id, 0)
 
 
 async def wait(service: Service, id_or_name: str, seconds: float) -> DatasetView:

@@ -1,12 +1,13 @@
-"""Reads an accepted upload, or builds a built-in dataset, into its stored form.
+"""Reads an accepted upload or import, or builds a built-in dataset, into its stored form.
 
 Two service processes may read the same upload. That is safe, since files are named by their hash
 and only the first outcome is recorded.
 """
 
 import asyncio
-import hashlib
+import functools
 import logging
+import shutil
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,12 @@ from fitd.errors import FitdError
 from fitd.protocol import StoredFile
 from service.context import Service
 from service.datasets import builtin, readers, records
+from service.datasets.importing import steps
+from service.datasets.importing.sources import SourceError
 from service.datasets.profile import Profile, Upload
 from service.datasets.records import StoredUpload
 from service.errors import OutageError
+from service.files.hashes import combine_hashes
 
 log = logging.getLogger(__name__)
 
@@ -57,13 +61,6 @@ async def remove_files(service: Service, dataset_id: str) -> None:
     await anyio.to_thread.run_sync(service.files.remove, f"datasets/{dataset_id}")
 
 
-def combine_hashes(hashes: list[str]) -> str:
-    """Return a dataset's hash: that of its only file, or the hash of its files' sorted hashes."""
-    if len(hashes) == 1:
-        return hashes[0]
-    return hashlib.sha256("".join(sorted(hashes)).encode()).hexdigest()
-
-
 async def _read_with_retries(
     service: Service, dataset_id: str, received: StoredUpload
 ) -> FitdError | None:
@@ -77,19 +74,9 @@ async def _read_with_retries(
 
 async def _read(service: Service, dataset_id: str, received: StoredUpload) -> FitdError | None:
     """Read an upload in a child process and record the outcome. Return the error, if it failed."""
-    uploads = [
-        Upload(name, service.files.path(file.key))
-        for name, file in zip(received.names, received.files, strict=True)
-    ]
-
-    async def read(folder: Path) -> Profile:
-        async with service.files.on_disk(received.files):
-            return await service.upload_runner.run(
-                readers.read, uploads, folder, received.options, service.limits
-            )
-
+    read = _read_import if received.imported_from else _read_upload
     try:
-        await _store(service, dataset_id, read)
+        await _store(service, dataset_id, functools.partial(read, service, dataset_id, received))
     except OutageError:
         raise
     except Exception as error:
@@ -99,10 +86,44 @@ async def _read(service: Service, dataset_id: str, received: StoredUpload) -> Fi
             return None
         if reported is not error:
             log.exception("Reading %s failed", dataset_id, extra={"action": "error"})
+        elif isinstance(error, SourceError) and error.cause:
+            extra = {"action": "import.failed"}
+            log.warning("Cannot import %s: %s", dataset_id, error.cause, extra=extra)
         await remove_files(service, dataset_id)
         return reported
     await anyio.to_thread.run_sync(service.files.remove, f"datasets/{dataset_id}/upload")
     return None
+
+
+async def _read_upload(
+    service: Service, _dataset_id: str, received: StoredUpload, folder: Path
+) -> Profile:
+    uploads = [
+        Upload(name, service.files.path(file.key))
+        for name, file in zip(received.names, received.files, strict=True)
+    ]
+    async with service.files.on_disk(received.files):
+        return await service.upload_runner.run(
+            readers.read, uploads, folder, received.options, service.limits
+        )
+
+
+async def _read_import(
+    service: Service, dataset_id: str, received: StoredUpload, folder: Path
+) -> Profile:
+    """Read an import from its source. After a restart, the files are listed and checked anew."""
+    run, roots, limits = service.upload_runner.run, service.import_roots, service.limits
+    with service.files.scratch() as scratch:
+        found = await run(steps.list_files, received.imported_from, roots, limits, scratch)
+        upload = received.model_copy(update={"names": found.names}).model_dump()
+        await service.db.write(records.update_unread, dataset_id, upload=upload, bytes=found.bytes)
+        profile, sha256 = await run(
+            steps.read_files, roots, scratch, folder, received.options, limits
+        )
+        # There may be a million copies, which would take too long to remove on the event loop.
+        await anyio.to_thread.run_sync(shutil.rmtree, scratch)
+    await service.db.write(records.update_unread, dataset_id, sha256=sha256)
+    return profile
 
 
 async def _store(

@@ -28,6 +28,8 @@ class StoredUpload(BaseModel):
     names: list[str]
     files: list[StoredFile]
     options: ReadOptions
+    imported_from: list[str] = Field([], exclude_if=lambda urls: not urls)
+    """An import's URLs. It has no `files`, and `names` are those of the first files found."""
 
 
 class ColumnView(BaseModel):
@@ -77,7 +79,8 @@ class DatasetView(BaseModel):
         description="`on_demand` is a built-in dataset that is downloaded when first used."
     )
     description: str | None = None
-    filenames: list[str] = []
+    filenames: list[str] = Field([], description="For an import, the first 100.")
+    imported_from: list[str] | None = Field(None, description="The `from` of an import.")
     kind: Literal["arrays", "table", "images"] | None = None
     rows: int | None = None
     parts: dict[Part, int] | None = None
@@ -97,6 +100,7 @@ class DatasetView(BaseModel):
 
 def to_view(row: Row) -> DatasetView:
     fields: dict[str, Any] = {**row._asdict(), "filenames": (row.upload or {}).get("names", [])}
+    fields["imported_from"] = (row.upload or {}).get("imported_from")
     if row.id in BUILTINS:
         fields |= vars(BUILTINS[row.id])
     fields |= row.profile or {}
@@ -172,6 +176,13 @@ def list_unread(tx: Transaction, member: str, is_leader: bool) -> Sequence[Row]:
 def assign_reader(tx: Transaction, dataset_id: str, member: str) -> None:
     """Record that the process `member` is reading the upload."""
     tx.run(datasets.update().where(datasets.c.id == dataset_id).values(reader=member))
+
+
+def update_unread(tx: Transaction, dataset_id: str, /, **values: Any) -> None:
+    """Record what an import has learned of its files, unless its reading has ended."""
+    tx.topics.add(dataset_id)
+    unread = datasets.c.id == dataset_id, datasets.c.status == "processing"
+    tx.run(datasets.update().where(*unread).values(values))
 
 
 def finish(tx: Transaction, dataset_id: str, /, **values: Any) -> bool:

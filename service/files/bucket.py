@@ -35,8 +35,7 @@ class BucketStore:
     def __init__(self, url: str) -> None:
         self.name = url
         self._objects = _open(url)
-        options = {"timeout": _TRANSFER_TIMEOUT, **_client_options(url)}
-        self._transfers = _open(url, client_options=options)
+        self._transfers = open_for_transfers(url)
 
     def put(self, key: str, source: Path, *, keep_source: bool = False) -> None:
         part = max(PART_BYTES, source.stat().st_size // _MAX_PARTS)
@@ -72,6 +71,11 @@ class BucketStore:
                         modified_at.get(name, 0), entry["last_modified"].timestamp()
                     )
         return [name for name, when in modified_at.items() if when < before]
+
+
+def open_for_transfers(url: str) -> store.ObjectStore:
+    """Return a client whose requests have the time to carry a part."""
+    return _open(url, client_options={"timeout": _TRANSFER_TIMEOUT, **_client_options(url)})
 
 
 def _open(url: str, **options: Any) -> store.ObjectStore:

@@ -15,6 +15,13 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
+def combine_hashes(hashes: list[str]) -> str:
+    """Return a dataset's hash: that of its only file, or the hash of its files' sorted hashes."""
+    if len(hashes) == 1:
+        return hashes[0]
+    return hashlib.sha256("".join(sorted(hashes)).encode()).hexdigest()
+
+
 def matches(path: Path, file: StoredFile) -> bool:
     """Return whether `path` exists and has the size and the hash of `file`."""
     try:

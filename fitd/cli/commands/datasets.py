@@ -1,5 +1,6 @@
-"""Commands that upload and list datasets."""
+"""Commands that upload, import and list datasets."""
 
+import glob
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fitd.cli import formatting, options, output, progress, views
+from fitd.cli import errors, formatting, options, output, progress, views
 from fitd.cli.options import with_client
 from fitd.errors import NotFoundError, suggest
 
@@ -25,8 +26,25 @@ data_argument = click.argument("data", nargs=-1, required=True, type=click.Path(
 def upload(
     client: "Client", as_json: bool, paths: Sequence[str], name: str | None, read_options: Any
 ) -> None:
-    """Create a dataset from files or a folder, and print its id."""
+    """Create a dataset from files, folders or globs, and print its id."""
     dataset = _upload(client, paths, name, read_options)
+    output.print_json_or_text(as_json, dataset.json, dataset.id)
+
+
+@click.command("import")
+@click.argument("urls", nargs=-1, required=True)
+@click.option("--name", help="A name for jobs to use. It refers to its newest dataset.")
+@options.with_read_options
+@with_client
+def import_dataset(
+    client: "Client", as_json: bool, urls: Sequence[str], name: str | None, read_options: Any
+) -> None:
+    """Create a dataset from the service's folders or buckets, and print its id.
+
+    Each URL is a file, a folder or a glob under the service's --import-roots: a full path on its
+    machine, or file://, s3:// or gs://. Quote a glob, so that the service expands it.
+    """
+    dataset = _import(client, urls, name, read_options)
     output.print_json_or_text(as_json, dataset.json, dataset.id)
 
 
@@ -39,7 +57,7 @@ def datasets(client: "Client", as_json: bool, name: str | None, limit: int) -> N
 
     def to_row(dataset: "Dataset") -> list[object]:
         size = formatting.size(dataset.bytes) if dataset.bytes else None
-        label = dataset.name or f"({', '.join(dataset.filenames)})"
+        label = dataset.name or f"({', '.join(dataset.imported_from or dataset.filenames)})"
         return [
             dataset.id,
             label,
@@ -56,11 +74,15 @@ def datasets(client: "Client", as_json: bool, name: str | None, limit: int) -> N
 
 def names_files(data: Sequence[str]) -> bool:
     """Return whether DATA names files, and not a dataset. A file wins if both have the name."""
-    return len(data) > 1 or os.path.exists(data[0])  # noqa: PTH110 (pathlib raises on a long name)
+    # pathlib raises on a long name.
+    exists = os.path.exists(data[0]) or any(glob.iglob(data[0], recursive=True))  # noqa: PTH110, PTH207
+    return len(data) > 1 or exists or _are_urls(data)
 
 
 def get_or_upload(client: "Client", data: Sequence[str], read_options: Any) -> "Dataset":
-    """Upload the files that DATA names, or else return the dataset that it names."""
+    """Upload or import the files that DATA names, or else return the dataset that it names."""
+    if _are_urls(data):
+        return _import(client, data, None, read_options)
     if names_files(data):
         return _upload(client, data, None, read_options)
     try:
@@ -74,6 +96,22 @@ def get_or_upload(client: "Client", data: Sequence[str], read_options: Any) -> "
             "This dataset has already been read. To read it with other options, give its file."
         )
     return dataset.wait()
+
+
+def _are_urls(data: Sequence[str]) -> bool:
+    return all(item.startswith(("file://", "s3://", "gs://")) for item in data)
+
+
+def _import(
+    client: "Client", urls: Sequence[str], name: str | None, read_options: Any
+) -> "Dataset":
+    with progress.status_line("Importing"):
+        dataset = client.import_dataset(*urls, name=name, wait=False, **read_options)
+        with errors.note_on(KeyboardInterrupt, f"The import goes on as {dataset.id}."):
+            dataset.wait()
+    output.print_note(f"Imported {views.format_contents(dataset)} as {dataset.id}.")
+    views.print_warnings(dataset.warnings)
+    return dataset
 
 
 def _upload(

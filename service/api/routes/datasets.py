@@ -1,10 +1,11 @@
-"""The routes that upload, list and delete datasets."""
+"""The routes that upload, import, list and delete datasets."""
 
 from fastapi import Request, Response
 
 from fitd.errors import InvalidInputError
 from service.api import uploads
 from service.api.bodies import stream_body
+from service.api.imports import parse_import
 from service.api.parameters import (
     After,
     KeyHeader,
@@ -31,7 +32,14 @@ _FORM = {
         **ReadOptions.model_json_schema()["properties"],
     },
 }
-_BODY = {"multipart/form-data": {"schema": _FORM}, "application/octet-stream": {"schema": _BYTES}}
+_BODY = {
+    "multipart/form-data": {"schema": _FORM},
+    "application/octet-stream": {"schema": _BYTES},
+    "application/json": {
+        "schema": {"$ref": "#/components/schemas/DatasetImport"},
+        "example": {"from": "s3://my-bucket/sales/*.parquet", "name": "sales"},
+    },
+}
 
 
 @router.post(
@@ -47,21 +55,32 @@ async def upload_dataset(
     caller: UserDep,
     idempotency_key: KeyHeader = None,
 ) -> DatasetView:
-    """Upload a dataset, as a multipart form or as the raw bytes of one file.
+    """Upload a dataset, as a multipart form or as the raw bytes of one file, or import one.
 
     With raw bytes, give `filename`, `name` and any options for reading the file in the query.
+    JSON with the key `from` imports files from under the `import_roots` of the catalog.
     """
     with service.files.scratch() as folder:
         body = stream_body(request, "upload_bytes")
         form = await uploads.receive(request, body, folder)
-        options, others = form.parse_options(("name", "filename"))
-        name = others.get("name")
-        if name is not None and (len(name) > 200 or not name.isprintable()):
-            raise InvalidInputError("A name is up to 200 printable characters.", pointer="/name")
-        dataset = await intake.accept(service, caller, idempotency_key, form.files, name, options)
+        if wanted := await service.compute(parse_import, request, form, service.limits):
+            urls, name, options = wanted.url_list(), _check_name(wanted.name), wanted.read_options()
+            dataset = await intake.accept_import(
+                service, caller, idempotency_key, urls, name, options
+            )
+        else:
+            options, others = form.parse_options(("name", "filename"))
+            files, name = form.files, _check_name(others.get("name"))
+            dataset = await intake.accept(service, caller, idempotency_key, files, name, options)
     response.headers["Location"] = f"/v1/datasets/{dataset.id}"
     response.status_code = 202 if dataset.status == "processing" else 201
     return dataset
+
+
+def _check_name(name: str | None) -> str | None:
+    if name and (len(name) > 200 or not name.isprintable()):
+        raise InvalidInputError("A name is up to 200 printable characters.", pointer="/name")
+    return name or None
 
 
 @router.get("/datasets")

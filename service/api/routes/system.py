@@ -48,6 +48,7 @@ class Catalog(BaseModel):
     schedules: list[str] = list(SCHEDULES.members)
     augmentations: list[str] = list(AUGMENTATIONS.members)
     limits: dict[str, int]
+    import_roots: list[str] = Field(description="Where datasets may be imported from.")
     spec_schema: dict[str, Any] = Field(
         serialization_alias="schema", description="The spec's JSON Schema, with every argument."
     )
@@ -62,7 +63,10 @@ async def list_workers(service: ServiceDep) -> Page[fleet.WorkerView]:
 @router.get("/catalog")
 async def get_catalog(service: ServiceDep) -> Catalog:
     """Get the names that a spec may use, the spec's JSON Schema, and the limits."""
-    return Catalog(limits=service.limits.model_dump(), spec_schema=_spec_schema())
+    roots = [str(root) for root in service.import_roots.named]
+    return Catalog(
+        limits=service.limits.model_dump(), import_roots=roots, spec_schema=_spec_schema()
+    )
 
 
 @monitoring_router.get("/healthz")

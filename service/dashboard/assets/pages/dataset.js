@@ -113,7 +113,7 @@ function labels(classes) {
   );
 }
 
-function source({ id, kind, filenames, dialect, sha256 }) {
+function source({ id, kind, filenames, imported_from: importedFrom, dialect, sha256 }) {
   const spelt = (found) =>
     typeof found === "boolean"
       ? found
@@ -126,6 +126,7 @@ function source({ id, kind, filenames, dialect, sha256 }) {
     facts([
       ["Id", h("code", id)],
       ["Kind", kind],
+      ["Imported from", importedFrom?.join(", ")],
       ["Files", filenames.length > 0 && filenames.join(", ")],
       ...detected.map(([name, found]) => [capital(name.replace("_", " ")), spelt(found)]),
       ["SHA-256", sha256 && h("code", sha256)],
