@@ -2,7 +2,7 @@
 
 reader.py   the entry point, which makes two passes over the cells
 sources.py  assigns an upload's files to parts
-staging.py  the first pass, which joins those files
+staging.py  the first pass, which joins those files; `comparison.py` warns if they seem unlike
 formats/    opens a file of each format as a `RawTable`: a header and batches of cells
 structure/  finds the header and the data rows among titles, notes and totals
 types/      decides each column's type from its statistics, and converts its cells

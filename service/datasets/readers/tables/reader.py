@@ -4,9 +4,9 @@ A column's type can be told only from all of its cells. So the first pass collec
 stages the cells on disk, and the second converts them and writes the stored files.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
@@ -14,9 +14,9 @@ import polars as pl
 from fitd.errors import InvalidInputError
 from fitd.preprocessing.cells import fold_name
 from service.datasets.profile import Part, Profile
-from service.datasets.readers.messages import quote_cells, quote_names
+from service.datasets.readers.messages import quote_cells
 from service.datasets.readers.names import PARTS
-from service.datasets.readers.tables import storage
+from service.datasets.readers.tables import comparison, storage
 from service.datasets.readers.tables.batches import LINE
 from service.datasets.readers.tables.context import ReadContext
 from service.datasets.readers.tables.images.detection import ImageColumnDetector
@@ -93,20 +93,9 @@ def _stage(
     if count > len(files):
         by_file = [(file.conventions, file.dialect, file.warnings) for file in staging.files]
         reconcile(by_file, staging.columns, context)
-        _note_copies(staging.files, context)
+        comparison.note_copies(staging.files, context)
+        comparison.note_mixed_contents(staging.files, context)
     return staging
-
-
-def _note_copies(files: Sequence[StagedFile], context: ReadContext) -> None:
-    """Warn about files such as data.csv and data.xlsx, which may be one table saved twice."""
-    alike = defaultdict(list)
-    for file in files:
-        path = PurePosixPath(file.source.name)
-        alike[path.parent, path.stem, file.rows].append(file.source.name)
-    for names in alike.values():
-        if len({PurePosixPath(name).suffix.strip(".0123456789") for name in names}) > 1:
-            what = f"Joined {quote_names(names)}, which have the same name and number of rows"
-            context.warnings.note("duplicate_files", what, "If they are copies, upload only one.")
 
 
 def _drop_empty_columns(columns: list[RawColumn], context: ReadContext) -> list[RawColumn]:

@@ -1,5 +1,6 @@
 """The first pass over a table's files: checks their columns, counts their cells and stages them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -43,6 +44,8 @@ class StagedFile:
     positions: dict[str, int]
     """The position of each column in this file, keyed by `fold_name` of its name."""
     conventions: FileConventions = field(default_factory=FileConventions)
+    contents: dict[str, str] = field(default_factory=dict)
+    """Whether each column that is not empty holds numbers, dates or text. Only for joined files."""
     paths: list[Path] = field(default_factory=list)
     rows: int = 0
 
@@ -115,10 +118,14 @@ class StagingArea:
         positions = {fold_name(name): position for position, name in enumerate(names)}
         file = StagedFile(source, part, table.dialect, context.warnings, positions)
         self.files.append(file)
+        before = [_count_cells(column) for column in self.columns]
         for batch in chain([first], batches):
             self._add_batch(batch, file)
         if self._is_joined:
             file.conventions.take_evidence(self.columns)
+            for column, earlier in zip(self.columns, before, strict=True):
+                for contents, _ in (_count_cells(column) - earlier).most_common(1):
+                    file.contents[column.name] = contents
 
     def _define_columns(
         self, source: TableFile, table: RawTable, header: list[str], names: list[str]
@@ -177,3 +184,9 @@ class StagingArea:
         batch.write_ipc(path, compression="lz4")
         file.paths.append(path)
         file.rows += batch.height
+
+
+def _count_cells(column: RawColumn) -> Counter[str]:
+    stats = column.stats
+    text = stats.present - stats.numbers - stats.times
+    return Counter(numbers=stats.numbers, dates=stats.times, text=text)

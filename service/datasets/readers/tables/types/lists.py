@@ -4,6 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+import polars as pl
+
+from fitd.preprocessing.lists import as_tags
 from service.datasets.readers.tables.types.stats import ColumnStats
 
 _GUESSED_SEPARATORS = (";", "|")
@@ -65,8 +68,9 @@ def _are_tags(cells: Mapping[str, int], separator: str) -> bool:
         return False
     counts: Counter[str] = Counter()
     positions = defaultdict(set)
-    for cell, count in cells.items():
-        for position, tag in enumerate(filter(None, map(str.strip, cell.split(separator)))):
+    lists = as_tags(pl.Series(list(cells)), separator).to_list()
+    for tags, count in zip(lists, cells.values(), strict=True):
+        for position, tag in enumerate(tags):
             counts[tag] += count
             positions[tag].add(position)
     if not 1 < len(counts) <= min(_MAX_TAGS, counts.total() / 2):

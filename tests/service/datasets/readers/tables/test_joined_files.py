@@ -95,6 +95,16 @@ def test_a_file_that_shows_no_decimal_mark_follows_the_others(tmp_path):
     assert unlike.warnings["ambiguous_decimal"].message.startswith("1.csv: In 'x'")
 
 
+def test_a_column_that_changes_between_files_gets_a_warning(tmp_path):
+    files = {
+        "1.csv": b"n,day\n1,2024-01-31\n",
+        "2.csv": b"n,day\n2,\n",
+        "3.csv": b"n,day\n3,45322\n",
+    }
+    message = stored(tmp_path, files).warnings["mixed_files"].message
+    assert message.startswith("'day' holds dates in 1.csv and numbers in 3.csv.")
+
+
 def test_parquet_files_share_the_limit_on_inflation(tmp_path):
     content = parquet(n=range(100))
     assert stored(tmp_path, {"1": content}, inflated_bytes=2_000).profile.parts == {"train": 100}

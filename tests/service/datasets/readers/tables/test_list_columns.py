@@ -71,6 +71,7 @@ def test_lists_of_strings_are_tags(tmp_path, content):
 def test_separated_tags_are_guessed(tmp_path, monkeypatch, mark, max_labels):
     monkeypatch.setattr(stats, "_MAX_LABELS", max_labels)
     cells = [cell.replace(";", mark) for cell in ["drama", "war; drama", "sci-fi;war"] * 2]
+    cells.append("['war', 'drama']")
     data = stored(tmp_path, {"a": csv(cells)})
     assert (data.types["v"], data.profile.columns[1].spelling.separator) == ("tags", mark)
     assert data.column("v") == cells
