@@ -62,6 +62,7 @@ def test_a_key_leaves_out_the_part_and_needs_no_x_or_y(tmp_path, name):
     ("extra", "reason"),
     [
         ({"w": W * np.nan}, "'w' has nan in row 0"),
+        ({"w": X * np.nan}, "'w' has nan in row 0"),
         ({"w": W[:4]}, "'w' has 4"),
         ({"w": W + 1j}, "Give it real numbers"),
         ({"w": W, "w_test": X}, "Save every part in the same way"),
