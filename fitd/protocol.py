@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from fitd.notice import Notice
 from fitd.preprocessing.document import Preprocessing
-from fitd.spec.base import OUTPUT
+from fitd.spec.base import OUTPUT, Shape
 from fitd.spec.job import Accelerator, Precision, ResolvedSpec
 
 VERSION = 4
@@ -92,6 +92,19 @@ class Inheritance(BaseModel, frozen=True):
     """Maps each layer's name to its name in the earlier model."""
 
 
+class UploadedWeights(BaseModel, frozen=True):
+    """The layers that start from uploaded weights."""
+
+    file: StoredFile
+    """The tensors, as `fitd.tensor_file` reads them."""
+    layers: dict[str, list[str]]
+    """The names of each layer's tensors, by the layer's path, such as `encoder/dense`."""
+    external: list[str]
+    """The applications and plugins. The worker looks for their tensors among the `spare` ones."""
+    spare: dict[str, Shape]
+    must_use_all: bool
+
+
 class DataPlan(BaseModel, frozen=True):
     """Everything that a worker needs to turn stored datasets into a job's arrays."""
 
@@ -105,6 +118,7 @@ class DataPlan(BaseModel, frozen=True):
     class_weights: dict[str, list[float]] = {}
     """By output, the weight of each of its classes."""
     inheritance: Inheritance | None = None
+    uploaded_weights: UploadedWeights | None = None
     sha256: str
     """The hash of the training dataset as it was uploaded."""
 
@@ -123,7 +137,8 @@ class DataPlan(BaseModel, frozen=True):
         parts = [part for part in self.parts.values() if shards or len(part.shards) == 1]
         named = [file for part in parts for file in part.files()]
         earlier = [self.inheritance.bundle] if self.inheritance else []
-        return list(dict.fromkeys([self.split, *named, *earlier]))
+        uploaded = [self.uploaded_weights.file] if self.uploaded_weights else []
+        return list(dict.fromkeys([self.split, *named, *earlier, *uploaded]))
 
 
 class ClaimRequest(BaseModel):

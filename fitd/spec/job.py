@@ -86,7 +86,12 @@ class JobSpec(Section):
     accelerator: Literal["any"] | Accelerator = "any"
     priority: Annotated[int, Field(ge=-100, le=100)] = 0
     max_seconds: Positive | None = Field(None, description="Stop training after this much time.")
-    init_from: str | None = Field(None, description="The id of a job whose weights to start from.")
+    init_from: str | None = Field(
+        None, description="The id of a job, or of uploaded weights, to start from."
+    )
+    fresh_layers: Annotated[list[ShortText], Field(max_length=1000)] | None = Field(
+        None, description="The layers that start from new weights, and not from `init_from`."
+    )
     exports: Annotated[list[Export], Field(max_length=2)] = []
     profile: bool = Field(False, description="Save a profiler trace as `profile.zip`.")
     webhook: Webhook | None = Field(
@@ -142,6 +147,13 @@ class JobSpec(Section):
         if self.epochs == 0 and not self.init_from:
             reason = "With 0 epochs a job only scores the weights of `init_from`. Give 1 or more."
             raise field_errors({"epochs": reason})
+        return self
+
+    @model_validator(mode="after")
+    def _validate_fresh_layers(self) -> Self:
+        if self.fresh_layers and not self.init_from:
+            reason = "Without `init_from` every layer starts afresh. Give that, or leave this out."
+            raise field_errors({"fresh_layers": reason})
         return self
 
     @model_validator(mode="after")

@@ -14,11 +14,12 @@ from service.access import Caller
 from service.context import Service
 from service.db.database import Row, Transaction
 from service.db.idempotency import IdempotencyKey
-from service.db.tables import datasets, job_datasets, job_metadata, jobs, new_id, plans
+from service.db.tables import datasets, job_datasets, job_metadata, jobs, new_id, plans, weights
 from service.jobs import queue, records, states, webhooks
 from service.jobs.records import JobView
 from service.jobs.resolution.resolver import Resolved, parse_spec, resolve
 from service.limits import Limits
+from service.weights.records import is_weights_id
 
 
 async def submit(service: Service, caller: Caller, key: str | None, document: Any) -> JobView:
@@ -77,7 +78,8 @@ def enqueue(
     dataset_ids = spec.data.datasets
     if tx.count(datasets, datasets.c.id.in_(dataset_ids)) < len(dataset_ids):
         raise ConflictError("The job's dataset has been deleted. Upload it again, and resubmit.")
-    if spec.init_from and not tx.count(jobs, jobs.c.id == spec.init_from):
+    source = weights if is_weights_id(spec.init_from) else jobs
+    if spec.init_from and not tx.count(source, source.c.id == spec.init_from):
         raise ConflictError(f"The job starts from {spec.init_from}, which has been deleted.")
 
     notices = [warning.model_dump(mode="json") for warning in warnings]

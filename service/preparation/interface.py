@@ -30,7 +30,7 @@ class InputRequirements(BaseModel, frozen=True):
     embedding_pointer: str = "/model"
     """Where that `input_dim` is in the spec."""
     scales_itself: bool = False
-    """Whether it starts with a Rescaling layer."""
+    """Whether it starts with a Rescaling or a Normalization layer."""
     full_range: bool = False
     """Whether it takes pixels from 0 to 255, as Keras's applications do."""
     first_weights: str | None = None
@@ -58,6 +58,8 @@ class Requirements(BaseModel, frozen=True):
     """Whether the spec leaves out `model`, names an architecture to be fitted, or gives layers."""
     inputs: dict[str, InputRequirements]
     targets: dict[str, TargetRequirements]
+    trained_elsewhere: bool = False
+    """Whether the model has uploaded weights, which have never seen fitd's standardization."""
 
     def twins(self, name: str) -> list[str]:
         """Return the inputs that go through the same weights as this one, itself included."""
@@ -81,6 +83,11 @@ class PreparationRequest(BaseModel, frozen=True):
     @property
     def datasets(self) -> list[StoredDataset]:
         return [self.train, *self.held_out.values()]
+
+    def keeps_units(self, scale: object) -> bool:
+        """Return whether a table's numbers stay as they are, at this value of `data.scale`."""
+        is_default = scale == "auto" or isinstance(scale, dict)  # A map says nothing of targets.
+        return scale == "none" or (is_default and self.requirements.trained_elsewhere)
 
     def inherit_output(self, name: str, output: OutputT) -> OutputT:
         """Return `output`, with the inherited class order or scaling if the target is the same."""

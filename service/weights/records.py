@@ -47,8 +47,8 @@ def to_view(row: Row) -> WeightsView:
     return WeightsView.model_validate(row._asdict() | derived)
 
 
-def is_weights_id(text: str) -> bool:
-    return text.startswith(f"{ID_PREFIX}_")
+def is_weights_id(init_from: str | None) -> bool:
+    return (init_from or "").startswith(f"{ID_PREFIX}_")
 
 
 def stored_files(row: Row) -> dict[str, StoredFile]:

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from fitd.cli import main
 from tests.support.cluster import FITD, free_port, until
 from tests.support.fake_worker import epoch, failure, progress, success
-from tests.support.samples import as_csv, customers
+from tests.support.samples import as_csv, customers, weights_file
 
 CONTROL_SEQUENCES = "\x1b]0;title\x07[bold]:smile:[/x]\r\n\x9b2J"
 ESCAPED = r"\x1b]0;title\x07[bold]:smile:[/x]\r\n\x9b2J"
@@ -201,3 +201,18 @@ def test_a_closed_pipe_ends_quietly(fitd):
     ended = subprocess.run([FITD, "datasets"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (ended.returncode, ended.stderr) == (1, b"")
+
+
+def test_weights_are_uploaded_by_themselves_or_with_a_job(fitd, spec, tmp_path):
+    (tmp_path / "a.weights.h5").write_bytes(weights_file())
+    model = {"layers": [{"type": "Dense", "units": 3}]}
+    (tmp_path / "job.json").write_text(json.dumps({**spec, "model": model}))
+    uploaded = fitd("upload-weights", "a.weights.h5", "--name", "base").stdout.strip()
+    assert "layers/dense/vars/0" in fitd("show", uploaded).stdout
+    for source in (uploaded, "a.weights.h5"):
+        job = json.loads(fitd("submit", "job.json", "--init-from", source, "--json").stdout)
+        assert job["spec"]["init_from"] == fitd("weights").stdout.splitlines()[1].split()[0]
+        fitd("cancel", job["id"])
+    fitd("delete", uploaded)
+    refused = fitd("train", spec["data"]["dataset"], "--init-from", uploaded, exits=1)
+    assert "`fitd upload-weights`" in refused.stderr

@@ -46,6 +46,7 @@ VECTORS = [
     *("Identity", "PReLU", "LeakyReLU", "ELU", layer("ReLU", negative_slope=0.1)),
     *("BatchNormalization", "LayerNormalization", "RMSNormalization", "UnitNormalization"),
     layer("GroupNormalization", groups=1),
+    layer("Normalization", mean=[0, 0.1, 0.2, 0.3], variance=[1, 2, 1, 2]),
     *(layer(kind, rate=0.1) for kind in ("Dropout", "AlphaDropout", "GaussianDropout")),
     layer("GaussianNoise", stddev=0.1),
     layer("Sequential", layers=[dense(4), layer("Activation", activation="gelu")]),

@@ -18,6 +18,7 @@ from fitd.spec.layers import calls, containers, external, graph
 from fitd.spec.layers.attention import AdditiveAttention, Attention, BaseAttention
 from fitd.spec.layers.base import Layer, Node
 from fitd.spec.layers.core import EinsumDense
+from fitd.spec.layers.normalization import Normalization
 from workers.modeling import applications, plugins
 from workers.modeling.keras_patches import patch_layers
 from workers.modeling.model_config import InputConfig, ModelConfig
@@ -139,7 +140,7 @@ def _find_heads(nodes: Sequence[Node], outputs: Sequence[str]) -> tuple[set[str]
     heads, after_heads = set(), set()
     for output in outputs:
         for node in reversed(graph.leading_to(nodes, output)):
-            if node.layer.weighted:
+            if node.layer.weighted and not isinstance(node.layer, Normalization):
                 heads.add(node.shares or node.name)
                 break
             after_heads.add(node.name)
@@ -155,7 +156,8 @@ def _build_layer(node: Node, options: _BuildOptions) -> keras.Layer:
     if isinstance(spec, calls.Operation):
         return _build_operation(spec)
     inner = [_build_layer(inner_node, options) for inner_node in node.inner]
-    with _dtype_policy(options.precision):
+    # Numbers that have not been normalized yet may need more digits than bfloat16 has.
+    with _dtype_policy("float32" if isinstance(spec, Normalization) else options.precision):
         match spec:
             case containers.TimeDistributed():
                 return keras.layers.TimeDistributed(*inner, name=node.name)

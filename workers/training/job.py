@@ -85,9 +85,9 @@ class TrainingJob:
 
     def _start_fresh(self, model: keras.Model, runner: StepRunner) -> Checkpoint:
         """Return the state of a new job, which is its initial weights at step 0."""
-        inheritance = self._claim.data.inheritance
+        source = self._claim.data.inheritance or self._claim.data.uploaded_weights
         with self._reporter.timing.phase("data"):
-            weights = initial_weights(model, self._config, inheritance, self._request.paths)
+            weights = initial_weights(model, self._config, source, self._request.paths)
         state = TrainerState(conditions=self._engine.numerics)
         return Checkpoint(state, runner.loss_and_metrics.initial_state(), weights)
 

@@ -20,6 +20,8 @@ from workers.training.reporter import JobFailedError, Reporter, StoppedError
 
 _HINTS = {
     "plugin_failed": "Check the model's `args`, or fix the plugin on the workers.",
+    "weights_mismatch": "Give the model that the weights were saved from, or name the layers that "
+    "are to start afresh in `fresh_layers`.",
     "weights_unavailable": "Let the worker reach that address, or copy the file from a machine "
     "that can into the worker's ~/.keras/models. Then retry the job.",
 }

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from fitd.spec.base import Count, Positive, Probability, Shape
+from fitd.spec.base import Count, LongList, NonNegative, PerAxis, Positive, Probability, Shape
 from fitd.spec.layers.arguments import Constraint, Regularizer, VectorInitializer
 from fitd.spec.layers.base import ShapeError, WeightShapes, resolve_axis
 from fitd.spec.layers.core import Elementwise
@@ -64,8 +64,43 @@ class RMSNormalization(Elementwise):
         return {"scale": shape[-1:]}
 
 
+class Normalization(Elementwise):
+    """Standardizes with a given `mean` and `variance`, or else with those of `init_from`."""
+
+    weighted: ClassVar = True
+
+    axis: int | PerAxis[int] | None = -1
+    mean: float | LongList[float] | None = None
+    variance: NonNegative | LongList[NonNegative] | None = None
+    invert: bool = False
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        if _shape_of(self.mean) != _shape_of(self.variance):
+            raise ShapeError("Give `mean` and `variance` the same length, or neither.", "variance")
+        if _shape_of(self.mean) not in (None, (), (kept := self._kept_shape(shape))[-1:]):
+            reason = f"Give one number, or one for each position in `axis`, of shape {list(kept)}."
+            raise ShapeError(reason, "mean")
+        return shape
+
+    def weight_shapes(self, shape: Shape) -> WeightShapes:
+        kept = self._kept_shape(shape)
+        return {"mean": kept, "variance": kept, "count": ()} if self.mean is None else {}
+
+    def _kept_shape(self, shape: Shape) -> Shape:
+        """Return the lengths of the axes along which each position has a mean of its own."""
+        axes = [self.axis] if isinstance(self.axis, int) else self.axis or []
+        indices = sorted(resolve_axis(axis, shape) for axis in axes)
+        if len(set(indices)) < len(indices):
+            raise ShapeError("It names an axis twice. Name each once.", "axis")
+        return tuple(shape[index] for index in indices)
+
+
+def _shape_of(value: float | list[float] | None) -> Shape | None:
+    return None if value is None else (len(value),) if isinstance(value, list) else ()
+
+
 class UnitNormalization(Elementwise):
     pass
 
 
-LAYERS = [*BaseNormalization.__subclasses__(), RMSNormalization, UnitNormalization]
+LAYERS = [*BaseNormalization.__subclasses__(), RMSNormalization, Normalization, UnitNormalization]

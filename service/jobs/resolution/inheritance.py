@@ -1,6 +1,6 @@
 """What a job inherits from its parent, the earlier job that its `init_from` names."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from fitd.spec.layers import graph
 from fitd.spec.layers.base import Node
 from service.db.database import Transaction
 from service.jobs import queue, records
+from service.weights.matching import check_fresh_layers
 
 _PREPROCESSING_FIELDS = (
     "scale", "image", "features", "exclude", "types", "verbatim", "missing_values", "replace",
@@ -83,16 +84,21 @@ def inherit_fields(spec: JobSpec, parent: ParentJob, *fields: str) -> JobSpec:
 
 
 def match_layers(
-    nodes: list[Node], parent: ParentJob, new_outputs: Collection[str], warnings: list[Notice]
+    nodes: list[Node],
+    parent: ParentJob,
+    new_outputs: Collection[str],
+    fresh: Sequence[str],
+    warnings: list[Notice],
 ) -> Inheritance:
     """Decide which layers start from the weights of which of the parent's, and warn of the others.
 
     Layers with weights pair up in order if both models have the same types in the same order, and
     otherwise by name. `new_outputs` are the parent's outputs whose targets have changed. The last
-    such layer before each of them is not used.
+    such layer before each of them is not used. The `fresh` layers take no weights.
     """
     parent_nodes, new_head = parent.spec.model.trace(), bool(new_outputs)
     new_nodes, old_nodes = _with_weights(nodes), _with_weights(parent_nodes)
+    check_fresh_layers([node.name for node in new_nodes], fresh)
     old_heads = {
         node.name
         for output, layer in parent.spec.model.output_layers(parent_nodes).items()
@@ -106,7 +112,9 @@ def match_layers(
     layers = {
         new.name: old.name
         for new, old in pairs
-        if _signature(new) == _signature(old) and old.name not in old_heads
+        if _signature(new) == _signature(old)
+        and old.name not in old_heads
+        and new.name not in fresh
     }
     if not layers:
         raise InvalidInputError(
@@ -114,7 +122,8 @@ def match_layers(
             "earlier one, or give layers the names and sizes in its spec.",
             pointer="/init_from",
         )
-    if unmatched := [node.name for node in new_nodes if node.name not in layers]:
+    accounted_for = {*layers, *fresh}
+    if unmatched := [node.name for node in new_nodes if node.name not in accounted_for]:
         message = f"These layers start afresh: {', '.join(unmatched)}."
         if new_head:
             message = f"The target differs from the earlier job's. {message}"

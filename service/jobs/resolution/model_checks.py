@@ -5,7 +5,6 @@ from typing import Any
 
 from fitd.errors import InvalidInputError, pointer_to
 from fitd.notice import Notice
-from fitd.protocol import Inheritance
 from fitd.spec.base import INPUT
 from fitd.spec.job import JobSpec
 from fitd.spec.layers import graph
@@ -14,6 +13,7 @@ from fitd.spec.layers.base import Layer, Node
 from fitd.spec.layers.convolution import BaseConv
 from fitd.spec.layers.core import Embedding, Identity
 from fitd.spec.layers.external import Application, External, Plugin
+from fitd.spec.layers.normalization import Normalization
 from fitd.spec.layers.pooling import GlobalPooling, Pooling
 from fitd.spec.layers.recurrent import Bidirectional, Recurrent
 from fitd.spec.layers.reshaping import Flatten, Permute
@@ -50,7 +50,8 @@ def check_size(nodes: Sequence[Node], limits: Limits, *, trains: bool) -> None:
 def _has_trainable_weights(node: Node) -> bool:
     if node.inner:
         return node.layer.trainable and any(map(_has_trainable_weights, node.inner))
-    return node.layer.trainable and (bool(node.parameters) or isinstance(node.layer, Plugin))
+    learns = bool(node.parameters) and not isinstance(node.layer, Normalization)
+    return node.layer.trainable and (learns or isinstance(node.layer, Plugin))
 
 
 def _check_limit(count: int, limits: Limits, name: str, pointer: str) -> None:
@@ -109,10 +110,33 @@ def _looks_ahead(layer: Layer) -> bool:
     return mixes_steps or (isinstance(layer, Recurrent) and layer.go_backwards)
 
 
-def warn_of_frozen_layers(nodes: Sequence[Node], inheritance: Inheritance | None) -> list[Notice]:
-    """Return a warning if any layers are frozen without having been given trained weights."""
-    inherited = inheritance.layers if inheritance else {}
-    names = list(_frozen_untrained([node for node in nodes if node.name not in inherited]))
+def check_normalizations(nodes: Sequence[Node], loaded: Collection[str]) -> None:
+    """Refuse a Normalization layer that has no mean and variance, which training never changes.
+
+    `loaded` has the paths of the layers that get trained weights, such as `encoder/dense`.
+    """
+    for index, node in enumerate(nodes):
+        if any(isinstance(leaf.layer, Normalization) for leaf in _unloaded(node, loaded)):
+            raise InvalidInputError(
+                "A Normalization layer needs the mean and variance that it was adapted to. Send "
+                "the model's weights with `init_from`, or give the layer `mean` and `variance`. Or "
+                'remove it: tables are standardized, and arrays with "scale": "standardize".',
+                pointer=pointer_to("model", "layers", index),
+            )
+
+
+def _unloaded(node: Node, loaded: Collection[str], prefix: str = "") -> Iterator[Node]:
+    """Yield the innermost layers of `node` that have weights, and get no trained ones."""
+    if node.parameters and (path := prefix + node.name) not in loaded:
+        if not node.inner:
+            yield node
+        for inner in node.inner:
+            yield from _unloaded(inner, loaded, f"{path}/")
+
+
+def warn_of_frozen_layers(nodes: Sequence[Node], loaded: Collection[str]) -> list[Notice]:
+    """Return a warning if any layers are frozen, except for those whose paths are in `loaded`."""
+    names = list(_frozen_untrained(nodes, loaded))
     message = (
         "These layers are frozen with no trained weights, and will stay as they were initialized: "
         f"{', '.join(names)}. Make them `trainable`, or give them weights with `init_from` or an "
@@ -121,13 +145,16 @@ def warn_of_frozen_layers(nodes: Sequence[Node], inheritance: Inheritance | None
     return [Notice(code="frozen_untrained", message=message, count=len(names))] if names else []
 
 
-def _frozen_untrained(nodes: Sequence[Node]) -> Iterator[str]:
+def _frozen_untrained(
+    nodes: Sequence[Node], loaded: Collection[str], prefix: str = ""
+) -> Iterator[str]:
     for node in nodes:
-        layer = node.layer
-        if not node.parameters or (isinstance(layer, Application) and layer.weights):
+        layer, path = node.layer, prefix + node.name
+        is_pretrained = isinstance(layer, Application) and layer.weights
+        if is_pretrained or not any(_unloaded(node, loaded, prefix)):
             continue
         # A wrapper, such as Bidirectional, is also frozen by the layer that it holds.
         if layer.trainable and getattr(layer, "layer", layer).trainable:
-            yield from (f"{node.name}/{name}" for name in _frozen_untrained(node.inner))
+            yield from _frozen_untrained(node.inner, loaded, f"{path}/")
         else:
-            yield node.name
+            yield path

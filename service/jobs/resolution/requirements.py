@@ -10,10 +10,12 @@ from fitd.spec.layers.containers import flatten
 from fitd.spec.layers.core import Embedding, Identity, Rescaling
 from fitd.spec.layers.external import Application
 from fitd.spec.layers.graph import Call, layers_after
+from fitd.spec.layers.normalization import Normalization
 from fitd.spec.layers.reshaping import Resizing
 from fitd.spec.model import FromApplication, Stack
 from fitd.spec.presets import Cnn, Preset, Resnet, Rnn, Transformer
 from service.preparation.interface import InputRequirements, Requirements, TargetRequirements
+from service.weights.records import is_weights_id
 
 
 def requirements_of(spec: JobSpec) -> Requirements:
@@ -24,6 +26,7 @@ def requirements_of(spec: JobSpec) -> Requirements:
         model="default" if model is None else "preset" if isinstance(model, Preset) else "given",
         inputs={name: _input_requirements(spec, name, calls) for name in data.input_names},
         targets={name: _target_requirements(spec.for_output(name)) for name in data.output_names},
+        trained_elsewhere=is_weights_id(spec.init_from),
     )
 
 
@@ -49,7 +52,7 @@ def _input_requirements(spec: JobSpec, name: str, calls: Sequence[Call]) -> Inpu
     requirements = InputRequirements(
         shape=for_name(model.input_shape, name) if model else None,
         ids="if_suited" if can_take_ids else "never",
-        scales_itself=isinstance(first, Rescaling),
+        scales_itself=isinstance(first, Rescaling | Normalization),
         full_range=isinstance(model, FromApplication) or isinstance(first, Application),
         first_weights=weighted and (weighted.shares or weighted.name) if spec.data.inputs else None,
     )

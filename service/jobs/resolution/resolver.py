@@ -3,7 +3,8 @@
 A mistake in the spec is refused here, at the field that holds it. Only a plugin's arguments, and
 whether the model fits in memory, are left for the worker to find out.
 
-1. The JSON is parsed into a `JobSpec`. With `init_from`, the parent job supplies defaults.
+1. The JSON is parsed into a `JobSpec`. With `init_from`, the parent job supplies defaults, or
+   an uploaded `.keras` file supplies the model.
 2. A model that is given as Keras JSON is translated into a list of layers.
 3. The data is split and its preprocessing fitted, by `service/preparation/training.py` in a child
    process, unless the result is already cached.
@@ -15,6 +16,7 @@ Parsing and checking go through `Service.compute`, which keeps them off the even
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 from fitd.notice import Notice
@@ -25,16 +27,18 @@ from fitd.spec.parsing import parse
 from service.context import Service
 from service.datasets import intake
 from service.jobs import stored
-from service.jobs.resolution import inheritance, model_checks, training_defaults
+from service.jobs.resolution import inheritance, model_checks, training_defaults, uploaded_weights
 from service.jobs.resolution.inheritance import ParentJob
 from service.jobs.resolution.keras_json.translation import translate_keras_json
 from service.jobs.resolution.loss_and_metrics import resolve_outputs
 from service.jobs.resolution.model import replace_heads, resolve_model
 from service.jobs.resolution.preparation_cache import Preparation, load_or_prepare
 from service.jobs.resolution.requirements import requirements_of
+from service.jobs.resolution.uploaded_weights import Upload
 from service.limits import Limits
 from service.preparation.interface import PreparationRequest
 from service.preparation.shuffling import default_shuffle_shards
+from service.weights.records import is_weights_id
 
 
 class Resolved(NamedTuple):
@@ -48,7 +52,8 @@ class Resolved(NamedTuple):
 async def parse_spec(service: Service, document: Any) -> tuple[JobSpec, ParentJob | None]:
     """Parse a request's JSON. Return the spec, and the job that its `init_from` names, if any."""
     parent = None
-    if isinstance(document, dict) and isinstance(job_id := document.get("init_from"), str):
+    job_id = document.get("init_from") if isinstance(document, dict) else None
+    if isinstance(job_id, str) and not is_weights_id(job_id):
         with stored.validating(job_id):
             parent = await service.db.read(inheritance.find_parent, job_id)
         await service.files.require([parent.bundle], "/init_from")
@@ -71,13 +76,19 @@ async def resolve(
     if parent:
         inheritance.check_data_unchanged(spec.data, parent)
         spec = inheritance.inherit_fields(spec, parent, "model", "batch_size")
+    upload = await uploaded_weights.find(service, spec) if is_weights_id(spec.init_from) else None
     with ExitStack() as stack:
+        spec = stack.enter_context(uploaded_weights.using_model(spec, upload))
         # The translation stays open, so that errors about its layers point into the Keras JSON.
         translation = translate_keras_json(spec, service.limits)
         spec, warnings = await service.compute(stack.enter_context, translation)
         request = await _build_request(service, spec, parent)
         preparation = await load_or_prepare(service, request, store=store)
-        job = await service.compute(_complete, spec, parent, request, preparation, service.limits)
+        complete = partial(_complete, parent, upload, request, preparation, service.limits)
+        if upload and upload.model:
+            preprocessing = preparation.data.preprocessing
+            complete = partial(uploaded_weights.complete_with_heads, complete, preprocessing)
+        job = await service.compute(complete, spec)
     return job._replace(warnings=[*warnings, *job.warnings])
 
 
@@ -106,21 +117,30 @@ async def _build_request(
 
 
 def _complete(
-    spec: JobSpec,
     parent: ParentJob | None,
+    upload: Upload | None,
     request: PreparationRequest,
     preparation: Preparation,
     limits: Limits,
+    spec: JobSpec,
 ) -> Resolved:
     """Resolve the model, the loss, the metrics and the training settings against prepared data."""
     prepared, new_outputs = preparation.data, list[str]()
     if parent:
         spec, new_outputs = _inherit_training(spec, parent, prepared.preprocessing.outputs)
     model, nodes = resolve_model(spec, prepared, limits)
-    warnings, inherited = list(prepared.warnings), None
+    warnings, inherited, uploaded, loaded = list(prepared.warnings), None, None, set[str]()
     if parent:
-        inherited = inheritance.match_layers(nodes, parent, new_outputs, warnings)
-    warnings += model_checks.warn_of_frozen_layers(nodes, inherited)
+        inherited = inheritance.match_layers(
+            nodes, parent, new_outputs, spec.fresh_layers or [], warnings
+        )
+        loaded = {*inherited.layers}
+    elif upload:
+        uploaded = uploaded_weights.match_layers(upload, spec, model, nodes, warnings)
+        warnings += uploaded_weights.warn_of_preprocessing(spec, prepared.preprocessing)
+        loaded = {*uploaded.layers, *uploaded.external}
+    model_checks.check_normalizations(nodes, loaded)
+    warnings += model_checks.warn_of_frozen_layers(nodes, loaded)
 
     outputs = resolve_outputs(spec, model, nodes, prepared, warnings)
     losses: Any = {name: one.loss for name, one in outputs.items()}
@@ -149,6 +169,7 @@ def _complete(
                 n: one.class_weights for n, one in outputs.items() if one.class_weights
             },
             "inheritance": inherited,
+            "uploaded_weights": uploaded,
         }
     )
     return Resolved(resolved, plan, warnings)

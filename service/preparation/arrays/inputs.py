@@ -89,7 +89,8 @@ def fit_input(
     if scale == "auto" and is_default and not white and (len(shape) == 1 or largest > 1):
         scale = "standardize"
     scaling = _fit_scaling(model, scale, shape, white, largest, train.chunks(key))
-    if scale == "auto" and largest > 100 and not (white or model.full_range or model.scales_itself):
+    expects_them = model.full_range or model.scales_itself or request.requirements.trained_elsewhere
+    if scale == "auto" and largest > 100 and not (white or expects_them):
         message = f'The samples reach {largest:g}; "scale": "standardize" usually trains better.'
         warnings.append(Notice(code="unscaled_input", message=message))
     value_range = (min(values.low, 0), white or values.high) if len(shape) in (2, 3) else None

@@ -179,7 +179,7 @@ class InputFitter:
         with locate_cell_errors(self._train, name):
             pooled = table if list(pool) == [name] else _pool(self._sample, pool, name)
             feature: Feature | None
-            if kind in ("number", "vector") and self._data.scale_of(input_name) == "none":
+            if kind in ("number", "vector") and self._keeps_units(input_name):
                 feature = encoders.fit_unscaled(source, kind, pooled)
             else:
                 feature = encoders.fit_encoder(source, kind, pooled, self._text)
@@ -280,6 +280,9 @@ class InputFitter:
         self._images[input_name] = fitted
         options = fitted.input.model_dump(include={"shape", "scaling", "pixel_range"})
         return ImageColumn(source=self._columns.source(names[0]), **options)
+
+    def _keeps_units(self, input_name: str) -> bool:
+        return self._request.keeps_units(self._data.scale_of(input_name))
 
     def _check_leak(self, name: str, table: pl.DataFrame) -> None:
         if (kind := self._columns.type(name)) != "vector":

@@ -236,7 +236,9 @@ def fit_numeric_targets(
             )
         warnings += data_checks.warn_of_sentinel(target.column, numbers)
     means, stds = zip(*(encoders.mean_and_std(c.to_numpy()) for c in columns), strict=True)
-    own_units = request.requirements.targets[name].in_own_units or request.data.scale == "none"
+    own_units = request.requirements.targets[name].in_own_units or request.keeps_units(
+        request.data.scale
+    )
     unscaling = None if own_units else Scaling(scale=list(stds), offset=list(means))
     output = Numbers(sources=targets, shape=[len(targets)], unscaling=unscaling)
     return request.inherit_output(name, output)

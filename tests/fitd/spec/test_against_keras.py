@@ -56,7 +56,7 @@ def argument_strategy(name, rank):
         else st.sampled_from(["valid", "same", "causal"][: 3 if name == "Conv1D" else 2]),
         "cropping": margins,
         "output_padding": st.sampled_from([None, 0, 1]),
-        "axis": st.sampled_from([-1, 1, rank]),
+        "axis": st.sampled_from([-1, 1, rank, *[None, [-1, 1]] * (name == "Normalization")]),
         "axes": st.sampled_from([-1, 1]),
         "shared_axes": st.sampled_from([None, [1]]),
         "rate": st.just(0.5),

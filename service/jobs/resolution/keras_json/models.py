@@ -28,7 +28,6 @@ _INPUT_KEYWORDS = ("inputs", "query", "value", "key")
 _MASK_KEYWORDS = ("mask", "query_mask", "value_mask", "key_mask")
 _PREPROCESSING_REMEDIES = {
     "TextVectorization": "Remove it, and upload the text: `data.text` tokenizes it.",
-    "Normalization": 'Remove it: tables are standardized, and arrays with "scale": "standardize".',
     **dict.fromkeys(
         ["StringLookup", "IntegerLookup", "CategoryEncoding", "Hashing"],
         "Remove it, and upload a table: its categories are encoded.",

@@ -52,7 +52,8 @@ def test_tf_keras_2_json_gives_the_same_model(keras, build, tmp_path):
 
 def test_plain_operations_become_layers(keras, tmp_path):
     ops, dense, steps = keras.ops, keras.layers.Dense, keras.Input((4, 3))
-    x, y = dense(3)(steps), dense(3)(-steps)
+    given = keras.layers.Normalization(mean=[1, 2, 3], variance=[4, 5, 6], invert=True)
+    x, y = dense(3)(given(steps)), dense(3)(-steps)
     x = ops.maximum(ops.tanh(2 - x * 0.5), y / 4 - 1) - ops.silu(3 + y)
     parts = [x[:, -1], dense(3)(x)[:, 0, :], ops.mean(x[:, 1:], axis=1), ops.max(y, axis=1)]
     x = ops.reshape(ops.expand_dims(ops.concatenate(parts, axis=-1), -1), (-1, 1, 12))
