@@ -1,12 +1,13 @@
-"""Uploads the local objects that a job's spec holds in place of ids."""
+"""Uploads the weights and arrays that a job's spec holds in place of ids."""
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from fitd.client.datasets import Dataset
+from fitd.client.fit_arguments import name_arrays
 from fitd.client.keras_models import is_keras_model, looks_trained
 from fitd.client.types import Json
 from fitd.client.weights import Weights
@@ -27,6 +28,8 @@ def uploaded(client: "Client", job: Json, *, keep: bool = True) -> Iterator[Json
         if _is_local(job.get("init_from")):
             job["init_from"] = client.upload_weights(job["init_from"])
             uploads.append(job["init_from"])
+        if isinstance(data := job.get("data"), Mapping):
+            job["data"] = _upload_arrays(client, data, job.get("model"), uploads)
         yield job
     except InvalidInputError:
         keep = False
@@ -46,6 +49,19 @@ def warn_of_unsent_weights(job: Json) -> None:
             "afresh without this warning.",
             stacklevel=3,
         )
+
+
+def _upload_arrays(
+    client: "Client", data: Mapping[str, Any], model: Any, uploads: list[Dataset | Weights]
+) -> Json:
+    """Return `data` with a dataset for each tuple of arrays, and add those to `uploads`."""
+    data = dict(data)
+    for field in ("dataset", "validation_dataset", "test_dataset"):
+        if isinstance(data.get(field), tuple):
+            arrays, named = name_arrays(data[field], model)
+            uploads.append(client.upload(arrays))
+            data = named | data | {field: uploads[-1]}
+    return data
 
 
 def _is_local(init_from: Any) -> bool:

@@ -188,8 +188,9 @@ class Client:
             spec: The job spec as a dict, or a Keras model to train. A Keras model's layers are
                 sent. To send its weights too, pass it as `init_from` as well.
             **fields: Fields of the spec, which replace those in `spec`. `data` may be just a
-                `Dataset`, or a dataset's id or name. `init_from` may be a `Job`, `Weights`, or
-                anything that `upload_weights` takes.
+                `Dataset`, a dataset's id or name, or arrays to upload: `(x, y)` or
+                `(x, y, sample_weight)`, as `model.fit` takes them. `init_from` may be a `Job`,
+                `Weights`, or anything that `upload_weights` takes.
 
         Returns:
             The `Job`.

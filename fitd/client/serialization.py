@@ -20,7 +20,7 @@ def build_job_spec(spec: Any, fields: Json) -> Json:
     if not isinstance(spec, Mapping | None):
         raise InvalidInputError(f"A spec is a dict or a Keras model, not a {type(spec).__name__}.")
     job = {**(spec or {}), **fields}
-    if isinstance(job.get("data"), Dataset | str):
+    if isinstance(job.get("data"), Dataset | str | tuple):
         job["data"] = {"dataset": job["data"]}
     return job
 

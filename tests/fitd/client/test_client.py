@@ -5,6 +5,7 @@ import http.server
 import os
 import threading
 
+import numpy as np
 import pytest
 
 import fitd
@@ -13,7 +14,7 @@ from service import access
 from tests.support.cluster import free_port, until
 from tests.support.fake_worker import epoch, failure
 from tests.support.network import Relay
-from tests.support.samples import blobs, upload_arrays
+from tests.support.samples import blobs, upload_arrays, weights_file
 
 
 @pytest.fixture
@@ -179,3 +180,43 @@ def test_the_error_says_when_an_address_is_not_a_fitd_service():
             with pytest.raises(errors.UnavailableError, match=f"not fitd: it says {status}"):
                 fitd.Client(f"http://127.0.0.1:{server.server_port}").workers()
         server.shutdown()
+
+
+@pytest.mark.filterwarnings("error:The model looks trained")
+def test_a_trained_model_whose_weights_stay_behind_is_warned_of(client, keras):
+    layers = [keras.layers.LSTM(2), keras.layers.Dense(3, bias_initializer="ones")]
+    model, data = keras.Sequential([keras.Input((4, 1)), *layers]), client.upload(*blobs())
+    model.compile("sgd")
+    client.submit(model, data=data)
+    for variable, value in [(model.optimizer.iterations, 1), (layers[1].bias, [0.1, 0.2, 0.3])]:
+        original = variable.numpy()
+        variable.assign(value)
+        with pytest.warns(UserWarning, match="init_from=model") as caught:
+            client.submit(model, data=data)
+        assert caught[0].filename == __file__
+        assert client.submit(model, data=data, init_from=None).spec["init_from"] is None
+        variable.assign(original)
+
+
+def test_uploads_for_a_spec_that_is_refused_or_only_validated_are_deleted(client, tmp_path):
+    (path := tmp_path / "a.weights.h5").write_bytes(weights_file())
+    model = {"layers": [{"type": "Dense", "units": 3}]}
+    spec, before = {"data": blobs(), "model": model, "init_from": str(path)}, [*client.datasets()]
+    assert client.validate(spec)["spec"]["init_from"].startswith("wts_")
+    with pytest.raises(errors.InvalidInputError):
+        client.submit(spec, epoch=1)
+    assert ([*client.list_weights()], [*client.datasets()]) == ([], before)
+
+    sweep = client.submit_sweep(job=spec, parameters={"seed": {"values": [1]}})
+    assert [*client.list_weights()] == [client.weights(sweep.spec["job"]["init_from"])]
+
+
+def test_arrays_keep_their_names_even_if_those_read_as_a_part_or_a_target(client):
+    x, y = blobs()
+    arrays = {"test_score": x, "label": np.eye(3)[y]}, {"is_valid": y, "size": x[:, 0]}
+    checked = client.validate(data=(*arrays, {"is_valid": y + 1, "size": y + 1}))
+    assert checked["spec"]["model"]["input_shape"] == {"test_score": [4], "label": [3]}
+    assert set(checked["spec"]["loss"]) == {"is_valid", "size"}
+    assert checked["spec"]["data"]["sample_weight"]
+    with pytest.raises(errors.InvalidInputError, match="one weight"):
+        client.validate(data=(*arrays, [y + 1, y + 2]))
