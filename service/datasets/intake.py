@@ -24,7 +24,7 @@ from service.limits import MIB
 
 UPLOAD_WAIT_SECONDS = 30
 """How long an upload's response waits for the file to be read. After that it is a 202."""
-LARGE_IMPORT_BYTES = 64 * MIB
+LARGE_IMPORT_BYTES, LARGE_IMPORT_FILES = 64 * MIB, 5_000
 """A larger import gets its 202 as soon as its files have been listed."""
 
 
@@ -138,9 +138,10 @@ async def _wait_briefly(
     """Return a dataset once it is read, is known to be a large import, or has had its time."""
 
     async def check() -> DatasetView | None:
-        ended, dataset = has_ended(), await wait(service, dataset_id, 0)
-        is_large = dataset.imported_from and (dataset.bytes or 0) > LARGE_IMPORT_BYTES
-        return dataset if is_large or dataset.status != "processing" or ended else None
+        ended, row = has_ended(), await service.db.read(records.find, dataset_id)
+        count = row.upload.get("file_count", 0)
+        is_large = count and (count > LARGE_IMPORT_FILES or row.bytes > LARGE_IMPORT_BYTES)
+        return records.to_view(row) if ended or is_large or row.status != "processing" else None
 
     dataset = await service.notifier.wait_until(dataset_id, check, UPLOAD_WAIT_SECONDS)
     return dataset or await wait(service, dataset_id, 0)

@@ -115,13 +115,15 @@ async def _read_import(
     run, roots, limits = service.upload_runner.run, service.import_roots, service.limits
     with service.files.scratch() as scratch:
         found = await run(steps.list_files, received.imported_from, roots, limits, scratch)
-        upload = received.model_copy(update={"names": found.names}).model_dump()
+        upload = received.model_dump() | {"names": found.names, "file_count": found.file_count}
         await service.db.write(records.update_unread, dataset_id, upload=upload, bytes=found.bytes)
-        profile, sha256 = await run(
-            steps.read_files, roots, scratch, folder, received.options, limits
-        )
-        # There may be a million copies, which would take too long to remove on the event loop.
-        await anyio.to_thread.run_sync(shutil.rmtree, scratch)
+        try:
+            profile, sha256 = await run(
+                steps.read_files, roots, scratch, folder, received.options, limits
+            )
+        finally:
+            # There may be a million copies, which would take too long to remove on the event loop.
+            await anyio.to_thread.run_sync(lambda: shutil.rmtree(scratch, ignore_errors=True))
     await service.db.write(records.update_unread, dataset_id, sha256=sha256)
     return profile
 

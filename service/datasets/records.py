@@ -30,6 +30,8 @@ class StoredUpload(BaseModel):
     options: ReadOptions
     imported_from: list[str] = Field([], exclude_if=lambda urls: not urls)
     """An import's URLs. It has no `files`, and `names` are those of the first files found."""
+    file_count: int = Field(0, exclude_if=lambda count: not count)
+    """How many files an import has found."""
 
 
 class ColumnView(BaseModel):

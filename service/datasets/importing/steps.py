@@ -31,6 +31,7 @@ _MAX_SHOWN_NAMES = 100
 class Summary(NamedTuple):
     names: list[str]
     """The names of the first files."""
+    file_count: int
     bytes: int
 
 
@@ -66,7 +67,7 @@ def list_files(urls: Sequence[str], roots: ImportRoots, limits: Limits, scratch:
     depth = len(os.path.commonprefix(folders))  # noqa: RUF071 (these are tuples of names)
     names = [_relative_name(location, depth) for location in files]
     (scratch / _LISTING).write_bytes(pickle.dumps(_Listing(list(files.values()), names, skipped)))
-    return Summary(names[:_MAX_SHOWN_NAMES], total_bytes)
+    return Summary(names[:_MAX_SHOWN_NAMES], len(names), total_bytes)
 
 
 def read_files(

@@ -121,8 +121,11 @@ def test_limits_apply_before_anything_is_read(start, root):
     assert "FITD_MAX_UPLOAD_BYTES" in refusal(post(api, root / "large.csv"), 413)[2]
 
 
-def test_a_large_import_is_accepted_at_once_and_survives_a_restart(start, root, monkeypatch):
-    monkeypatch.setattr(intake, "LARGE_IMPORT_BYTES", len(TABLE) - 1)
+@pytest.mark.parametrize("threshold", ["LARGE_IMPORT_BYTES", "LARGE_IMPORT_FILES"])
+def test_a_large_import_is_accepted_at_once_and_survives_a_restart(
+    start, root, monkeypatch, threshold
+):
+    monkeypatch.setattr(intake, threshold, 0)
     monkeypatch.setattr(intake, "UPLOAD_WAIT_SECONDS", 3600)
     first = start()
     run = first.service.upload_runner.run
