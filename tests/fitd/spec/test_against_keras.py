@@ -81,7 +81,8 @@ def argument_strategy(name, rank):
 def add_random_layer(data, layers, shape, name):
     """Return `layers` with a `name` layer appended, or None if the drawn one does not fit."""
     layer_class = LAYERS.members[name]
-    shapes = {"input": shape} | {node.name: node.shape for node in trace(layers, {"input": shape})}
+    nodes = trace(layers, {"input": shape}) if layers else []
+    shapes = {"input": shape} | {node.name: node.shape for node in nodes}
     last = [*shapes][-1]
     count = data.draw(st.sampled_from(layer_class.input_count[:3]))
     inputs = [last, *(data.draw(st.sampled_from([*shapes][::-1])) for _ in range(count - 1))]
@@ -168,8 +169,8 @@ def test_a_random_graph_has_the_same_shapes_and_sizes_as_in_keras(keras, data, s
         longer = name != "Embedding" and add_random_layer(data, layers, shape, name)
         if (
             longer
-            and len(trace(longer, shape)[-1].shape) <= 4
-            and activations(trace(longer, shape)) < 10**5
+            and len(trace(longer, {"input": shape})[-1].shape) <= 4
+            and activations(trace(longer, {"input": shape})) < 10**5
         ):
             layers = longer
     assert_matches_keras(keras, layers, shape)
