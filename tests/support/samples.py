@@ -7,7 +7,10 @@ import shutil
 from pathlib import Path
 
 import h5py
+import zipfile
+
 import numpy as np
+from PIL import Image
 
 
 def blobs(rows=60, shape=(4,), classes=3, seed=0):
@@ -141,3 +144,38 @@ def assert_finite(document):
 def codes(resource):
     """Return the codes of a job's or a dataset's warnings."""
     return [warning["code"] for warning in resource["warnings"]]
+
+
+def listings(rows=240, seed=0):
+    """Return a table with a column of every kind, and its images' files by name.
+
+    `price` follows from `size`, the `review` and the `photo` together, each by a third.
+    """
+    random, table, images = np.random.default_rng(seed), [], {}
+    for number in range(rows):
+        is_large, is_liked, is_bright = (bool(flag) for flag in random.integers(2, size=3))
+        pixels = random.integers(0, 100, (8, 8, 3)) + 150 * is_bright
+        Image.fromarray(pixels.astype(np.uint8)).save(file := io.BytesIO(), "PNG")
+        images[f"photos/{number}.png"] = file.getvalue()
+        extras = [tag for tag in ("garden", "lift", "pool") if random.random() < 0.5]
+        table.append(
+            {
+                "listing_id": 5000 + number,
+                "size": round(40 + 50 * is_large + random.normal(), 2),
+                "review": f"guest {number} found the flat {'lovely' if is_liked else 'awful'} today",
+                "photo": f"photos/{number}.png",
+                "extras": ";".join(extras),
+                "position": str(random.normal(size=3).round(3).tolist()),
+                "trust": int(random.integers(1, 4)),
+                "has_pool": "yes" if "pool" in extras else "no",
+                "price": 100.5 * (is_large + is_liked + is_bright),
+            }
+        )
+    return table, images
+
+
+def zip_of(files):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return content.getvalue()

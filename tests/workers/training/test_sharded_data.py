@@ -1,0 +1,96 @@
+"""Datasets that a worker streams shard by shard train exactly as those that it holds whole."""
+
+import collections
+
+import numpy as np
+import polars as pl
+import pytest
+
+from fitd.protocol import Epoch, HandedBack, StoredFile
+from tests.support.fake_worker import FakeWorker
+from tests.support.local_jobs import LocalJob
+from tests.support.samples import as_csv, assert_finite, blobs, upload, upload_arrays
+from workers.engines.engine import Engine
+
+pytestmark = pytest.mark.engine
+
+ROWS, SHARD_BYTES = 3000, 4096
+X, Y = blobs(ROWS, (12,))
+WEIGHTS = np.arange(ROWS) % 3 + 0.5
+
+
+def arrays(api):
+    return {"dataset": upload_arrays(api, x=X, y=Y, weight=WEIGHTS)}
+
+
+def table(api):
+    columns = {f"x{index}": column for index, column in enumerate(X.T[:6].round(3))}
+    rows = pl.DataFrame({"id": range(7, ROWS + 7), **columns, "weight": WEIGHTS, "label": Y})
+    return {"dataset": upload(api, as_csv(rows.to_dicts())), "target": "label"}
+
+
+@pytest.fixture
+def api(serve):
+    return serve(limits={"shard_bytes": SHARD_BYTES})
+
+
+@pytest.fixture
+def streaming(one):
+    engine = Engine(one.backend, "")
+    engine.max_whole_bytes = 0
+    return engine
+
+
+def start_job(api, data, folder, cache_bytes=None, **fields):
+    data = {"sample_weight": "weight", "shuffle_shards": 3, **data}
+    model = {"preset": "mlp", "units": [4], "dropout": 0.3}
+    spec = {"data": data, "model": model, "epochs": 2, "batch_size": 64, "seed": 0, **fields}
+    return LocalJob(api, FakeWorker(api), spec, folder, cache_bytes)
+
+
+def read_weights(outcome):
+    import h5py
+
+    with h5py.File(outcome.artifacts / "model.weights.h5") as file:
+        return file["layers/dense/vars/0"][:]
+
+
+@pytest.mark.parametrize("data", [arrays, table])
+def test_streaming_changes_nothing_and_resumes_exactly(api, one, streaming, tmp_path, data):
+    job = start_job(api, data(api), tmp_path)
+    assert len(job.claim.data.parts["train"].shards) > 20
+    whole, streamed = job.run(one), job.run(streaming)
+    assert_finite([streamed.history, streamed.ending.result.scores])
+    assert read_weights(streamed) == pytest.approx(read_weights(whole), abs=1e-5)
+    for part, scores in whole.ending.result.scores.items():
+        assert streamed.ending.result.scores[part] == pytest.approx(scores, abs=1e-5)
+    tables = [pl.read_csv(run.artifacts / "predictions.csv") for run in (whole, streamed)]
+    assert tables[0]["row", "truth"].equals(tables[1]["row", "truth"])
+    if data is table:
+        assert (tables[1]["id"] == tables[1]["row"] + 6).all()
+
+    for pings in (3, 12, 35):
+        stopped = job.run(streaming, stop_at_ping=pings)
+        assert isinstance(stopped.ending, HandedBack)
+        resumed = job.run(streaming, checkpoint=stopped.checkpoints[0] if stopped.checkpoints else None)
+        assert stopped.history | resumed.history == streamed.history
+        assert np.array_equal(read_weights(resumed), read_weights(streamed))
+
+
+def test_training_starts_early_and_stays_within_a_small_cache(api, streaming, tmp_path):
+    limit = 20 * SHARD_BYTES
+    job = start_job(api, arrays(api), tmp_path, limit, steps_per_epoch=1, epochs=1)
+    shards = [shard.files["x"] for shard in job.claim.data.parts["train"].shards]
+    assert sum(file.bytes for file in shards) > 1.5 * limit
+
+    data = job.claim.spec.data.model_dump(include={"dataset"})
+    job = start_job(api, data | {"validation_split": 0}, tmp_path, limit, steps_per_epoch=1, epochs=1)
+    sent = job.run(streaming).sent
+    before_the_step = sent[: next(i for i, message in enumerate(sent) if isinstance(message, Epoch))]
+    assert 0 < len(set(shards) & {m for m in before_the_step if isinstance(m, StoredFile)}) <= 7
+
+    # The validation rows lie in every shard, and yet no epoch downloads the shards twice.
+    job = start_job(api, data, tmp_path, limit, epochs=3)
+    downloads = collections.Counter(job.run(streaming).of_type(StoredFile))
+    assert 2 < np.mean([downloads[file] for file in shards]) < 3.6
+    assert sum(file.stat().st_size for file in job.cache.path.iterdir()) <= limit
