@@ -45,7 +45,8 @@ class Bundle:
 
         Args:
             rows: For a table, a list of dicts or a DataFrame. For arrays, an array or nested lists.
-                For images, those or a list of files, each as bytes or a `pathlib.Path`.
+                For images, those or a list of files, each as bytes or a `pathlib.Path`. For named
+                inputs from arrays, a dict of arrays or a list of dicts.
             top_k: Give only this many of each row's probabilities, the highest first.
 
         Returns:

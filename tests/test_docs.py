@@ -12,6 +12,7 @@ import pytest
 import fitd
 from fitd.cli import main
 from service.limits import Limits
+from tests.support.samples import as_csv, upload
 
 ROOT = Path(__file__).parents[1]
 DOCS, REFERENCE = ROOT / "docs", ROOT / "docs/reference"
@@ -48,6 +49,17 @@ def test_the_spec_page_examples_are_accepted(api):
 def test_the_models_page_examples_are_accepted(api):
     examples = json_examples("models.md")
     assert [api.post("/v1/jobs", content=spec).status_code for spec in examples] == [201] * 2
+
+
+def test_the_example_of_several_inputs_and_outputs_is_accepted(api):
+    homes = [
+        {"rooms": n % 5, "area": 30 + n, "district": "abc"[n % 3], "trust": 1 + n % 2}
+        | {"price": 1000.5 * n, "sold_in_a_month": n % 4 == 0}
+        for n in range(50)
+    ]
+    upload(api, as_csv(homes), name="homes")
+    (spec,) = json_examples("inputs-and-outputs.md")
+    assert api.post("/v1/jobs", content=spec).status_code == 201
 
 
 def test_every_limit_is_documented():

@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from fitd.cli import formatting, options, output
@@ -211,15 +212,23 @@ def print_summary(validation: Mapping[str, Any]) -> None:
     ]
     output.print_table(["LAYER", "TYPE", "OUTPUT", "PARAMETERS"], rows)
     output.print_line()
+    shape, loss = spec["model"]["input_shape"], spec["loss"]
+    has_several_outputs = len(spec["model"].get("outputs") or []) > 1
     output.print_fields(
         {
-            "Input": _format_shape(spec["model"].get("input_shape") or []),
+            "Input": _format_each(shape, _format_shape)
+            if isinstance(shape, dict)
+            else _format_shape(shape),
             "Parameters": f"{model['parameters']:,}",
-            "Loss": spec["loss"]["type"],
+            "Loss": _format_each(loss, itemgetter("type")) if has_several_outputs else loss["type"],
             "Optimizer": f"{spec['optimizer']['type']} at {spec['optimizer']['learning_rate']:g}",
             "Epochs": f"{'at most ' * bool(spec['early_stopping'])}{spec['epochs']}",
         }
     )
+
+
+def _format_each(by_name: Mapping[str, Any], format_one: Callable[[Any], str]) -> str:
+    return ", ".join(f"{name}: {format_one(value)}" for name, value in by_name.items())
 
 
 def _format_shape(shape: list[int]) -> str:

@@ -375,7 +375,8 @@ class Job(Resource):
         """Ask the service for the model's predictions.
 
         Args:
-            rows: A list of dicts, a DataFrame, an array, or one path or several.
+            rows: A list of dicts, a DataFrame, an array, a dict with an array for each of the
+                model's inputs, a `Dataset`, or one path or several.
             keep: One column or several to copy from each row to its prediction.
             top_k: Give only this many of each row's probabilities, the highest first.
             progress: Called with the number of bytes sent so far, and the total.
@@ -384,8 +385,9 @@ class Job(Resource):
         Returns:
             A list with a dict for each row, or for each step of a forecast. A classifier gives
                 `label` and `probabilities`, and a regression gives `value`, or `values` by column.
-                For a folder or several images, each dict also has the `file`. The list has an
-                attribute `warnings`, which are also logged.
+                With several outputs, `outputs` has such a dict for each. For a folder or several
+                images, each dict also has the `file`. The list has an attribute `warnings`, which
+                are also logged.
 
         Raises:
             InvalidInputError: The rows do not suit the model.
@@ -398,7 +400,7 @@ class Job(Resource):
         >>> job.predict([{"student": "Ada", "hours": 9}], keep="student", top_k=1)
         [{'student': 'Ada', 'label': 'yes', 'probabilities': {'yes': ...}}]
         """
-        request = PredictionRequest(rows, keep, top_k, dict(options), progress)
+        request = PredictionRequest(rows, keep, top_k, dict(options), progress, self.spec)
         return request.as_dicts(self._connection, f"{self._path}/predict")
 
     def predict_csv(
@@ -413,7 +415,8 @@ class Job(Resource):
         """Ask the service for the model's predictions, as CSV.
 
         Args:
-            rows: A list of dicts, a DataFrame, an array, or one path or several.
+            rows: A list of dicts, a DataFrame, an array, a dict with an array for each of the
+                model's inputs, a `Dataset`, or one path or several.
             keep: One column or several to copy from each row to its prediction.
             top_k: Give only this many of each row's probabilities, the highest first.
             progress: Called with the number of bytes sent so far, and the total.
@@ -430,7 +433,7 @@ class Job(Resource):
         >>> job.predict_csv("exams.csv", keep="student").splitlines()[0]
         'student,label,probability_no,probability_yes'
         """
-        request = PredictionRequest(rows, keep, top_k, dict(options), progress)
+        request = PredictionRequest(rows, keep, top_k, dict(options), progress, self.spec)
         return request.as_csv(self._connection, f"{self._path}/predict")
 
     def evaluate(self, dataset: Dataset | str) -> types.Evaluation:

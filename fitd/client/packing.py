@@ -25,16 +25,16 @@ def pack_dataset(data: Sequence[Any], scratch: Path) -> list[Path]:
         case [frame] if _is_frame(frame):
             return [_write_parquet(_frame_columns(frame), scratch)]
         case [Mapping() as arrays]:
-            return [_write_npz(arrays, scratch)]
+            return [write_npz(arrays, scratch)]
         case [tuple((x, y)), tuple((x_test, y_test))]:
             arrays = {"x_train": x, "y_train": y, "x_test": x_test, "y_test": y_test}
-            return [_write_npz(arrays, scratch)]
+            return [write_npz(arrays, scratch)]
         case [frame, y] if _is_frame(frame):
             target = getattr(y, "name", None) or "target"
             targets = _frame_columns(y) if _is_frame(y) else [(target, y)]
             return [_write_parquet([*_frame_columns(frame), *targets], scratch)]
         case [x, y]:
-            return [_write_npz({"x": x, "y": y}, scratch)]
+            return [write_npz({"x": x, "y": y}, scratch)]
     raise InvalidInputError(
         "Upload a path or several, a DataFrame, samples and targets as in upload(x, y), or arrays "
         'by name as in upload({"x_train": x, "y_train": y}).'
@@ -46,7 +46,7 @@ def pack_samples(rows: Any, scratch: Path) -> Path | None:
     if _is_frame(rows):
         return _write_parquet(_frame_columns(rows), scratch)
     if hasattr(rows, "__array__") and not _is_instance(rows, "pandas", "Series"):
-        return _write_npz({"x": rows}, scratch)
+        return write_npz({"x": rows}, scratch)
     return None
 
 
@@ -122,7 +122,7 @@ def _to_arrow(cells: Any) -> Any:
     return pa.array([None if na else str(cell) for cell, na in zip(cells, missing, strict=True)])
 
 
-def _write_npz(arrays: Mapping[str, Any], scratch: Path) -> Path:
+def write_npz(arrays: Mapping[str, Any], scratch: Path) -> Path:
     import numpy as np
 
     converted: dict[str, Any] = {name: _to_numpy(name, values) for name, values in arrays.items()}

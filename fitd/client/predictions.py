@@ -1,6 +1,8 @@
 """Asks the service for predictions, whatever form the rows have."""
 
+import base64
 import json
+import math
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ import httpx
 
 from fitd.client import files, packing, transfers
 from fitd.client.connection import Connection
+from fitd.client.datasets import Dataset
 from fitd.client.serialization import json_body
 from fitd.client.types import Json, ProgressCallback
 from fitd.errors import InvalidInputError
@@ -26,6 +29,7 @@ class PredictionRequest:
     top_k: int | None
     options: Json
     progress: ProgressCallback | None
+    job_spec: Json
 
     def as_dicts(self, connection: Connection, path: str) -> Predictions:
         response, images = self._send(connection, path, "json")
@@ -58,8 +62,10 @@ class PredictionRequest:
         query: Json = {"format": format, "keep": self.keep or []}
         if self.top_k is not None:
             query["top_k"] = self.top_k
+        if isinstance(self.rows, Dataset):
+            return connection.send("POST", path, params=query, json={"dataset": self.rows.id}), []
         with tempfile.TemporaryDirectory() as scratch:
-            file, images = _pack_rows(self.rows, Path(scratch))
+            file, images = _pack_rows(self.rows, self.job_spec, Path(scratch))
             if file:
                 fields = packing.form_fields(self.options)
                 response = transfers.upload_files(
@@ -67,19 +73,47 @@ class PredictionRequest:
                 )
             else:
                 rows = [self.rows] if isinstance(self.rows, Mapping) else self.rows
-                body = json_body({"rows": rows}, allow_nan=True)
+                body = json_body({"rows": _encode_images(rows)}, allow_nan=True)
                 response = connection.send("POST", path, params=query, **body)
         return response, [files.valid_text(str(image)) for image in images]
 
 
-def _pack_rows(rows: Any, scratch: Path) -> tuple[Path | None, list[Path]]:
+def _pack_rows(rows: Any, job_spec: Json, scratch: Path) -> tuple[Path | None, list[Path]]:
     """Return the file to upload, or None for rows sent as JSON, and any images packed in it."""
+    if arrays := _by_array_key(rows, job_spec):
+        return packing.write_npz(arrays, scratch), []
     if paths := files.as_paths(rows if isinstance(rows, list | tuple) else [rows]):
         if len(paths) == 1 and not paths[0].is_dir():
             return files.as_regular_file(paths[0], scratch), []
         images = files.find_images(paths)
         return files.create_archive(images, paths, scratch), images
     return packing.pack_samples(rows, scratch), []
+
+
+def _by_array_key(rows: Any, job_spec: Json) -> Json | None:
+    """Return a dict with the samples of each named input under its array's key, if `rows` is one.
+
+    Any other dict is a single row.
+    """
+    keys, shapes = job_spec["data"].get("inputs"), job_spec["model"]["input_shape"]
+    if not (isinstance(rows, Mapping) and isinstance(shapes, dict) and rows.keys() == keys.keys()):
+        return None
+    for name, array in rows.items():
+        if not getattr(array, "shape", ()) or math.prod(array.shape[1:]) != math.prod(shapes[name]):
+            return None
+    return {key if isinstance(key, str) else key[0]: rows[name] for name, key in keys.items()}
+
+
+def _encode_images(rows: Any) -> Any:
+    """Replace each cell that is an image file, as bytes or as a Path, with its base64."""
+
+    def encode(cell: Any) -> Any:
+        cell = cell.read_bytes() if isinstance(cell, Path) else cell
+        return base64.b64encode(cell).decode() if isinstance(cell, bytes) else cell
+
+    if not isinstance(rows, list | tuple):
+        return rows
+    return [{k: encode(v) for k, v in r.items()} if isinstance(r, Mapping) else r for r in rows]
 
 
 def _check_count(images: list[str], predictions: int) -> None:

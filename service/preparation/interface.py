@@ -109,6 +109,8 @@ class PreparedData(BaseModel):
     id_columns: list[str] = []
     class_counts: dict[str, list[int]] = {}
     """For each output that has classes, how often each occurs in the training rows."""
+    class_spread: float = 1
+    """What `shuffling.measure_class_spread` found for the first output that has classes."""
     targets_within_one: list[str] = []
     """The outputs whose numeric targets lie between 0 and 1, so that a cross-entropy takes them."""
     warnings: list[Notice] = []

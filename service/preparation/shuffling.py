@@ -4,8 +4,18 @@ The order of the rows must follow from the spec alone, so this depends on the da
 worker that will train on it.
 """
 
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fitd.notice import Notice
 from fitd.preprocessing.document import Preprocessing
 from fitd.protocol import Selection
+from fitd.spec.job import ResolvedSpec
+from service.datasets.stored import Subset
+from service.preparation.interface import PreparedData
 
 _WINDOW_SHARDS = 8
 """How many shards of the usual size a worker can hold twice over, in modest memory."""
@@ -22,3 +32,31 @@ def default_shuffle_shards(
     if sum(sizes) <= 2 * budget:
         return len(sizes)
     return min(max(round(budget / max(sizes)), 2), 2 * _WINDOW_SHARDS, len(sizes))
+
+
+def measure_class_spread(rows: Subset, classes: NDArray[Any] | None) -> float:
+    """Return how widely a row's class is spread over the shards, relative to a shuffled dataset.
+
+    It is near 1 for shuffled rows, and near one over the number of classes for sorted ones.
+    """
+    if classes is None or len(rows.shards) == 1:
+        return 1
+    ends = np.cumsum([shard.rows or 0 for shard in rows.shards])
+    pieces = [own for own in np.split(classes, np.searchsorted(rows.indices, ends)) if len(own)]
+    shares = np.bincount(classes) / len(classes)
+    observed = sum(shares[np.bincount(own, minlength=len(shares)) > 0].sum() for own in pieces)
+    expected = sum(shares @ (1 - (1 - shares) ** len(own)) for own in pieces)
+    return float(observed / expected)
+
+
+def warn_of_sorted_rows(spec: ResolvedSpec, prepared: PreparedData) -> list[Notice]:
+    """Return a warning if a window of shards would lack many of the classes."""
+    window, shards = spec.data.shuffle_shards, len(prepared.parts["train"].shards)
+    if not (spec.shuffle and window and window < shards and window * prepared.class_spread < 1):
+        return []
+    message = (
+        f"The rows seem to be sorted by class, and only {window} of the {shards} shards are "
+        "shuffled together, so training sees only some classes at a time. Upload the rows in a "
+        f"random order, or raise `data.shuffle_shards` to {math.ceil(1 / prepared.class_spread)}."
+    )
+    return [Notice(code="sorted_rows", message=message)]

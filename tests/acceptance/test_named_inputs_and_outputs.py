@@ -28,7 +28,9 @@ def job(shared_cluster):
         "test_split": 0.2,
     }
     training = {"epochs": 25, "seed": 0, "optimizer": {"type": "Adam", "learning_rate": 0.003}}
-    return shared_cluster.api.train({"data": data, "exports": ["saved_model", "tflite"], **training})
+    return shared_cluster.api.train(
+        {"data": data, "exports": ["saved_model", "tflite"], **training}
+    )
 
 
 def numbers_in(predictions):
@@ -74,8 +76,10 @@ def test_every_way_to_predict_agrees(api, job, download):
     ]
     from_file = api.act(job["id"], "predict", files={"file": ("rows.zip", ARCHIVE)})
     bundle = fitd.load(download(job, "bundle.zip"))
-    offline = bundle.predict([row | {"photo": IMAGES[row["photo"]]} for row in rows])
-    for predictions in (stored["predictions"], from_file["predictions"], offline):
+    with_bytes = [row | {"photo": IMAGES[row["photo"]]} for row in rows]
+    offline = bundle.predict(with_bytes)
+    remote = fitd.Client(str(api.base_url)).job(job["id"]).predict(with_bytes)
+    for predictions in (stored["predictions"], from_file["predictions"], offline, remote):
         assert_allclose(numbers_in(predictions[:5]), expected, atol=1e-5)
 
     csv = api.post(f"/v1/jobs/{job['id']}/predict?format=csv&top_k=1", json={"rows": in_json}).text
@@ -138,8 +142,9 @@ def test_named_arrays_are_predicted_in_every_form(api, keras, download):
         {"files": {"file": ("rows.npz", io.BytesIO(npz(b=x["right"], a=x["left"])))}},
     ]
     answers = [api.act(job["id"], "predict", **request)["predictions"] for request in requests]
-    remote = fitd.Client(str(api.base_url)).job(job["id"])
-    answers += [remote.predict(x), remote.predict(dataset=dataset), bundle.predict(x)]
+    client = fitd.Client(str(api.base_url))
+    remote = client.job(job["id"])
+    answers += [remote.predict(x), remote.predict(client.dataset(dataset)), bundle.predict(x)]
     for predictions in answers:
         assert_allclose([p["probabilities"]["1"] for p in predictions], expected, atol=1e-5)
     answer = api.post(f"/v1/jobs/{job['id']}/predict", json={"rows": [{"left": rows[0]["left"]}]})

@@ -55,7 +55,7 @@ class LocalJob:
 
         def download(request):
             (stored,) = as_cached(self._api, [request.file], folder).values()
-            shutil.move(stored, request.path)
+            shutil.copyfile(stored, request.path)
             sent.append(request.file)
             downloads.on_reply(Downloaded(request.path, None))
 

@@ -4,11 +4,10 @@ import csv
 import io
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import h5py
-import zipfile
-
 import numpy as np
 from PIL import Image
 
@@ -162,7 +161,7 @@ def listings(rows=240, seed=0):
             {
                 "listing_id": 5000 + number,
                 "size": round(40 + 50 * is_large + random.normal(), 2),
-                "review": f"guest {number} found the flat {'lovely' if is_liked else 'awful'} today",
+                "review": f"guest {number} found the flat {'lovely' if is_liked else 'awful'} too",
                 "photo": f"photos/{number}.png",
                 "extras": ";".join(extras),
                 "position": str(random.normal(size=3).round(3).tolist()),

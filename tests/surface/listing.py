@@ -27,6 +27,12 @@ from service.settings import Settings
 from workers.training.checkpoint import TrainerState
 
 ROOT = Path(fitd.__file__).parents[1]
+OTHER_FORMS = {
+    "preprocessing.inputs": "preprocessing.input",
+    "preprocessing.outputs": "preprocessing.output",
+    "parts.shards.files": "parts.files",
+}
+"""Stored keys that validators read under a second name, which a schema does not show."""
 PINNED = Path(__file__).with_name("pinned.txt")
 
 
@@ -106,7 +112,9 @@ def stored_keys():
 
     for name, model in {"plan": DataPlan, "checkpoint.position": TrainerState}.items():
         schema = model.model_json_schema()
-        yield from paths(schema, name, schema["$defs"])
+        for path in paths(schema, name, schema["$defs"]):
+            yield path
+            yield from (path.replace(*pair) for pair in OTHER_FORMS.items() if pair[0] in path)
 
 
 @cache

@@ -51,7 +51,8 @@ def download(
 
 @click.command()
 @job_argument
-@click.argument("paths", nargs=-1, required=True, type=click.Path(allow_dash=True))
+@click.argument("paths", nargs=-1, type=click.Path(allow_dash=True))
+@click.option("--dataset", metavar="ID", help="A stored dataset to predict on, in place of PATHS.")
 @click.option("--keep", metavar="COLUMN", multiple=True, help="A column to copy to the output.")
 @click.option("--top-k", type=click.IntRange(min=1), help="Give only this many top classes.")
 @options.with_read_options
@@ -61,6 +62,7 @@ def predict(
     as_json: bool,
     job_id: str,
     paths: Sequence[str],
+    dataset: str | None,
     keep: Sequence[str],
     top_k: int | None,
     read_options: Any,
@@ -70,10 +72,13 @@ def predict(
     PATHS is a file, images, a folder of images, or - for standard input. The result is a table in
     a terminal, and otherwise CSV.
     """
+    if bool(paths) == bool(dataset):
+        raise click.UsageError("Give either PATHS or --dataset.")
     job = client.job(job_id)
     method = job.predict if as_json else job.predict_csv
     transfer = progress.transfer("Uploading", then="Predicting")
-    with _stdin_as_file(paths) as rows, transfer as on_progress:
+    with _stdin_as_file(paths) as files, transfer as on_progress:
+        rows = client.dataset(dataset) if dataset else files
         result = method(rows, keep=keep, top_k=top_k, progress=on_progress, **read_options)
     if not isinstance(result, str):
         output.print_json(result)

@@ -37,7 +37,7 @@ from service.jobs.resolution.requirements import requirements_of
 from service.jobs.resolution.uploaded_weights import Upload
 from service.limits import Limits
 from service.preparation.interface import PreparationRequest
-from service.preparation.shuffling import default_shuffle_shards
+from service.preparation.shuffling import default_shuffle_shards, warn_of_sorted_rows
 from service.weights.records import is_weights_id
 
 
@@ -172,7 +172,7 @@ def _complete(
             "uploaded_weights": uploaded,
         }
     )
-    return Resolved(resolved, plan, warnings)
+    return Resolved(resolved, plan, warnings + warn_of_sorted_rows(resolved, prepared))
 
 
 def _inherit_training(

@@ -19,6 +19,7 @@ from service.preparation.arrays.keys import find_array, require_array
 from service.preparation.interface import PreparationRequest, PreparedData
 from service.preparation.named_errors import about_input, about_output
 from service.preparation.sample_weights import check_sample_weights
+from service.preparation.shuffling import measure_class_spread
 
 
 def fit_arrays(
@@ -76,6 +77,7 @@ def fit_arrays(
         parts=splits.write_split(parts, preprocessing, split_file),
         filled_in=plan.filled_in | inferred_fields(data, fitted) | labels.task_fields(outputs),
         class_counts=class_counts,
+        class_spread=measure_class_spread(pool, strata),
         targets_within_one=within_one,
         warnings=warnings + _warn_of_unused_arrays(request, preprocessing),
     )

@@ -172,6 +172,12 @@ class JobColumns:
                 )
         return inputs
 
+    def only_image(self) -> str | None:
+        """Return the column of images, if the job reads one and nothing else."""
+        named = list(chain.from_iterable(self.named_inputs().values()))
+        names = named or self.feature_names(self.match_all(self._data.split_by, "split_by"), [])
+        return names[0] if len(names) == 1 and self.type(names[0]) == "image" else None
+
     def id_names(self) -> list[str]:
         """Return the first few columns of ids or file names, for the rows of `predictions.csv`."""
         names = [name for name in self._stored if self.type(name) in ("id", "image")]

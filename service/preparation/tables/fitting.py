@@ -7,20 +7,20 @@ from typing import Any
 import polars as pl
 
 from fitd.errors import InvalidInputError
+from fitd.notice import Notice
 from fitd.preprocessing.cells import fold_name, match_name
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Number, Time, Vector
 from fitd.preprocessing.inputs import ImageColumn, Input, Table
 from fitd.preprocessing.outputs import Classes, Numbers
-from fitd.protocol import Part
-from fitd.spec.data import Data
 from service.datasets.profile import Column
 from service.datasets.stored import Subset
 from service.preparation import labels, splits
 from service.preparation.interface import PreparationRequest, PreparedData
 from service.preparation.named_errors import about_output
 from service.preparation.sample_weights import check_sample_weights
+from service.preparation.shuffling import measure_class_spread
 from service.preparation.tables.columns import JobColumns, locate_cell_errors
 from service.preparation.tables.inputs import InputFitter
 from service.preparation.tables.targets import Target, count_labels
@@ -37,13 +37,24 @@ def fit_table(
             targets.append(target := Target(request, name, columns, pool, warnings))
             pool = target.drop_missing(pool)
             predefined = {part: target.drop_missing(rows) for part, rows in predefined.items()}
+    if image := columns.only_image():
+        pool = _drop_missing_images(pool, image, warnings)
+        predefined = {
+            p: _drop_missing_images(rows, image, warnings) for p, rows in predefined.items()
+        }
     classes: dict[str, Classes | None] = {}
     for target in targets:
         with about_output(data, target.name):
             classes[target.name] = target.fit_labels(pool)
 
     split_by = columns.match_all(data.split_by, "split_by")
-    split = _split(data, plan, pool, [columns.source(name) for name in split_by], classes.values())
+    first = next((output for output in classes.values() if output and not output.shape), None)
+    strata = first.encode(pool.read([first.source.column])) if first else None
+    if split_by:
+        groups = columns.source(split_by[0]).labels(pool.read(split_by))
+        split = splits.split_by_group(pool, plan.fractions, groups, data.split_seed)
+    else:
+        split = splits.split_at_random(pool, plan.fractions, strata, data.split_seed)
     parts = splits.order_parts(split | predefined)
     outputs: dict[str, Classes | Numbers] = {}
     for target in targets:
@@ -76,6 +87,7 @@ def fit_table(
         filled_in=filled_in,
         id_columns=columns.id_names(),
         class_counts=class_counts,
+        class_spread=measure_class_spread(pool, strata),
         warnings=warnings,
     )
 
@@ -137,20 +149,18 @@ def _is_parsed(source: Source, stored: dict[str, Column], kind: str | None) -> b
     return kind is None or (column.type == kind and not source.replace and not source.original)
 
 
-def _split(
-    data: Data,
-    plan: splits.SplitPlan,
-    pool: Subset,
-    group: list[Source],
-    classes: Iterable[Classes | None],
-) -> dict[Part, Subset]:
-    """Split by the `group` column if there is one, or else evenly by the first output's classes."""
-    if group:
-        groups = group[0].labels(pool.read([group[0].column]))
-        return splits.split_by_group(pool, plan.fractions, groups, data.split_seed)
-    first = next((output for output in classes if output and not output.shape), None)
-    strata = first.encode(pool.read([first.source.column])) if first else None
-    return splits.split_at_random(pool, plan.fractions, strata, data.split_seed)
+def _drop_missing_images(rows: Subset, name: str, warnings: list[Notice]) -> Subset:
+    """Leave out the rows that have no image, for a model that reads nothing else."""
+    column = _stored_columns(rows).get(fold_name(name))
+    if not (column and column.missing):
+        return rows
+    present = pl.concat(table.to_series().is_not_null() for table in rows.read_shards([name]))
+    if count := len(rows) - int(present.sum()):
+        message = (
+            f"{count:,} rows of {rows.dataset.id} have no image in {name!r}, and are left out."
+        )
+        warnings.append(Notice(code="missing_input", message=message, column=name, count=count))
+    return rows.select(present.to_numpy())
 
 
 def _inherit_inputs(inherited: Preprocessing, columns: JobColumns) -> dict[str, Input]:

@@ -16,7 +16,7 @@ import polars as pl
 
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
-from fitd.preprocessing.features import Feature, Number, Tokens
+from fitd.preprocessing.features import Feature, Number, Tokenizer, Tokens
 from fitd.preprocessing.inputs import ImageColumn, Input, Table
 from fitd.spec.base import INPUT
 from fitd.spec.data import Text
@@ -28,6 +28,7 @@ from service.preparation.tables import data_checks, encoders
 from service.preparation.tables.columns import JobColumns, locate_cell_errors, warn_left_out
 
 _DEFAULT_MAX_TOKENS, _MAX_SEQUENCE_LENGTH = 20_000, 100_000
+_MIN_SENTENCE_TOKENS, _TEXTS_TO_MEASURE = 5, 1000
 
 
 class InputFitter:
@@ -70,6 +71,9 @@ class InputFitter:
     def _fit_named(self, named: dict[str, list[str]]) -> dict[str, Input]:
         """Fit the inputs of `data.inputs`. All their columns are kept, since layers count on it."""
         inputs: dict[str, Input] = {}
+        # A default tower reads a bag of words, which is quicker than tokens and scores as well.
+        has_default_towers = self._request.requirements.model == "default" and len(named) > 1
+        takes_tokens = ["always"] if has_default_towers else ["always", "if_suited"]
         for name, names in named.items():
             model, kinds = self._request.requirements.inputs[name], self._kinds(names)
             twins = [named[twin] for twin in self._request.requirements.twins(name)]
@@ -78,7 +82,7 @@ class InputFitter:
             with about_input(self._data, name):
                 if "image" in kinds:
                     inputs[name] = self._fit_image(name, names, pools[0][0], model)
-                elif kinds == ["text"] and model.ids != "never":
+                elif kinds == ["text"] and model.ids in takes_tokens:
                     inputs[name] = self._fit_tokens(names[0], pools[0], model)
                 elif model.ids == "always":
                     inputs[name] = self._fit_ids(names, pools, model)
@@ -117,7 +121,12 @@ class InputFitter:
             return {INPUT: self._fit_image(INPUT, images, images[0], model)}
         if len(texts) == 1 and not (values or images) and model.ids == "if_suited":
             return {INPUT: self._fit_tokens(texts[0], texts, model)}
-        if not images and not (texts and values and requirements.model == "default"):
+        if not images:
+            # Names and other short texts gain nothing from a tower.
+            has_towers = values and requirements.model == "default"
+            texts = [name for name in texts if has_towers and self._holds_sentences(name)]
+            values = [name for name in features if name not in texts]
+        if not (images or texts):
             return {INPUT: self._to_values(list(features.values()), model)}
         if requirements.model == "given":
             raise InvalidInputError(
@@ -179,7 +188,7 @@ class InputFitter:
         with locate_cell_errors(self._train, name):
             pooled = table if list(pool) == [name] else _pool(self._sample, pool, name)
             feature: Feature | None
-            if kind in ("number", "vector") and self._keeps_units(input_name):
+            if _holds_numbers(kind, table) and self._keeps_units(input_name):
                 feature = encoders.fit_unscaled(source, kind, pooled)
             else:
                 feature = encoders.fit_encoder(source, kind, pooled, self._text)
@@ -192,7 +201,7 @@ class InputFitter:
         """Fit an encoder that keeps the place of a column which has nothing to learn from."""
         source, kind = self._columns.source(name), self._columns.type(name)
         table = _pool(self._sample, pool, name)
-        if kind not in ("number", "vector"):
+        if not _holds_numbers(kind, table):
             raise InvalidInputError(
                 f"{name!r} is constant, or has no value that recurs. Leave it out, or give it to "
                 "an input that starts with an Embedding.",
@@ -240,7 +249,7 @@ class InputFitter:
         for name, pool in zip(names, pools, strict=True):
             source, kind = self._columns.source(name), self._columns.type(name)
             table = _pool(self._train, pool, name)  # A sample would miss the rare ids.
-            if kind in ("number", "vector") or (kind == "id" and table.dtypes[0].is_numeric()):
+            if _holds_numbers(kind, table):
                 features.append(
                     encoders.fit_unscaled(source, kind, table).model_copy(update={"fill": 0})
                 )
@@ -284,12 +293,21 @@ class InputFitter:
     def _keeps_units(self, input_name: str) -> bool:
         return self._request.keeps_units(self._data.scale_of(input_name))
 
+    def _holds_sentences(self, name: str) -> bool:
+        texts = self._columns.source(name).labels(self._sample.read([name])).drop_nulls()
+        lengths = Tokenizer().tokens(texts.head(_TEXTS_TO_MEASURE)).list.len().to_numpy()
+        return bool(lengths.mean() >= _MIN_SENTENCE_TOKENS)
+
     def _check_leak(self, name: str, table: pl.DataFrame) -> None:
         if (kind := self._columns.type(name)) != "vector":
             self._warnings += self._leaks.check_feature(self._columns.source(name), kind, table)
 
     def _kinds(self, names: Sequence[str]) -> list[str]:
         return [self._columns.type(name) for name in names]
+
+
+def _holds_numbers(kind: str, table: pl.DataFrame) -> bool:
+    return kind in ("number", "vector") or (kind == "id" and table.dtypes[0].is_numeric())
 
 
 def _pool(rows: Subset, columns: Sequence[str], name: str) -> pl.DataFrame:

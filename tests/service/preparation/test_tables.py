@@ -32,6 +32,12 @@ def test_a_table_is_fitted_on_its_training_rows_alone(prepare):
     assert job["spec"]["data"]["positive_class"] == "yes"
 
 
+def test_short_texts_stay_in_one_input_with_the_other_columns(prepare):
+    rows = [row | {"note": " ".join(row["note"].split()[3:8:2])} for row in customers()]
+    _, preprocessing, _ = prepare(rows, target="churn", types={"note": "text"})
+    assert "words" in [feature["type"] for feature in preprocessing["input"]["features"]]
+
+
 def test_leaks_sentinels_and_missing_targets_give_warnings(api, prepare):
     rows = customers()
     for number, row in enumerate(rows):

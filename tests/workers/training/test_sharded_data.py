@@ -72,7 +72,9 @@ def test_streaming_changes_nothing_and_resumes_exactly(api, one, streaming, tmp_
     for pings in (3, 12, 35):
         stopped = job.run(streaming, stop_at_ping=pings)
         assert isinstance(stopped.ending, HandedBack)
-        resumed = job.run(streaming, checkpoint=stopped.checkpoints[0] if stopped.checkpoints else None)
+        resumed = job.run(
+            streaming, checkpoint=stopped.checkpoints[0] if stopped.checkpoints else None
+        )
         assert stopped.history | resumed.history == streamed.history
         assert np.array_equal(read_weights(resumed), read_weights(streamed))
 
@@ -84,9 +86,13 @@ def test_training_starts_early_and_stays_within_a_small_cache(api, streaming, tm
     assert sum(file.bytes for file in shards) > 1.5 * limit
 
     data = job.claim.spec.data.model_dump(include={"dataset"})
-    job = start_job(api, data | {"validation_split": 0}, tmp_path, limit, steps_per_epoch=1, epochs=1)
+    job = start_job(
+        api, data | {"validation_split": 0}, tmp_path, limit, steps_per_epoch=1, epochs=1
+    )
     sent = job.run(streaming).sent
-    before_the_step = sent[: next(i for i, message in enumerate(sent) if isinstance(message, Epoch))]
+    before_the_step = sent[
+        : next(i for i, message in enumerate(sent) if isinstance(message, Epoch))
+    ]
     assert 0 < len(set(shards) & {m for m in before_the_step if isinstance(m, StoredFile)}) <= 7
 
     # The validation rows lie in every shard, and yet no epoch downloads the shards twice.

@@ -11,12 +11,21 @@ import { table } from "../parts/table.js";
 
 const MOST_BYTES = 16e6;
 
-/** The start of predictions.csv. A target is what follows `truth` in a column's name. */
+/** The start of predictions.csv. */
 export async function readPredictions(url, size, signal) {
   const headers = size > MOST_BYTES ? { Range: `bytes=0-${MOST_BYTES - 1}` } : {};
   const [header, ...rows] = parseCsv(await (await request(url, { headers, signal })).text());
+  return { header, rows, whole: size <= MOST_BYTES };
+}
+
+/** The same, as if the model had only this output. A target is what follows `truth` in a name. */
+export function ofOutput(predictions, output) {
+  const prefix = output && `${output}_`;
+  const header = predictions.header.map((name) =>
+    name.startsWith(prefix) ? name.slice(prefix.length) : name,
+  );
   const targets = header.filter((name) => name.startsWith("truth")).map((name) => name.slice(5));
-  return { header, rows, targets, whole: size <= MOST_BYTES };
+  return { ...predictions, header, targets };
 }
 
 /** `findings` is that `part` of report.json. */

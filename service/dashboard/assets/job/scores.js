@@ -15,7 +15,12 @@ const STOPS = {
 
 /** The parts of report.json that set the model beside a baseline, the most telling last. */
 export function heldOut(report) {
-  return PARTS.filter((part) => report?.[part]?.baseline);
+  return PARTS.filter((part) => report?.[part]?.baseline || report?.[part]?.outputs);
+}
+
+/** One part of report.json, as `[name, findings]` for each output. An only output's name is "". */
+export function byOutput(findings) {
+  return Object.entries(findings?.outputs ?? { "": findings });
 }
 
 export function highlights({ job, report }) {
@@ -23,15 +28,15 @@ export function highlights({ job, report }) {
   const scored = heldOut(report).flatMap((part) =>
     comparisons(report[part]).map((each) => ({ part, ...each })),
   );
-  // Only imbalanced classes have a baseline's AUC, and there accuracy may hide what was learned.
-  const byAuc = scored.some((each) => each.name === "accuracy" && each.model <= each.baseline);
-  const ranked = byAuc ? scored.filter(({ name }) => name === "roc_auc") : [];
-  const first = scored.filter(({ name }) => name === scored[0].name);
-  const shown = ranked.length ? ranked : first.length > 1 ? first : scored;
+  const outputs = [...new Set(scored.map(({ output }) => output))];
+  const shown = outputs.flatMap((name) => {
+    const own = mostTelling(scored.filter(({ output }) => output === name));
+    return outputs.length > 1 ? own.filter(({ part }) => part === own.at(-1).part).slice(0, 1) : own;
+  });
   return h(
     "div.tiles",
-    shown.map(({ part, name, model, baseline }) =>
-      tile(`${part} ${name}`, score(model), verdict(name, model, baseline)),
+    shown.map(({ part, key, name, model, baseline }) =>
+      tile(`${part} ${key}`, score(model), verdict(name, model, baseline)),
     ),
     tile(
       "kept epoch",
@@ -45,12 +50,13 @@ export function highlights({ job, report }) {
 export function scores({ job, report }) {
   const { scores: byPart, rows } = job.result;
   const lines = PARTS.filter((part) => byPart[part]).flatMap((part) => {
-    const { baseline } = report?.[part] ?? {};
-    const beside = comparisons(report?.[part]).map(({ name, model }) => [name, model]);
-    const values = { ...Object.fromEntries(beside), ...byPart[part] };
+    const compared = comparisons(report?.[part]);
+    const side = (which) => Object.fromEntries(compared.map((each) => [each.key, each[which]]));
+    const methods = [...new Set(compared.map(({ method }) => method))].join(", ");
+    const values = { ...side("model"), ...byPart[part] };
     return [
       { name: part, note: count(rows[part], "row"), values },
-      ...(baseline ? [{ name: "", note: `baseline: ${baseline.method}`, values: baseline }] : []),
+      ...(methods ? [{ name: "", note: `baseline: ${methods}`, values: side("baseline") }] : []),
     ];
   });
   const names = new Set(lines.flatMap((line) => (line.name ? Object.keys(line.values) : [])));
@@ -63,10 +69,28 @@ export function scores({ job, report }) {
   return lines.length > 0 && card("Scores", table([part, ...[...names].map(column)], lines));
 }
 
-function comparisons(findings) {
-  return Object.entries(findings?.baseline ?? {})
-    .filter(([name, baseline]) => Number.isFinite(baseline) && Number.isFinite(findings[name]))
-    .map(([name, baseline]) => ({ name, model: findings[name], baseline }));
+function comparisons(part) {
+  return byOutput(part).flatMap(([output, findings]) =>
+    Object.entries(findings?.baseline ?? {})
+      .filter(([name, baseline]) => Number.isFinite(baseline) && Number.isFinite(findings[name]))
+      .map(([name, baseline]) => ({
+        output,
+        name,
+        key: output ? `${output}_${name}` : name,
+        model: findings[name],
+        baseline,
+        method: findings.baseline.method,
+      })),
+  );
+}
+
+/** Of one output's comparisons, those that say best how good it is. */
+function mostTelling(scored) {
+  // Only imbalanced classes have a baseline's AUC, and there accuracy may hide what was learned.
+  const byAuc = scored.some((each) => each.name === "accuracy" && each.model <= each.baseline);
+  const ranked = byAuc ? scored.filter(({ name }) => name === "roc_auc") : [];
+  const first = scored.filter(({ name }) => name === scored[0].name);
+  return ranked.length ? ranked : first.length > 1 ? first : scored;
 }
 
 function verdict(name, model, baseline) {

@@ -12,14 +12,14 @@ export function headline({ result, metrics }) {
   const names = Object.keys(scores);
   const heldOut = names.filter((name) => name.startsWith("val_"));
   const candidates = heldOut.length ? heldOut : names;
-  const name = candidates.find((each) => !/^(val_)?loss$/.test(each)) ?? candidates[0];
+  const name = candidates.find((each) => !/(^|_)loss$/.test(each)) ?? candidates[0];
   if (!name) return MISSING;
   const prefix = { validation: "val_", test: "test_" }[part] ?? "";
   return [h("span.muted", prefix + name), " ", score(scores[name])];
 }
 
 export function shareDone({ progress: { epoch, epochs, step, steps } }) {
-  return Math.min((epoch + (steps ? step / steps : 0)) / epochs, 1);
+  return epochs ? Math.min((epoch + (steps ? step / steps : 0)) / epochs, 1) : 0;
 }
 
 export function standing({ status, queue, spec, progress: { epoch, epochs, eta_seconds: eta } }) {

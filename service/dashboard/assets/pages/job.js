@@ -8,9 +8,9 @@ import { classFindings } from "../job/classes.js";
 import { controls } from "../job/controls.js";
 import { curves } from "../job/curves.js";
 import { History } from "../job/history.js";
-import { numberFindings, readPredictions } from "../job/numbers.js";
+import { numberFindings, ofOutput, readPredictions } from "../job/numbers.js";
 import { artifactUrl, downloads, log, setUp, timing } from "../job/records.js";
-import { heldOut, highlights, scores } from "../job/scores.js";
+import { byOutput, heldOut, highlights, scores } from "../job/scores.js";
 import { headline, shareDone, standing } from "../job/summary.js";
 import {
   bar,
@@ -68,7 +68,8 @@ export function jobPage(screen, id) {
     set({ artifacts });
     const sizes = new Map(artifacts.map(({ name, bytes }) => [name, bytes]));
     if (sizes.has("report.json")) set({ report: await screen.get(artifactUrl(id, "report.json")) });
-    const numeric = heldOut(state.report).some((part) => !state.report[part].classes);
+    const outputs = heldOut(state.report).flatMap((part) => byOutput(state.report[part]));
+    const numeric = outputs.some(([, found]) => !found.classes);
     if (numeric && sizes.has("predictions.csv")) {
       const file = artifactUrl(id, "predictions.csv");
       set({
@@ -117,9 +118,17 @@ function findings(state, set) {
   const parts = heldOut(state.report);
   if (!parts.length) return null;
   const part = state.part ?? parts.at(-1);
-  const found = state.report[part];
+  const outputs = new Map(byOutput(state.report[part]));
+  const names = [...outputs.keys()];
+  const output = state.output ?? names[0];
+  const found = outputs.get(output);
+  const predictions = state.predictions && ofOutput(state.predictions, output);
   return card(
     [`${capital(part)} rows`, choice("Rows", parts, part, (name) => set({ part: name }))],
-    found.classes ? classFindings(found) : numberFindings(found, part, state, set),
+    names.length > 1 &&
+      h("div.row", choice("Output", names, output, (name) => set({ output: name, target: null }))),
+    found.classes
+      ? classFindings(found)
+      : numberFindings(found, part, { ...state, predictions }, set),
   );
 }

@@ -125,6 +125,7 @@ class JobForm {
       return card(["Model", state], empty("Not yet a job", "Mend what is marked in the form."));
     if (!validation) return card(["Model", state]);
     const { summary, spec: resolved } = validation;
+    const { task } = resolved.data;
     return card(
       ["Model", state],
       warnings(validation.warnings),
@@ -132,7 +133,7 @@ class JobForm {
         "p",
         dotted(
           summary?.layers?.length > 0 && h("b", count(summary.parameters, "parameter")),
-          resolved.data.task,
+          typeof task === "string" ? task : count(Object.keys(task).length, "output"),
           `${resolved.early_stopping ? "up to " : ""}${count(resolved.epochs, "epoch")}`,
           resolved.batch_size && `batch ${number(resolved.batch_size)}`,
         ),

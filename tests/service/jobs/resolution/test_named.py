@@ -22,7 +22,13 @@ def embedding(size, **arguments):
 def siamese_layers(first):
     shared = {"type": "Shared", "of": "tower", "inputs": "right", "name": "again"}
     merged = {"type": "Subtract", "inputs": ["tower", "again"]}
-    return [first | {"name": "tower", "inputs": "left"}, shared, merged, "Flatten", dense(1, "linear")]
+    return [
+        first | {"name": "tower", "inputs": "left"},
+        shared,
+        merged,
+        "Flatten",
+        dense(1, "linear"),
+    ]
 
 
 @pytest.fixture
@@ -69,7 +75,12 @@ def test_each_mistake_is_refused_at_its_field(api, table, subtests):
         ({}, {"metrics": {"price": ["mae", "auc"]}}, "/metrics/price/1", "for classes"),
         ({}, {"loss_weights": {"price": 0, "pool": 0}}, "/loss_weights", "weight 0"),
         ({}, {"class_weight": {"pool": {"maybe": 2}}}, "/class_weight/pool/maybe", "not a class"),
-        ({}, {"early_stopping": {"monitor": "val_mae"}}, "/early_stopping/monitor", "val_price_mae"),
+        (
+            {},
+            {"early_stopping": {"monitor": "val_mae"}},
+            "/early_stopping/monitor",
+            "val_price_mae",
+        ),
         ({}, {"epochs": 0}, "/epochs", "init_from"),
         ({}, layers(dense(2), JOINED, *HEADS), "/model/layers/0/inputs", "several inputs"),
         ({}, layers(JOINED, HEADS[0]), "/model/layers", "'pool'"),
@@ -81,14 +92,18 @@ def test_each_mistake_is_refused_at_its_field(api, table, subtests):
         ({"inputs": None}, layers(dense(2, name="joined"), *HEADS), "/data/features", "images"),
     ]:
         with subtests.test(pointer):
-            data = {"dataset": table, "inputs": TWO_INPUTS, "outputs": TWO_OUTPUTS, **data}  # noqa: PLW2901
+            data = {"dataset": table, "inputs": TWO_INPUTS, "outputs": TWO_OUTPUTS, **data}
             body = {"data": data, **layers(JOINED, *HEADS), **spec}
             _, actual, detail = refusal(api.post("/v1/jobs", json=body))
             assert (actual, phrase in detail) == (pointer, True), detail
 
 
 def test_each_output_has_its_own_loss_metrics_and_class_weights(api, worker, table, validate):
-    data = {"dataset": table, "inputs": TWO_INPUTS, "outputs": {"type": "has_pool", "price": "price"}}
+    data = {
+        "dataset": table,
+        "inputs": TWO_INPUTS,
+        "outputs": {"type": "has_pool", "price": "price"},
+    }
     settings = {"metrics": ["accuracy", "rmse"], "class_weight": "balanced"}
     spec = validate(data, loss={"type": "hinge"}, **settings)["spec"]
 
@@ -135,7 +150,11 @@ def test_inputs_that_share_weights_are_encoded_alike(api, validate, first, left,
 
 def test_an_embedding_takes_whole_numbers_as_they_are_and_numbers_categories(api, validate):
     rows = [{"user": n % 10, "shop": "abc"[n % 3], "y": n / 7} for n in range(90)]
-    data = {"dataset": upload(api, as_csv(rows)), "target": "y", "inputs": {"ids": ["user", "shop"]}}
+    data = {
+        "dataset": upload(api, as_csv(rows)),
+        "target": "y",
+        "inputs": {"ids": ["user", "shop"]},
+    }
 
     def model(size):
         return {"layers": [embedding(size), "Flatten", dense(1, "linear")]}
@@ -174,13 +193,18 @@ def test_several_columns_are_labels_unless_the_job_says_that_they_are_numbers(ap
 
 def test_rows_without_their_only_input_are_left_out(api, validate):
     archive = zip_of({"listings.csv": as_csv(TABLE), **dict(list(IMAGES.items())[3:])})
-    answer = validate({"dataset": upload(api, archive), "target": "has_pool", "features": ["photo"]})
+    answer = validate(
+        {"dataset": upload(api, archive), "target": "has_pool", "features": ["photo"]}
+    )
     assert (sum(answer["rows"].values()), "missing_input" in codes(answer)) == (57, True)
 
 
 def test_arrays_are_named_by_their_keys(api, validate):
     random = np.random.default_rng(0)
-    arrays = {"images": random.integers(256, size=(40, 6, 6), dtype=np.uint8), "age": np.arange(40.0)}
+    arrays = {
+        "images": random.integers(256, size=(40, 6, 6), dtype=np.uint8),
+        "age": np.arange(40.0),
+    }
     arrays |= {"labels": np.arange(40) % 3}
     held_out = {f"{key}_test": array for key, array in arrays.items()}
     dataset = upload_arrays(api, **arrays, **held_out, weight=np.ones(40))
@@ -191,7 +215,7 @@ def test_arrays_are_named_by_their_keys(api, validate):
     answer = validate(data | {"outputs": outputs, "sample_weight": "weight"})
     assert answer["spec"]["data"]["scale"] == {"photo": "auto", "years": "standardize"}
     assert answer["preprocessing"]["outputs"]["copy"]["unscaling"]["scale"] == pytest.approx([255])
-    assert codes(answer) == {"unweighted_rows"}
+    assert codes(answer) == ["unweighted_rows"]
     for change, pointer in [
         ({"inputs": {"photo": "image"}}, "/data/inputs/photo"),
         ({"inputs": {"photo": "weight"}}, "/data/dataset"),
