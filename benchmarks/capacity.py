@@ -13,13 +13,14 @@ import time
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import httpx
 import numpy as np
 import polars as pl
 import psutil
 
-from benchmarks.figures import time_call
+from benchmarks.figures import format_spread, ratios, time_call
 from benchmarks.models import dense
 from tests.support.cluster import Cluster, find_training_process, temporary, until
 
@@ -67,7 +68,7 @@ def write_table(path: Path, blocks: int) -> None:
 def measure_table() -> None:
     """Time the upload, the submit and the job, on a CSV file and on one ten times as long."""
     with temporary() as cluster:
-        api, service, totals = cluster.api, cluster.up(), []
+        api, service, totals, specs = cluster.api, cluster.up(), [], []
         for blocks in (10, 100):
             write_table(path := cluster.folder / "big.csv", blocks)
             print(f"A CSV of {path.stat().st_size / 1e6:,.0f} MB:")
@@ -85,7 +86,17 @@ def measure_table() -> None:
                 f"accuracy {accuracy:.3f}",
             )
             totals.append(timestamps[-1] - timestamps[0])
+            specs.append({"data": data, "accelerator": "tpu"})  # No worker will take these.
         print(f"Ten times the rows took {totals[1] / totals[0]:.1f} times as long")
+
+        def submit(spec: dict[str, Any], seed: int) -> float:
+            """Each `split_seed` is prepared anew."""
+            return time_call(api.submit, {**spec, "data": {**spec["data"], "split_seed": seed}})
+
+        short, long = zip(*([submit(s, seed) for s in specs] for seed in range(1, 6)), strict=True)
+        print(
+            f"Submitting took {format_spread(long)} s, {format_spread(ratios(long, short))} times"
+        )
 
 
 def measure_array(cap: int = 1536 * MIB, rows: int = 600_000, width: int = 1000) -> None:

@@ -45,7 +45,9 @@ class StoredDataset(BaseModel, frozen=True):
             stems = {key: f"{part}_{array.role}" for key, array in self.arrays.items()}
         else:
             stems = {role: role for role in ("table", "images")}
-            stems |= {"original": "original"} if self.original_columns else {}
+            # The original cells of images are their files' names, which results mention.
+            has_images = any(column.type == "image" for column in self.profile.columns or [])
+            stems |= {"original": "original"} if self.original_columns or has_images else {}
 
         def shard(suffix: str, rows: int) -> Shard:
             names = {role: stem + suffix for role, stem in stems.items()}

@@ -9,7 +9,7 @@ import pytest
 from tests.support.cluster import find_training_process, free_port, until
 from tests.support.drill.audit import read_weights
 from tests.support.numeric import assert_allclose, moved
-from tests.support.samples import codes, refusal
+from tests.support.samples import blobs, codes, refusal, upload_arrays
 from tests.support.training import assert_close, dense
 
 BACKENDS = ["tensorflow", "jax"]
@@ -101,10 +101,15 @@ def test_jax_agrees_with_tensorflow_resumes_its_checkpoint_and_runs_a_plugin(clu
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.timeout(600)
 def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, backend):
-    api, flags = cluster.api, [f"--backend={backend}", "--checkpoint-seconds=0.1"]
-    cluster.serve("--lease-seconds=3", "--max-attempts=5")
+    api, flags = cluster.api, [f"--backend={backend}", "--checkpoint-seconds=0.1", "--cache-mib=1"]
+    cluster.serve("--lease-seconds=3", "--max-attempts=5", FITD_MAX_SHARD_BYTES="32768")
     alone = cluster.worker(*flags)
     expected = api.train(SMOOTH)
+    # These shards take over half of the cache, so the first host streams them to the other.
+    x, y = blobs(3000, (48,), classes=10)
+    shards = {"dataset": upload_arrays(api, x=x, y=y), "shuffle_shards": 4}
+    sharded = {**SMOOTH, "data": shards, "epochs": 1}
+    expected_sharded = api.train(sharded)
     alone.terminate()
     alone.wait()
 
@@ -122,6 +127,7 @@ def test_two_hosts_train_as_one_and_outlive_the_loss_of_either(cluster, backend)
     together = api.train(SMOOTH)
     assert [worker["replicas"] for worker in api.workers("idle", "busy")] == [2]
     assert_same_result(api, together, expected)
+    assert_same_result(api, api.train(sharded), expected_sharded)
 
     longer = {**SMOOTH, "epochs": 1, "steps_per_epoch": {"tensorflow": 400, "jax": 2000}[backend]}
     undisturbed, job, step = api.train(longer), api.submit(longer), 0

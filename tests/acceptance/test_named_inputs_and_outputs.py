@@ -61,7 +61,7 @@ def test_every_kind_of_column_is_learned_from(api, job):
     assert scores["price_loss"] == pytest.approx(np.mean(weights * errors**2), rel=1e-4)
 
 
-def test_every_way_to_predict_agrees(api, job, download):
+def test_every_way_to_predict_agrees(api, keras, job, download):
     dataset, rows = job["spec"]["data"]["dataset"], TABLE[:5]
     as_lists = [
         row | {"position": json.loads(row["position"]), "extras": row["extras"].split(";")}
@@ -89,7 +89,7 @@ def test_every_way_to_predict_agrees(api, job, download):
     assert api.act(job["id"], "evaluate", json={"dataset": dataset})["scores"]["price_mae"] < 30
 
 
-def test_both_exports_agree_with_the_bundle(job, download, tmp_path):
+def test_both_exports_agree_with_the_bundle(keras, job, download, tmp_path):
     tf = pytest.importorskip("tensorflow")
     bundle, rows = fitd.load(download(job, "bundle.zip")), pl.DataFrame(TABLE[:5])
     rows = rows.with_columns(photo=pl.Series([IMAGES[name] for name in rows["photo"]]))

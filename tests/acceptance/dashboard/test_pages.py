@@ -135,6 +135,25 @@ def test_results_of_other_shapes(page, api, spec, worker):
     expect(page.get_by_role("row", name="50th percentile 0.125")).to_be_visible()
 
 
+def test_each_of_several_outputs_has_its_own_findings(page, api, spec, worker):
+    classes = [{"label": "flat", "rows": 3, "f1": 0.5}]
+    kind = {"accuracy": 0.9, "baseline": {"method": "most", "accuracy": 0.5}, "classes": classes}
+    price = {"mae": 1, "baseline": {"method": "median", "mae": 4}, "residuals": {"p50": 0.125}}
+    job = api.submit(spec)
+    worker.claim()
+    report = json.dumps({"test": {"outputs": {"kind": kind, "price": price}}})
+    lines = "row,split,kind_truth,price_truth,price_prediction\n1,test,flat,3,4\n2,test,flat,9,8\n"
+    succeed(worker, {"report.json": report, "predictions.csv": lines})
+    page.goto(f"/#/jobs/{job}")
+    expect(page.locator(".tiles")).to_contain_text("test kind_accuracy0.900040.0 points above")
+    expect(page.locator(".tiles")).to_contain_text("75% below the baseline's 4")
+    findings = page.get_by_role("region", name="Test rows")
+    expect(findings.get_by_role("cell").first).to_have_text("flat")
+    button(page, "price").click()
+    expect(findings.get_by_role("row", name="50th percentile 0.125")).to_be_visible()
+    expect(findings.locator("svg")).to_have_count(1)
+
+
 def test_the_form_marks_errors_at_their_fields_and_its_curl_submits(page, api, spec, tmp_path):
     page.refusals = {"422"}
     page.goto("/#/new")

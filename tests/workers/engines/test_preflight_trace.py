@@ -4,7 +4,17 @@ import numpy as np
 import pytest
 
 from fitd.protocol import Claim
-from tests.support.samples import as_cached, as_csv, blobs, customers, upload, upload_arrays
+from fitd.spec.base import INPUT, OUTPUT
+from tests.support.samples import (
+    as_cached,
+    as_csv,
+    blobs,
+    customers,
+    listings,
+    upload,
+    upload_arrays,
+    zip_of,
+)
 from tests.support.training import dense, make_config, make_dataset, train
 from workers.cached_files import CacheFolder
 from workers.data.files import JobFiles
@@ -27,7 +37,20 @@ def series(api):
     return {"dataset": upload(api, as_csv(rows)), "target": "sales", "forecast": forecast}
 
 
+def mixed(api):
+    table, images = listings(60)
+    dataset = upload(api, zip_of({"listings.csv": as_csv(table), **images}))
+    outputs = {"price": "price", "extras": "extras"}
+    return {
+        "dataset": dataset,
+        "outputs": outputs,
+        "sample_weight": "trust",
+        "augment": ["RandomFlip"],
+    }
+
+
 DATA = {
+    "several inputs and outputs": mixed,
     "bytes": lambda api: pixels(api, "uint8"),
     "wide whole numbers": lambda api: pixels(api, "int64"),
     "table": lambda api: {"dataset": upload(api, as_csv(customers())), "target": "churn"},
@@ -53,13 +76,28 @@ def test_it_lays_the_data_out_as_a_worker_does(api, worker, one, tmp_path, name)
 def test_it_traces_for_the_arguments_that_a_worker_passes(
     eight, export_model, monkeypatch, max_data_bytes
 ):
-    config, engine = make_config([dense(3, "softmax")], (5,)), Engine(eight.backend, "")
+    """The model has two inputs and two outputs, and its rows have weights."""
+    layers = [
+        {"type": "Concatenate", "inputs": [INPUT, "extra"]},
+        dense(3, "softmax", name=OUTPUT),
+        dense(3, "softmax", name="again"),
+    ]
+    single, engine = make_config(layers, (5,)), Engine(eight.backend, "")
+    config = single.model_copy(
+        update={
+            "inputs": dict.fromkeys([INPUT, "extra"], single.inputs[INPUT]),
+            "model": single.model.model_copy(update={"outputs": [OUTPUT, "again"]}),
+            "outputs": dict.fromkeys([OUTPUT, "again"], single.outputs[OUTPUT]),
+        }
+    )
+    x, y = blobs(99, (5,))
+    more = {"x/extra": x, "y/again": y.astype(np.int32), "sample_weight": x[:, 0] ** 2}
     engine.max_data_bytes = max_data_bytes
     check = same_jax_programs if engine.device.backend == "jax" else same_tensorflow_inputs
 
     def run():
         trained = train(
-            engine, config, make_dataset(*blobs(99, (5,))), export_model(config).get_weights(), 20
+            engine, config, make_dataset(x, y, **more), export_model(config).get_weights(), 20
         )
         trained.scores()
         data = trained.feeds["train"].layout
