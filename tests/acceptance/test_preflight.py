@@ -120,7 +120,7 @@ EXTERNAL = [
 def test_every_layer_is_in_a_test_model():
     configs = [*map(every_layer.config_of, every_layer.MODELS), make_config(EXTERNAL, (32, 32, 3))]
     nodes = [node for each in configs for node in walk(each.nodes())]
-    kinds = {node.layer.type for node in nodes} | {
+    kinds = {"Shared" if node.shares else node.layer.type for node in nodes} | {
         node.layer.layer.type for node in nodes if hasattr(node.layer, "layer")
     }
     assert kinds == set(LAYERS.members)

@@ -4,6 +4,7 @@ from typing import Any
 
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.inputs import augmented_inputs
+from fitd.preprocessing.outputs import MultiLabel
 from fitd.spec.job import ResolvedSpec
 from workers.data.dataset import SAMPLE_WEIGHT, input_key, target_key
 from workers.data.encoding import row_offsets
@@ -29,7 +30,8 @@ def read_validation(answer: dict[str, Any]) -> tuple[ResolvedSpec, ModelConfig, 
         dtype = transfer_dtype([answer["sample_dtypes"][name]], one.dtype)
         fields[input_key(name)] = FieldLayout(shape=one.shape, dtype=dtype, offsets=x_offsets)
     for name, output in preprocessing.outputs.items():
-        dtype = model.dtype_of(key := target_key(name))
+        key = target_key(name)
+        dtype = "int8" if isinstance(output, MultiLabel) else model.dtype_of(key)
         fields[key] = FieldLayout(shape=tuple(output.shape), dtype=dtype, offsets=y_offsets)
     if preprocessing.sample_weight:
         fields[SAMPLE_WEIGHT] = FieldLayout(shape=(), dtype="float32")

@@ -78,7 +78,7 @@ def trace(
         if name not in nodes:
             reason = f"No layer is named {name!r}, as an output must be. {suggest(name, nodes)}"
             raise ShapeError(reason, "layers")
-    used.update(outputs or [node.name])
+    used.update(outputs or list(shapes)[-1:])
     for index, name in enumerate(nodes):
         if name not in used:
             raise ShapeError(
