@@ -14,6 +14,7 @@ from fitd.preprocessing import row_checks
 from fitd.preprocessing.cells import ColumnType, match_names
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.document import Preprocessing
+from fitd.preprocessing.features import Vector
 from fitd.preprocessing.inputs import Arrays, ImageColumn, Input, Table
 from fitd.preprocessing.outputs import Classes, MultiLabel, Output
 from fitd.preprocessing.samples import join_arrays, names_to_keep
@@ -165,8 +166,11 @@ def _expected_column(model_input: Input, source: Source) -> Column:
     """Describe a training column, so that the reader parses the new file's column the same way."""
     # A source that reads original cells parses them itself, so the reader leaves them as text.
     kind: ColumnType = (None if source.original else source.stored_as) or "text"
-    kind = "image" if isinstance(model_input, ImageColumn) else kind
-    return Column(name=source.column, type=kind, spelling=source.spelling, missing=0, distinct=0)
+    shape = [source.width] if isinstance(source, Vector) else None
+    kind = "image" if isinstance(model_input, ImageColumn) else "vector" if shape else kind
+    return Column(
+        name=source.column, type=kind, spelling=source.spelling, shape=shape, missing=0, distinct=0
+    )
 
 
 def _write_named_arrays(folder: Path, profile: Profile, keys: Mapping[str, str]) -> Path:

@@ -79,7 +79,11 @@ def test_every_way_to_predict_agrees(api, keras, job, download):
     with_bytes = [row | {"photo": IMAGES[row["photo"]]} for row in rows]
     offline = bundle.predict(with_bytes)
     remote = fitd.Client(str(api.base_url)).job(job["id"]).predict(with_bytes)
-    for predictions in (stored["predictions"], from_file["predictions"], offline, remote):
+    frame = pl.DataFrame([row | {"photo": IMAGES[row["photo"]]} for row in as_lists])
+    frame.write_parquet(parquet := io.BytesIO())
+    typed = api.act(job["id"], "predict", files={"file": ("rows", parquet.getvalue())})
+    answers = [answer["predictions"] for answer in (stored, from_file, typed)]
+    for predictions in (*answers, offline, remote, bundle.predict(frame)):
         assert_allclose(numbers_in(predictions[:5]), expected, atol=1e-5)
 
     csv = api.post(f"/v1/jobs/{job['id']}/predict?format=csv&top_k=1", json={"rows": in_json}).text
