@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
@@ -32,6 +33,15 @@ def when_orphaned(callback: Callable[[], object], parent: int | None = None) -> 
         callback()
 
     threading.Thread(target=watch, name="orphan watch", daemon=True).start()
+
+
+def raise_open_file_limit() -> None:
+    """Raise the limit on open files, which is usually 1,024, for this process and its children."""
+    import resource  # Windows, where the client runs too, lacks it.
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
 
 
 def log_to_stderr(log_format: str | None = None) -> None:

@@ -6,6 +6,7 @@ evaluations separately.
 
 import math
 import time
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
@@ -56,15 +57,18 @@ class Shard(BaseModel, frozen=True):
     """Arrays by their keys, or `table` and perhaps its `original` cells, or `images`."""
     rows: int | None = None
     """How many rows the files hold. Version 1 of the plan does not say, and has only one shard."""
+    start: int | None = Field(None, exclude=True)
+    """For one of `Selection.slices`, the first of the files' rows that it takes."""
+
+    @property
+    def own_rows(self) -> slice | None:
+        """Which of the files' rows a slice takes, or None for a whole shard."""
+        return None if self.start is None else slice(self.start, self.start + (self.rows or 0))
 
     def encoded_bytes(self, preprocessing: Preprocessing) -> int:
         """Return about how large it is on a worker, where a text or a JPEG may grow a lot."""
-        if preprocessing.kind == "arrays":
-            return sum(file.bytes for file in self.files.values())
-        row_bytes = sum(4 * math.prod(output.shape) for output in preprocessing.outputs.values())
-        for one in preprocessing.inputs.values():
-            row_bytes += math.prod(one.shape) * (1 if one.kind in ("image", "images") else 4)
-        return row_bytes * (self.rows or 0)
+        stored = [file.bytes for file in self.files.values() if preprocessing.kind == "arrays"]
+        return sum(stored) + preprocessing.encoded_row_bytes() * (self.rows or 0)
 
 
 class Selection(BaseModel, frozen=True):
@@ -73,6 +77,8 @@ class Selection(BaseModel, frozen=True):
     shards: list[Shard]
     """The rows are numbered through these, in order."""
     rows: int
+    rows_per_slice: int | None = None
+    """The most rows to encode at a time, if a whole shard would take too much room."""
 
     @model_validator(mode="before")
     @classmethod
@@ -82,6 +88,17 @@ class Selection(BaseModel, frozen=True):
 
     def files(self) -> list[StoredFile]:
         return [file for shard in self.shards for file in shard.files.values()]
+
+    def slices(self) -> list[Shard]:
+        """Return the shards as a worker loads and shuffles them: whole, or cut into even slices."""
+        if not self.rows_per_slice:
+            return self.shards
+        slices = []
+        for shard in self.shards:
+            count = math.ceil((rows := shard.rows or 0) / self.rows_per_slice)
+            bounds = pairwise(rows * index // count for index in range(count + 1))
+            slices += [Shard(files=shard.files, start=a, rows=b - a) for a, b in bounds]
+        return slices
 
 
 class Inheritance(BaseModel, frozen=True):
@@ -112,6 +129,7 @@ class DataPlan(BaseModel, frozen=True):
     preprocessing: Preprocessing
     parts: dict[Part, Selection]
     split: StoredFile
+    """An .npz file with each part's row numbers as int32, or a bit for each row packed in uint8."""
     """An .npz with the row numbers of each part. For a series, they are the windows' last rows."""
     id_columns: list[str] = []
     """The columns that identify a table's rows in `predictions.csv`."""

@@ -5,7 +5,6 @@ import contextlib
 import gc
 import logging
 import os
-import resource
 import shlex
 import signal
 import socket
@@ -15,7 +14,7 @@ from collections.abc import Iterator
 import uvicorn
 
 from fitd.errors import ConflictError, ForbiddenError
-from fitd.processes import module_command
+from fitd.processes import module_command, raise_open_file_limit
 from service.access import list_tokens
 from service.api.app import create_app
 from service.api.middleware.auth import is_loopback
@@ -40,7 +39,7 @@ def serve(service: Service, host: str, port: int, worker_arguments: list[str] | 
     With `worker_arguments`, a local worker runs too, with those flags.
     """
     _require_token_beyond_loopback(service, host)
-    _raise_open_file_limit()
+    raise_open_file_limit()  # Each event stream needs one.
     sys.setswitchinterval(_GIL_SWITCH_SECONDS)
     with _listen(host, port) as listener:
         return asyncio.run(_run(service, listener, worker_arguments))
@@ -162,10 +161,3 @@ def _local_url(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _raise_open_file_limit() -> None:
-    """Raise the limit on open files, which is usually 1,024, since each event stream needs one."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))

@@ -11,7 +11,7 @@ import click
 from fitd import flags
 from fitd.errors import FitdError
 from fitd.flags import flag
-from fitd.processes import log_to_stderr, when_orphaned
+from fitd.processes import log_to_stderr, raise_open_file_limit, when_orphaned
 from workers.doctor.command import doctor
 from workers.engines.devices import hardware
 from workers.engines.devices.hosts import find_group
@@ -52,6 +52,7 @@ def worker(
     On SIGTERM or Ctrl-C, the worker saves a checkpoint and returns its running job to the queue.
     """
     log_to_stderr()
+    raise_open_file_limit()  # Each array of each shard in a window needs one.
     max_growth_mib = memory_growth_mib or min(hardware.memory_bytes() // 4 // 2**20, 4096)
     cache_dir = cache_dir or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")) / "fitd"
     cache_dir = cache_dir.expanduser().absolute()

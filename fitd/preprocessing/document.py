@@ -1,5 +1,6 @@
 """The contents of `preprocessing.json`."""
 
+import math
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer, model_validator
@@ -72,6 +73,17 @@ class Preprocessing(BaseModel, frozen=True):
         """Return the names of the columns that are read from a stored table's original cells."""
         sources = [*self.input_sources(), *self.target_sources(), self.sample_weight]
         return frozenset(source.column for source in sources if source and source.original)
+
+    def encoded_row_bytes(self) -> int:
+        """Return about what a worker makes of a row. Arrays of samples are used as they are."""
+        values = sum(math.prod(output.shape) for output in self.outputs.values())
+        pixels = 0
+        for one in self.inputs.values():
+            if one.kind in ("image", "images"):
+                pixels += math.prod(one.shape)
+            elif one.kind != "arrays":
+                values += math.prod(one.shape)
+        return 4 * values + pixels
 
     def array_keys(self) -> set[str]:
         """Return the keys of the arrays that the job reads, if its dataset is of arrays."""

@@ -14,12 +14,18 @@ class StoredTable:
     """A stored table, read from the `values` file.
 
     The columns in `as_written` come from the `original` file instead. The files' metadata is read
-    only once, so reading a column stays quick in a very wide table.
+    only once, so reading a column stays quick in a very wide table. With `rows`, the table has only
+    those.
     """
 
     def __init__(
-        self, values: Path, original: Path | None = None, as_written: Collection[str] = ()
+        self,
+        values: Path,
+        original: Path | None = None,
+        as_written: Collection[str] = (),
+        rows: slice | None = None,
     ) -> None:
+        self._rows, self._paths = rows, [values, original]
         self._files = [pq.ParquetFile(values, pre_buffer=False)]
         self._columns = _index_columns(self._files[0], 0)
         if original and as_written:
@@ -33,13 +39,25 @@ class StoredTable:
         # Columns are read by index, since pyarrow would take a name such as "a.b" for a path.
         return pl.DataFrame(
             [
-                pl.Series(name, self._files[file].reader.read_column(index))
+                pl.Series(
+                    name, self._files[file].reader.read_column(index)[self._rows or slice(None)]
+                )
                 for file, index, name in self._locate(names)
             ]
         )
 
+    def read_dictionary(self, name: str) -> pa.ChunkedArray | None:
+        """Return a column as indices into its distinct values, or None if there is no such one."""
+        for file, index, _ in self._locate([name]):
+            with pq.ParquetFile(self._paths[file], read_dictionary=[index]) as parquet:
+                return parquet.reader.read_column(index).dictionary_encode()
+        return None
+
     def batches(self, names: Iterable[str], rows: int) -> Iterator[pl.DataFrame]:
         """Yield the named columns, `rows` at a time. Both files have the same row groups."""
+        if self._rows:
+            yield from self.read(names).iter_slices(rows)
+            return
         locations, readers = self._locate(names), []
         for number, file in enumerate(self._files):
             if indices := [index for file_number, index, _ in locations if file_number == number]:

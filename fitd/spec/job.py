@@ -60,6 +60,12 @@ class JobSpec(Section):
 
     data: Data
     model: AnyModel | None = Field(None, description="Defaults to one that suits the data.")
+    init_from: str | None = Field(
+        None, description="The id of a job, or of uploaded weights, to start from."
+    )
+    fresh_layers: Annotated[list[ShortText], Field(max_length=1000)] | None = Field(
+        None, description="The layers that start from new weights, and not from `init_from`."
+    )
     loss: Losses | None = Field(None, description="Defaults to one that suits the target.")
     loss_weights: ByName[NonNegative] | None = Field(
         None, description="What each output's loss is multiplied by. Defaults to 1."
@@ -86,12 +92,6 @@ class JobSpec(Section):
     accelerator: Literal["any"] | Accelerator = "any"
     priority: Annotated[int, Field(ge=-100, le=100)] = 0
     max_seconds: Positive | None = Field(None, description="Stop training after this much time.")
-    init_from: str | None = Field(
-        None, description="The id of a job, or of uploaded weights, to start from."
-    )
-    fresh_layers: Annotated[list[ShortText], Field(max_length=1000)] | None = Field(
-        None, description="The layers that start from new weights, and not from `init_from`."
-    )
     exports: Annotated[list[Export], Field(max_length=2)] = []
     profile: bool = Field(False, description="Save a profiler trace as `profile.zip`.")
     webhook: Webhook | None = Field(
@@ -135,18 +135,20 @@ class JobSpec(Section):
             return value
         return {name: one if isinstance(one, list) else [one] for name, one in value.items()}
 
+    @field_validator("epochs")
+    @classmethod
+    def _validate_epochs(cls, epochs: int | None, info: ValidationInfo) -> int | None:
+        if epochs == 0 and not info.data.get("init_from"):
+            raise ValueError(
+                "Give 1 or more. With 0, a job only scores the weights of `init_from`."
+            )
+        return epochs
+
     @model_validator(mode="after")
     def _validate_output_names(self) -> Self:
         fields = ["loss", "loss_weights", "metrics"]
         for field in fields + ["class_weight"] * self.weighs_classes_by_output:
             check_names(field, getattr(self, field), self.data.output_names, "data.outputs")
-        return self
-
-    @model_validator(mode="after")
-    def _validate_epochs(self) -> Self:
-        if self.epochs == 0 and not self.init_from:
-            reason = "With 0 epochs a job only scores the weights of `init_from`. Give 1 or more."
-            raise field_errors({"epochs": reason})
         return self
 
     @model_validator(mode="after")

@@ -15,7 +15,11 @@ class LayerSummary(BaseModel):
     inputs: list[str]
     output_shape: Shape
     parameters: int = Field(description="For a plugin it is 0, as only a worker knows its size.")
-    shares: str | None = Field(None, description="The earlier layer whose weights this one uses.")
+    shares: str | None = Field(
+        None,
+        description="The earlier layer whose weights this one uses.",
+        exclude_if=lambda name: name is None,
+    )
 
 
 class Summary(BaseModel):

@@ -1,14 +1,15 @@
 """Reading the rows of a dataset that has been stored. `profile.py` describes the files."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
@@ -19,6 +20,8 @@ from service.datasets.profile import Profile, StoredArray
 
 _VALUES_PER_CHUNK = 2**22
 
+_TableFiles = tuple[Path, Path | None, frozenset[str]]
+"""The arguments of a `StoredTable`."""
 _open_table = functools.lru_cache(maxsize=8)(StoredTable)
 
 
@@ -86,6 +89,40 @@ class StoredDataset(BaseModel, frozen=True):
             )
 
 
+class Factorized(NamedTuple):
+    """A column as its distinct cells, so that each is parsed once and not in every row."""
+
+    cells: pl.DataFrame
+    """It may have cells that none of these rows has."""
+    codes: NDArray[Any]
+    """The position of each row's cell in `cells`."""
+
+    def counts(self) -> NDArray[np.int64]:
+        """Return how many rows have each of `cells`."""
+        return np.bincount(self.codes, minlength=len(self.cells))
+
+    def present(self) -> pl.DataFrame:
+        return self.cells.filter(self.counts() > 0) if self.cells.width else self.cells
+
+    def map(self, convert: Callable[[pl.DataFrame], Any]) -> NDArray[Any]:
+        """Return a value for each row. `convert` returns one for each of the cells."""
+        values: NDArray[Any] = np.asarray(convert(self.cells))[self.codes]
+        return values
+
+
+@functools.lru_cache(maxsize=8)
+def _factorize(files: tuple[_TableFiles, ...], name: str) -> Factorized:
+    """Return all the stored rows of a column. If there is no such column, it has no cells."""
+    columns = [_open_table(*shard).read_dictionary(name) for shard in files]
+    chunks = [chunk for column in columns if column is not None for chunk in column.chunks]
+    if not chunks:
+        return Factorized(pl.DataFrame(), np.zeros(0, np.uint8))
+    column = pa.chunked_array(chunks).combine_chunks()
+    cells = pl.Series(name, column.dictionary).extend_constant(None, 1)
+    codes = pl.Series(column.indices).fill_null(len(cells) - 1).to_numpy()
+    return Factorized(cells.to_frame(), codes.astype(np.min_scalar_type(len(cells))))
+
+
 @dataclass(frozen=True)
 class Subset:
     """The rows of a stored dataset at `indices`, which ascend if there are several shards."""
@@ -151,11 +188,18 @@ class Subset:
         """Yield what `read` returns, a shard at a time."""
         columns = list(columns)
         for (shard, _), indices in zip(self._by_shard, self._polars_indices, strict=True):
-            paths = {name: self.dataset.root / file.key for name, file in shard.files.items()}
-            values = paths.get("table") or paths["images"]
-            stored = _open_table(values, paths.get("original"), self.dataset.original_columns)
-            table = stored.read(columns)
+            table = _open_table(*self._table_files(shard)).read(columns)
             yield table[indices] if table.width else table
+
+    def factorize(self, column: str) -> Factorized:
+        """Return a column of labels. This is far quicker than `read` if there are many rows."""
+        cells, codes = whole = _factorize(tuple(map(self._table_files, self.shards)), column)
+        return Factorized(cells, codes[self.indices]) if cells.width else whole
+
+    def _table_files(self, shard: Shard) -> _TableFiles:
+        paths = {name: self.dataset.root / file.key for name, file in shard.files.items()}
+        values = paths.get("table") or paths["images"]
+        return values, paths.get("original"), self.dataset.original_columns
 
     def _memmap(self, shard: Shard, key: str) -> NDArray[Any]:
         array: NDArray[Any] = np.load(self.dataset.root / shard.files[key].key, mmap_mode="r")

@@ -9,7 +9,7 @@ inferences/ID/...   The rows to predict, and the answer
 import itertools
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -21,7 +21,7 @@ from fitd.errors import InvalidInputError, UnavailableError
 from fitd.protocol import StoredFile
 from service.errors import DamagedFileError, OutageError
 from service.files.cache import LocalCache
-from service.files.hashes import matches, sha256_of
+from service.files.hashes import HASHED_BYTES, matches, sha256_of
 from service.files.stores import FolderStore, Store, download
 
 TOP_FOLDERS = ("datasets", "weights", "jobs", "inferences")
@@ -102,23 +102,24 @@ class Files:
             return b"".join(self.store.read(key))
         return None
 
-    def is_intact(self, file: StoredFile) -> bool:
+    def is_intact(self, file: StoredFile, *, by_size: bool = False) -> bool:
         """Return whether the file is as it was stored.
 
         In a bucket only its size is checked. Whoever downloads it checks its hash.
         """
         if isinstance(self.store, FolderStore):
-            return matches(self.path(file.key), file)
+            return matches(self.path(file.key), file, by_size=by_size)
         with suppress(FileNotFoundError):
             return self.store.size(file.key) == file.bytes
         return False
 
-    async def find_damaged(self, files: Iterable[StoredFile]) -> StoredFile | None:
+    async def find_damaged(self, files: Collection[StoredFile]) -> StoredFile | None:
         """Return the first of the files that is not intact, if any."""
-        damaged = itertools.filterfalse(self.is_intact, files)
+        by_size = sum(file.bytes for file in files) > HASHED_BYTES
+        damaged = (file for file in files if not self.is_intact(file, by_size=by_size))
         return await anyio.to_thread.run_sync(lambda: next(damaged, None))
 
-    async def require(self, files: Iterable[StoredFile], pointer: str | None = None) -> None:
+    async def require(self, files: Collection[StoredFile], pointer: str | None = None) -> None:
         """Raise DamagedFileError unless all the files are intact."""
         if file := await self.find_damaged(files):
             raise DamagedFileError(file, pointer=pointer)

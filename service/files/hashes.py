@@ -7,7 +7,7 @@ from pathlib import Path
 from fitd.protocol import StoredFile
 
 HASHED_BYTES = 256 * 2**20
-"""A larger file is checked by its size alone, since hashing it would keep a request waiting."""
+"""More than this is checked by size alone, since hashing it would keep a request waiting."""
 
 
 def sha256_of(path: Path) -> str:
@@ -22,14 +22,14 @@ def combine_hashes(hashes: list[str]) -> str:
     return hashlib.sha256("".join(sorted(hashes)).encode()).hexdigest()
 
 
-def matches(path: Path, file: StoredFile) -> bool:
-    """Return whether `path` exists and has the size and the hash of `file`."""
+def matches(path: Path, file: StoredFile, *, by_size: bool = False) -> bool:
+    """Return whether `path` exists and has the size and, unless `by_size`, the hash of `file`."""
     try:
         stat = path.stat()
         if stat.st_size != file.bytes:
             return False
         version = stat.st_ino, stat.st_ctime_ns
-        return file.bytes > HASHED_BYTES or _cached_sha256(path, version) == file.sha256
+        return by_size or file.bytes > HASHED_BYTES or _cached_sha256(path, version) == file.sha256
     except FileNotFoundError:
         return False
 

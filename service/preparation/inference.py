@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -57,7 +58,7 @@ def prepare_evaluation(
         _check_samples(rows, preprocessing, preprocessing.outputs)
         for output in outputs:
             if isinstance(output, Classes) and not output.shape:
-                found = output.source.labels(read_labels(rows, output.key))
+                found = output.source.labels(read_labels(rows, output.key).present())
                 labels.require_known(found, output.labels, "given", "/dataset")
     if preprocessing.sample_weight:
         check_sample_weights(preprocessing.sample_weight, {"test": rows})
@@ -84,8 +85,14 @@ def prepare_prediction(
     elif not preprocessing.series:  # The worker checks a series, which it reads in one piece.
         names_to_keep(keep, [column.name for column in dataset.profile.columns or []])
         check_inputs(preprocessing, rows)
-        warnings += row_checks.check_values(preprocessing, lambda name: rows.read([name]))
+        warnings += row_checks.check_values(preprocessing, partial(_read_without_images, rows))
     return StoredRows(splits.to_selection(rows, preprocessing), int(rows.indices[0]), warnings)
+
+
+def _read_without_images(rows: Subset, name: str) -> pl.DataFrame:
+    """Return a column. To save memory, each image in it is replaced by one byte."""
+    emptied = pl.when(pl.col(pl.Binary).is_not_null()).then(pl.lit(b".")).name.keep()
+    return pl.concat(table.with_columns(emptied) for table in rows.read_shards([name]))
 
 
 def _choose_rows(

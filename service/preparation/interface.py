@@ -46,6 +46,8 @@ class TargetRequirements(BaseModel, frozen=True):
     """The form in which the loss takes targets (`Loss.needs`), if the spec names a Keras loss."""
     in_own_units: bool = False
     """Whether the loss needs a numeric target that has not been standardized."""
+    suits_flags: bool = True
+    """Whether the output layer could give each of several labels a probability of its own."""
 
 
 class Requirements(BaseModel, frozen=True):

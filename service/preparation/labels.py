@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fitd.errors import InvalidInputError, suggest
 from fitd.preprocessing import cells
@@ -13,18 +15,18 @@ from fitd.preprocessing.columns import Source
 from fitd.preprocessing.outputs import Classes, MultiLabel, Numbers
 from fitd.protocol import Part
 from fitd.spec.data import Data
-from service.datasets.stored import Subset
+from service.datasets.stored import Factorized, Subset
 
 _MAX_CLASSES = 100_000
 _NEGATIVE_LABELS = {"-1", "false", "f", "no", "n", "neg", "negative"}
 
 
-def fit_classes(source: Source, table: pl.DataFrame, data: Data, pointer: str) -> Classes:
+def fit_classes(source: Source, column: Factorized, data: Data, pointer: str) -> Classes:
     """Return the classes of a column in natural order, except that of two the positive is second.
 
     `data` is that of one output. `pointer` is the field to report if the labels cannot be classes.
     """
-    labels = source.labels(table)
+    labels, rows = source.labels(column.present()), len(column.codes)
     if data.task and labels.n_unique() > 2 and non_numeric_majority(source, labels).is_empty():
         pointer = "/data/task"  # The labels are numbers, and only the task made classes of them.
     distinct = source.distinct(labels.drop_nulls().unique().sort())
@@ -33,9 +35,9 @@ def fit_classes(source: Source, table: pl.DataFrame, data: Data, pointer: str) -
             f"The target has only the values {distinct}, so there is nothing to learn.",
             pointer=pointer,
         )
-    if len(distinct) > _MAX_CLASSES or len(distinct) > max(20, 0.6 * len(labels)):
+    if len(distinct) > _MAX_CLASSES or len(distinct) > max(20, 0.6 * rows):
         raise InvalidInputError(
-            f"The target has {len(distinct)} different values in {len(labels)} rows, too many to "
+            f"The target has {len(distinct)} different values in {rows} rows, too many to "
             'be classes. Choose another target, or for numbers set "task": "regression" and '
             "list any placeholder in `data.missing_values`.",
             pointer=pointer,
@@ -55,6 +57,12 @@ def fit_classes(source: Source, table: pl.DataFrame, data: Data, pointer: str) -
     return Classes(source=source, labels=ordered, positive=positive)
 
 
+def encode_classes(classes: Classes, column: Factorized) -> NDArray[Any]:
+    """Return each row's class number, in the smallest type that holds it, which sorts fastest."""
+    dtype = np.min_scalar_type(-len(classes.labels))
+    return column.map(lambda cells: classes.encode(cells).astype(dtype))
+
+
 def non_numeric_majority(source: Source, labels: pl.Series) -> pl.Series:
     """Return the labels that are not numbers if they are the majority, and otherwise none."""
     labels = labels.drop_nulls()
@@ -63,17 +71,18 @@ def non_numeric_majority(source: Source, labels: pl.Series) -> pl.Series:
 
 
 def count_classes(
-    classes: Classes, parts: Mapping[Part, Subset], read: Callable[[Subset], pl.DataFrame]
+    classes: Classes, parts: Mapping[Part, Subset], read: Callable[[Subset], Factorized]
 ) -> list[int]:
     """Count the training rows of each class, and refuse held-out labels that have none.
 
-    `read` returns a table with the labels of a part.
+    `read` returns the labels of a part.
     """
-    counts = np.bincount(classes.encode(read(parts["train"])), minlength=len(classes.labels))
+    train, counts = read(parts["train"]), np.zeros(len(classes.labels), np.int64)
+    np.add.at(counts, classes.encode(train.cells), train.counts())
     seen = [label for label, count in zip(classes.labels, counts, strict=True) if count]
     for part, rows in parts.items():
         if part != "train":
-            require_known(classes.source.labels(read(rows)), seen, part, rows.pointer)
+            require_known(classes.source.labels(read(rows).present()), seen, part, rows.pointer)
     return [int(count) for count in counts]
 
 

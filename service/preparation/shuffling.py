@@ -5,6 +5,7 @@ worker that will train on it.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,37 +22,51 @@ _WINDOW_SHARDS = 8
 """How many shards of the usual size a worker can hold twice over, in modest memory."""
 
 
+def slice_large_shards(prepared: PreparedData, shard_bytes: int) -> PreparedData:
+    """Have workers take shards in slices if encoding makes them large, as with texts and JPEGs."""
+    preprocessing, parts = prepared.preprocessing, dict(prepared.parts)
+    for name, part in parts.items():
+        if len(part.shards) > 1 and preprocessing.kind != "arrays" and not preprocessing.series:
+            rows = max(shard_bytes // preprocessing.encoded_row_bytes(), 1)
+            if any((shard.rows or 0) > 2 * rows for shard in part.shards):
+                parts[name] = part.model_copy(update={"rows_per_slice": rows})
+    return prepared.model_copy(update={"parts": parts})
+
+
 def default_shuffle_shards(
     train: Selection, preprocessing: Preprocessing, shard_bytes: int
 ) -> int | None:
     """Return the number of shards, or None for a dataset that is not sharded, or is a series."""
     if len(train.shards) == 1 or preprocessing.series:
         return None
-    sizes = [shard.encoded_bytes(preprocessing) for shard in train.shards]
+    sizes = [shard.encoded_bytes(preprocessing) for shard in train.slices()]
     budget = _WINDOW_SHARDS * shard_bytes
     if sum(sizes) <= 2 * budget:
         return len(sizes)
     return min(max(round(budget / max(sizes)), 2), 2 * _WINDOW_SHARDS, len(sizes))
 
 
-def measure_class_spread(rows: Subset, classes: NDArray[Any] | None) -> float:
+def measure_class_spread(rows: Subset, labels: Sequence[NDArray[Any]]) -> float:
     """Return how widely a row's class is spread over the shards, relative to a shuffled dataset.
 
     It is near 1 for shuffled rows, and near one over the number of classes for sorted ones.
+    `labels` is as for `split_at_random`, and only its first array counts.
     """
-    if classes is None or len(rows.shards) == 1:
+    if not labels or len(rows.shards) == 1:
         return 1
-    ends = np.cumsum([shard.rows or 0 for shard in rows.shards])
+    classes, ends = labels[0], np.cumsum([shard.rows or 0 for shard in rows.shards])
+    size = int(classes.max()) + 1
     pieces = [own for own in np.split(classes, np.searchsorted(rows.indices, ends)) if len(own)]
-    shares = np.bincount(classes) / len(classes)
-    observed = sum(shares[np.bincount(own, minlength=len(shares)) > 0].sum() for own in pieces)
+    counts = np.stack([np.bincount(own, minlength=size) for own in pieces])
+    shares = counts.sum(axis=0) / len(classes)
+    observed = ((counts > 0) @ shares).sum()
     expected = sum(shares @ (1 - (1 - shares) ** len(own)) for own in pieces)
     return float(observed / expected)
 
 
 def warn_of_sorted_rows(spec: ResolvedSpec, prepared: PreparedData) -> list[Notice]:
     """Return a warning if a window of shards would lack many of the classes."""
-    window, shards = spec.data.shuffle_shards, len(prepared.parts["train"].shards)
+    window, shards = spec.data.shuffle_shards, len(prepared.parts["train"].slices())
     if not (spec.shuffle and window and window < shards and window * prepared.class_spread < 1):
         return []
     message = (

@@ -4,7 +4,7 @@ A split depends on `data.split_seed` and never on the job's own seed.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,33 +86,53 @@ def plan_split(request: PreparationRequest) -> SplitPlan:
 
 
 def split_at_random(
-    pool: Subset, fractions: Mapping[Part, float], classes: NDArray[Any] | None, seed: int
+    pool: Subset, fractions: Mapping[Part, float], labels: Sequence[NDArray[Any]], seed: int
 ) -> dict[Part, Subset]:
-    """Split rows at random, stratified by `classes` if given, which has the shape `(len(pool),)`.
+    """Split rows at random, stratified by the first of `labels`.
 
-    Every class keeps at least one row in the train part.
+    `labels` has an array of class numbers, `(len(pool),)`, for each output that has classes. Every
+    class of each keeps at least one row in the train part.
     """
-    random = np.random.RandomState(seed)
-    remaining = random.permutation(len(pool))
-    if classes is None:
-        classes = np.zeros(len(pool), np.int8)
-    remaining = remaining[np.argsort(classes[remaining], kind="stable")]
+    random, is_sharded = np.random.RandomState(seed), len(pool.shards) > 1
+    classes, *others = labels or [np.zeros(len(pool), np.int8)]
+    # Even strides through the rows, sorted by class, give every class its share. Shuffling them
+    # first would be slow for a sharded dataset, so there each stride takes a row at random.
+    if is_sharded:
+        remaining = np.argsort(classes, kind="stable")
+    else:
+        remaining = random.permutation(len(pool))
+        remaining = remaining[np.argsort(classes[remaining], kind="stable")]
+    is_train = np.ones(len(pool), bool)
     parts: dict[Part, Subset] = {}
     for part, fraction in fractions.items():
-        # The first row of each class is not eligible. Even strides through the others, which are
-        # sorted by class, give every class its share.
-        eligible = np.flatnonzero(classes[remaining][1:] == classes[remaining][:-1]) + 1
+        remaining = remaining[is_train[remaining]] if parts else remaining
+        eligible = remaining[~_is_first_of_a_class(remaining, classes, others)]
         count = min(max(round(fraction * len(pool)), 1), len(eligible))
-        strides = (np.arange(count) + random.random_sample()) * len(eligible) / max(count, 1)
-        taken = eligible[strides.astype(np.int64)]
-        parts[part] = pool.select(np.sort(remaining[taken]))
-        remaining = np.delete(remaining, taken)
-    if len(remaining) == 1 and len(pool) > 2:
+        if is_sharded:
+            bounds = np.arange(count + 1) * len(eligible) // max(count, 1)
+            strides = random.randint(bounds[:-1], bounds[1:])
+        else:
+            starts = (np.arange(count) + random.random_sample()) * len(eligible) / max(count, 1)
+            strides = starts.astype(np.int64)
+        taken = np.sort(eligible[strides])
+        parts[part], is_train[taken] = pool.select(taken), False
+    if len(train := pool.select(is_train)) == 1 and len(pool) > 2:
         raise InvalidInputError(
             f"The splits leave one of {len(pool)} rows to train on. Lower them.",
             pointer=f"/data/{max(fractions, key=fractions.__getitem__)}_split",
         )
-    return {"train": pool.select(np.sort(remaining)), **parts}
+    return {"train": train, **parts}
+
+
+def _is_first_of_a_class(
+    rows: NDArray[np.int64], classes: NDArray[Any], others: Sequence[NDArray[Any]]
+) -> NDArray[np.bool_]:
+    """Return which of the rows, which are sorted by `classes`, are the first to have some class."""
+    in_order = classes[rows]
+    is_first = np.concatenate([[True], in_order[1:] != in_order[:-1]])
+    for other in others:
+        is_first[np.unique(other[rows], return_index=True)[1]] = True
+    return is_first
 
 
 def split_by_group(
@@ -161,8 +181,15 @@ def order_parts(parts: Mapping[Part, Subset]) -> dict[Part, Subset]:
 def write_split(
     parts: Mapping[Part, Subset], preprocessing: Preprocessing, path: Path
 ) -> dict[Part, Selection]:
-    """Write each part's row numbers to an .npz file, and return each part's files and size."""
-    arrays: dict[str, Any] = {part: rows.indices.astype(np.int32) for part, rows in parts.items()}
+    """Write the file that `DataPlan.split` describes, and return each part's files and size."""
+    arrays: dict[str, Any] = {}
+    for part, rows in parts.items():
+        if len(rows.shards) == 1 or preprocessing.series:
+            arrays[part] = rows.indices.astype(np.int32)
+        else:
+            is_included = np.zeros(rows.indices[-1] + 1, bool)
+            is_included[rows.indices] = True
+            arrays[part] = np.packbits(is_included)
     np.savez(path, **arrays)
     return {part: to_selection(rows, preprocessing) for part, rows in parts.items()}
 

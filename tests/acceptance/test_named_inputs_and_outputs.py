@@ -121,7 +121,7 @@ def test_it_goes_on_from_an_earlier_job_and_in_a_sweep(api, job):
     assert scored["result"]["scores"]["test"] == pytest.approx(job["result"]["scores"]["test"])
 
     sweep = {
-        "job": {"init_from": job["id"], "epochs": 1},
+        "job": {"init_from": job["id"], "epochs": 1, "data": {"augment": ["RandomContrast"]}},
         "parameters": {"optimizer.learning_rate": {"values": [1e-5, 0.3]}},
         "method": "grid",
         "objective": "val_price_mae",

@@ -151,7 +151,7 @@ def test_mistakes_get_a_message_and_their_exit_code(fitd):
         (["jobs", "--url", down], 1, f"No answer from fitd at {down}"),
         (["jobs", "--url", "http://"], 1, "not an address"),
         (["show", "job_0"], 1, "`fitd jobs` lists them"),
-        (["validate", "-"], 1, "2 mistakes.\n  epochs: Input should be greater"),
+        (["validate", "-"], 1, "2 mistakes.\n  epochs: Give 1 or more"),
         (["submit", "job.json"], 1, "job.json cannot be read"),
         (["upload", "nothing.csv"], 1, "no file or folder 'nothing.csv'"),
         (["submit", "-", "--set", "epochs"], 2, "NAME=VALUE"),

@@ -62,9 +62,8 @@ class ShardEncoder:
             }
             if as_written is None:
                 as_written = self.preprocessing.original_columns()
-            yield StoredTable(
-                paths.get("table") or paths["images"], paths.get("original"), as_written
-            )
+            values = paths.get("table") or paths["images"]
+            yield StoredTable(values, paths.get("original"), as_written, shard.own_rows)
 
     def array(self, shard: Shard, key: str) -> Array:
         """Return one of a shard's arrays as it is stored, memory-mapped."""
@@ -189,7 +188,8 @@ def _recipe(shards: Sequence[Shard], encoder: BaseModel, key: str | None = None)
     """Return all that an encoded array depends on."""
     files = [[s.files[key]] if key and key in s.files else s.files.values() for s in shards]
     hashes = " ".join(file.sha256 for shard_files in files for file in shard_files)
-    return f"{hashes} {encoder.model_dump_json()}"
+    slices = "".join(f" {shard.start}+{shard.rows}" for shard in shards if shard.own_rows)
+    return f"{hashes}{slices} {encoder.model_dump_json()}"
 
 
 def _rows_per_chunk(shape: Sequence[int]) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from fitd.protocol import DataPlan, Part, Selection, Shard
-from workers.data.dataset import ArrayDataset, Dataset, Rows
+from workers.data.dataset import Array, ArrayDataset, Dataset, Rows
 from workers.data.encoding import ShardEncoder
 from workers.data.files import JobFiles
 from workers.data.sharded import RetainedDataset, ShardedDataset, ShardLoader
@@ -42,7 +42,7 @@ class JobData(ExitStack):
         datasets: dict[Part, Dataset] = {}
         with np.load(self._files.paths[plan.split]) as split:
             for part, selection in plan.parts.items():
-                rows = split[part].astype(np.int32, copy=False)
+                rows = row_numbers(split[part])
                 if fits or len(selection.shards) == 1 or plan.preprocessing.series:
                     datasets[part] = ArrayDataset(self._encoder.fields(selection.shards), rows)
                 else:
@@ -70,7 +70,7 @@ class JobData(ExitStack):
         return pl.concat(tables).rename({"name": "file"} if is_images else {})
 
     def _stream(self, selection: Selection, rows: Rows, *, is_held_out: bool) -> Dataset:
-        shards = selection.shards
+        shards = selection.slices()
         if (key := _identify(shards)) not in self._loaders:
             self._loaders[key] = self._start_loader(shards)
         loader = self._loaders[key]
@@ -96,6 +96,12 @@ class JobData(ExitStack):
 
     def _encoded_bytes(self, shards: Sequence[Shard]) -> int:
         return sum(shard.encoded_bytes(self._plan.preprocessing) for shard in shards)
+
+
+def row_numbers(stored: Array) -> Rows:
+    """Return the rows that one array of a plan's `split` stands for."""
+    rows = np.flatnonzero(np.unpackbits(stored)) if stored.dtype == np.uint8 else stored
+    return rows.astype(np.int32, copy=False)
 
 
 def shard_starts(shards: Sequence[Shard]) -> list[int]:

@@ -45,19 +45,19 @@ class Predictions(NamedTuple):
 
 
 def predict(
-    runner: StepRunner, feed: Feed, after_call: AfterCall
+    runner: StepRunner, feed: Feed, after_call: AfterCall, every: int = 1
 ) -> tuple[Scores, dict[str, Predictions]]:
-    """Return the scores of a part's rows, and each output's predictions for them."""
+    """Return the scores of a part's rows, and each output's predictions for `rows[::every]`."""
     total = runner.loss_and_metrics.initial_state().astype(np.float64)
     outputs, done = runner.train_step.config.outputs, 0
     pieces: dict[str, list[Predictions]] = {name: [] for name in outputs}
     for call in runner.evaluate(feed, outputs=True):
-        count = len(next(iter(call.outputs.values())))
+        count, kept = len(next(iter(call.outputs.values()))), slice(-done % every, None, every)
         total, rows = total + call.metric_state, feed.dataset.rows[done : (done := done + count)]
         targets = feed.dataset.take(rows, map(target_key, outputs))
         for name, output in outputs.items():
-            y, raw = targets[target_key(name)], call.outputs[name]
-            pieces[name].append(_decode(output.target, y, raw, feed.dataset, rows))
+            y, raw = targets[target_key(name)][kept], call.outputs[name][kept]
+            pieces[name].append(_decode(output.target, y, raw, feed.dataset, rows[kept]))
         after_call(call)
     joined = {name: _concatenate(parts) for name, parts in pieces.items()}
     return runner.loss_and_metrics.result(total, unscaled=True), joined

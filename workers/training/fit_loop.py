@@ -46,7 +46,7 @@ class FitLoop:
             claim.batch_size,
             spec.seed,
             shuffle=spec.shuffle,
-            shard_starts=shard_starts(claim.data.parts["train"].shards)[:-1],
+            shard_starts=shard_starts(claim.data.parts["train"].slices())[:-1],
             window_shards=spec.data.shuffle_shards,
         )
         self._steps_per_epoch = spec.steps_per_epoch or self.sampler.steps_per_pass

@@ -12,6 +12,7 @@ from fitd.protocol import Part, Result, Scores, Succeeded
 from workers.data.dataset import input_key
 from workers.data.job_data import JobData
 from workers.engines.compile_config import round_up
+from workers.engines.devices import hardware
 from workers.engines.engine import AugmentConfig, Engine
 from workers.engines.feeding import Feed
 from workers.engines.step_runner import StepRunner
@@ -30,6 +31,8 @@ from workers.training.warm_start import initial_weights
 
 REPORT_VERSION = 1
 _BOTTLENECK_SECONDS, _BOTTLENECK_SHARE = 2, 0.3
+_REPORT_BYTES_PER_VALUE = 128
+"""A report makes about five float64 copies of each predicted value, in a third of the memory."""
 
 Feeds = Mapping[Part, Feed]
 
@@ -167,17 +170,32 @@ class TrainingJob:
         held_out = {part: feed for part, feed in feeds.items() if part != "train"}
         train_targets = report.sample_targets(train.dataset, outputs) if held_out else {}
         for part, feed in held_out.items():
-            scores[part], predictions = predict(runner, feed, after_call)
+            every = self._choose_stride(part)
+            scores[part], predictions = predict(runner, feed, after_call, every)
             reports = {
                 name: report.build_report(predictions[name], output, train_targets[name])
                 for name, output in outputs.items()
             }
             self._warn_of_shortfalls(part, reports)
             part_reports[part] = {"outputs": reports} if len(reports) > 1 else reports.popitem()[1]
-            rows = feed.dataset.rows
+            rows = feed.dataset.rows[::every]
             times, ids = self._data.times(part), self._data.ids(part, rows)
             tables.append(predictions_table(part, rows, times, ids, predictions, outputs))
         return scores, part_reports, tables
+
+    def _choose_stride(self, part: Part) -> int:
+        """Return n, where the predictions for every nth row of a sharded part fit in memory."""
+        data = self._claim.data
+        values = data.parts[part].rows * report.values_per_row(data.preprocessing.outputs.values())
+        every = -(-values * _REPORT_BYTES_PER_VALUE // hardware.memory_bytes())
+        if every == 1 or len(data.parts[part].shards) == 1:
+            return 1
+        self._reporter.warn(
+            "report_sampled",
+            f"To fit in memory, the report and predictions.csv have one in {every} of the {part} "
+            "rows. The scores are of all of them. For every prediction, predict on the dataset.",
+        )
+        return every
 
     def _warn_of_shortfalls(self, part: Part, reports: Mapping[str, Any]) -> None:
         for name, output_report in reports.items():

@@ -55,9 +55,12 @@ def expand_preset(
             heads[name] = build_head(for_name(spec.loss, name), output, per_position=per_position)
     if not spec.data.outputs:
         return [*hidden, *heads.popitem()[1]], preset
-    layers: list[Layer] = [*hidden, Identity(name="hidden")]
+    trunk = "hidden"
+    while trunk in (*inputs, *outputs):
+        trunk += "_layer"
+    layers: list[Layer] = [*hidden, Identity(name=trunk)]
     for name, (first, *rest) in heads.items():
-        *before, last = first.model_copy(update={"inputs": ["hidden"]}), *rest
+        *before, last = first.model_copy(update={"inputs": [trunk]}), *rest
         layers += [*before, last.model_copy(update={"name": name})]
     return layers, preset
 

@@ -7,7 +7,7 @@ from fitd.spec import losses
 from fitd.spec.base import for_name
 from fitd.spec.job import JobSpec
 from fitd.spec.layers.containers import flatten
-from fitd.spec.layers.core import Embedding, Identity, Rescaling
+from fitd.spec.layers.core import Embedding, Identity, Rescaling, Softmax
 from fitd.spec.layers.external import Application
 from fitd.spec.layers.graph import Call, layers_after
 from fitd.spec.layers.normalization import Normalization
@@ -25,7 +25,7 @@ def requirements_of(spec: JobSpec) -> Requirements:
     return Requirements(
         model="default" if model is None else "preset" if isinstance(model, Preset) else "given",
         inputs={name: _input_requirements(spec, name, calls) for name in data.input_names},
-        targets={name: _target_requirements(spec.for_output(name)) for name in data.output_names},
+        targets={name: _target_requirements(spec, name, calls) for name in data.output_names},
         trained_elsewhere=is_weights_id(spec.init_from),
     )
 
@@ -64,11 +64,14 @@ def _input_requirements(spec: JobSpec, name: str, calls: Sequence[Call]) -> Inpu
     return requirements.model_copy(update=embedding)
 
 
-def _target_requirements(spec: JobSpec) -> TargetRequirements:
-    is_keras_loss = isinstance(spec.loss, losses.Loss) and not isinstance(
-        spec.loss, losses.PluginLoss
-    )
+def _target_requirements(spec: JobSpec, name: str, calls: Sequence[Call]) -> TargetRequirements:
+    loss = for_name(spec.loss, name)
+    is_keras_loss = isinstance(loss, losses.Loss) and not isinstance(loss, losses.PluginLoss)
+    heads = [call for call in calls if call.name == name] if spec.data.outputs else calls[-1:]
+    last = [None, *flatten([call.layer for call in heads])][-1]
+    activation = "softmax" if isinstance(last, Softmax) else getattr(last, "activation", "linear")
     return TargetRequirements(
-        loss_needs=getattr(spec.loss, "needs", None) if is_keras_loss else None,
-        in_own_units=isinstance(spec.loss, losses.NEED_UNSCALED_TARGETS),
+        loss_needs=getattr(loss, "needs", None) if is_keras_loss else None,
+        in_own_units=isinstance(loss, losses.NEED_UNSCALED_TARGETS),
+        suits_flags=activation in ("linear", "sigmoid"),
     )

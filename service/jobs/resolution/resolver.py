@@ -37,7 +37,11 @@ from service.jobs.resolution.requirements import requirements_of
 from service.jobs.resolution.uploaded_weights import Upload
 from service.limits import Limits
 from service.preparation.interface import PreparationRequest
-from service.preparation.shuffling import default_shuffle_shards, warn_of_sorted_rows
+from service.preparation.shuffling import (
+    default_shuffle_shards,
+    slice_large_shards,
+    warn_of_sorted_rows,
+)
 from service.weights.records import is_weights_id
 
 
@@ -125,7 +129,7 @@ def _complete(
     spec: JobSpec,
 ) -> Resolved:
     """Resolve the model, the loss, the metrics and the training settings against prepared data."""
-    prepared, new_outputs = preparation.data, list[str]()
+    prepared, new_outputs = slice_large_shards(preparation.data, limits.shard_bytes), list[str]()
     if parent:
         spec, new_outputs = _inherit_training(spec, parent, prepared.preprocessing.outputs)
     model, nodes = resolve_model(spec, prepared, limits)

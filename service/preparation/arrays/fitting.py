@@ -27,12 +27,18 @@ def fit_arrays(
 ) -> PreparedData:
     """Prepare a dataset of arrays or of images."""
     data, pool, warnings = request.data, plan.pool, plan.warnings
+    if request.train.profile.kind == "images" and len(data.input_names) > 1:
+        raise InvalidInputError(
+            "Folders of images give a model one input. For several, upload the images with a "
+            "table that has a column for each.",
+            pointer="/data/inputs",
+        )
     keys = {
         name: find_array(pool, (data.inputs or {}).get(name), "x", _input_pointer(request, name))
         for name in data.input_names
     }
     outputs: dict[str, Output] = {}
-    strata = None
+    strata = []
     for name in data.output_names:
         with about_output(data, name):
             outputs[name] = output = targets.fit_output(
@@ -40,8 +46,8 @@ def fit_arrays(
             )
         if isinstance(output, Classes):
             outputs[name] = output = request.inherit_output(name, output)
-            if strata is None and not output.shape:
-                strata = output.encode(targets.read_labels(pool, output.key))
+            if not output.shape:
+                strata.append(labels.encode_classes(output, targets.read_labels(pool, output.key)))
     split = splits.split_at_random(pool, plan.fractions, strata, data.split_seed)
     parts = splits.order_parts(split | plan.predefined)
 
@@ -57,7 +63,8 @@ def fit_arrays(
             source = next((n for n, key in keys.items() if key == output.key), data.input_names[0])
             samples, scale_pixels = inputs[source], fitted[source].scale != "none"
             assert isinstance(samples, Arrays)
-            scaled, is_within = targets.fit_scaling(output, samples, parts["train"], scale_pixels)
+            train = parts["train"].sample() if output.reconstructs else parts["train"]
+            scaled, is_within = targets.fit_scaling(output, samples, train, scale_pixels)
             outputs[name] = request.inherit_output(name, scaled)
             within_one += [name] * is_within
         else:

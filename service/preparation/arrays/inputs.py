@@ -1,7 +1,7 @@
 """Deciding whether samples are pixels, token ids or measurements, and how to scale them."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing import pixels
-from fitd.preprocessing.inputs import Arrays, Scaling, augmented_inputs
+from fitd.preprocessing.inputs import Arrays, Input, Scaling, augmented_inputs
 from fitd.protocol import Part
 from fitd.spec.augment import Augmentation, ColorAugmentation
 from fitd.spec.data import Data, Scale
@@ -127,15 +127,24 @@ def inferred_fields(data: Data, fitted: Mapping[str, FittedInput]) -> dict[str, 
     elif data.image and not sizes:
         message = "The job reads no image files. Leave out `data.image`."
         raise InvalidInputError(message, pointer="/data/image")
-    if data.augment:
-        names = augmented_inputs({name: one.input for name, one in fitted.items()})
-        if not names:
-            shapes = " and ".join(str(one.input.shape) for one in fitted.values())
-            found = f"these samples have shape {shapes}" if shapes else "the job reads none"
-            message = f"Augmentation is for images, and {found}."
-            raise InvalidInputError(message, pointer="/data/augment")
-        fields["augment"] = _complete_augmentations(data.augment, fitted[names[0]].value_range)
-    return fields
+    inputs = {name: one.input for name, one in fitted.items()}
+    return fields | augmentation_fields(data, inputs, lambda name: fitted[name].value_range)
+
+
+def augmentation_fields(
+    data: Data,
+    inputs: Mapping[str, Input],
+    value_range: Callable[[str], tuple[float, float] | None],
+) -> dict[str, Any]:
+    """Return `data.augment`, completed with the `value_range` of the first input of images."""
+    if not data.augment:
+        return {}
+    if not (names := augmented_inputs(inputs)):
+        shapes = " and ".join(str(one.shape) for one in inputs.values() if isinstance(one, Arrays))
+        found = f"these samples have shape {shapes}" if shapes else "the job reads none"
+        message = f"Augmentation is for images, and {found}."
+        raise InvalidInputError(message, pointer="/data/augment")
+    return {"augment": _complete_augmentations(data.augment, value_range(names[0]))}
 
 
 def check_token_ids(parts: Iterable[Subset], key: str, input_dim: int | None, pointer: str) -> int:

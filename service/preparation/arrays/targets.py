@@ -17,7 +17,7 @@ from fitd.preprocessing.inputs import Arrays, Scaling
 from fitd.preprocessing.outputs import Classes, Numbers, to_labels
 from fitd.protocol import Part
 from fitd.spec.data import Data
-from service.datasets.stored import Subset
+from service.datasets.stored import Factorized, Subset
 from service.preparation import labels
 from service.preparation.arrays.inputs import IMAGE_RANGE, ValueRange
 from service.preparation.arrays.keys import find_array, require_array
@@ -134,11 +134,13 @@ def fit_scaling(
     return output, bool(extremes.min() >= 0 and extremes.max() <= 1)
 
 
-def read_labels(rows: Subset, key: str) -> pl.DataFrame:
-    """Return a table with the one column `label`, for rows that have one label each."""
+def read_labels(rows: Subset, key: str) -> Factorized:
+    """Return the column `label`, for rows that have one label each."""
     if rows.dataset.profile.kind == "images":
-        return rows.read([_LABEL.column])
-    return pl.DataFrame({_LABEL.column: np.concatenate([*map(to_labels, rows.chunks(key))])})
+        return rows.factorize(_LABEL.column)
+    values = np.concatenate([*map(to_labels, rows.chunks(key))])
+    cells = np.unique(values)
+    return Factorized(pl.DataFrame({_LABEL.column: cells}), np.searchsorted(cells, values))
 
 
 def check_targets(rows: Subset, output: Classes | Numbers) -> None:

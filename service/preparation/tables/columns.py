@@ -57,7 +57,7 @@ class JobColumns:
         for name, column in self._stored.items():
             has_missing_labels = column.type == "category" and self._missing_values.get(name)
             if name in self._replace or has_missing_labels:
-                self._retype_after_cleanup(name, rows.read([name]), warnings)
+                self._retype_after_cleanup(name, rows.read([name]).unique(), warnings)
 
     def _match_outputs(self, default_target: str | None) -> dict[str, list[str]]:
         if outputs := self._data.outputs:

@@ -17,6 +17,7 @@ from fitd.preprocessing.outputs import Classes, Numbers
 from service.datasets.profile import Column
 from service.datasets.stored import Subset
 from service.preparation import labels, splits
+from service.preparation.arrays.inputs import augmentation_fields
 from service.preparation.interface import PreparationRequest, PreparedData
 from service.preparation.named_errors import about_output
 from service.preparation.sample_weights import check_sample_weights
@@ -48,8 +49,8 @@ def fit_table(
             classes[target.name] = target.fit_labels(pool)
 
     split_by = columns.match_all(data.split_by, "split_by")
-    first = next((output for output in classes.values() if output and not output.shape), None)
-    strata = first.encode(pool.read([first.source.column])) if first else None
+    with_one_label = [output for output in classes.values() if output and not output.shape]
+    strata = [labels.encode_classes(o, pool.factorize(o.source.column)) for o in with_one_label]
     if split_by:
         groups = columns.source(split_by[0]).labels(pool.read(split_by))
         split = splits.split_by_group(pool, plan.fractions, groups, data.split_seed)
@@ -65,10 +66,10 @@ def fit_table(
     filled_in |= {} if data.outputs or data.target else {"target": columns.targets[0]}
     if request.inherited:
         inputs = _inherit_inputs(request.inherited, columns)
+        filled_in |= augmentation_fields(data, inputs, lambda _: (0, 255))
     else:
-        sample = targets[0].read(parts["train"].sample())
-        first_target = outputs[targets[0].name].encode(sample).reshape(len(sample), -1)[:, 0]
-        fitter = InputFitter(request, columns, parts["train"], pl.Series(first_target), warnings)
+        first = targets[0].encode_first_column(outputs[targets[0].name], parts["train"].sample())
+        fitter = InputFitter(request, columns, parts["train"], first, warnings)
         inputs = fitter.fit(reserved=split_by)
         filled_in |= fitter.filled_in
 
@@ -99,11 +100,14 @@ def check_readable(preprocessing: Preprocessing, parts: Iterable[Subset]) -> Non
     """
     for rows in {rows.dataset.id: rows for rows in parts}.values():
         check_inputs(preprocessing, whole := rows.all_stored())
-        for output in preprocessing.outputs.values():
-            for source in output.sources if isinstance(output, Numbers) else ():
-                if not _is_parsed(source, _stored_columns(rows), "number"):
-                    with locate_cell_errors(rows):
-                        source.numbers(whole.read([source.column]))
+        outputs, stored = preprocessing.outputs.values(), _stored_columns(rows)
+        sources = [s for output in outputs if isinstance(output, Numbers) for s in output.sources]
+        if (weights := preprocessing.sample_weight) and fold_name(weights.column) in stored:
+            sources.append(weights)
+        for source in sources:
+            if not _is_parsed(source, stored, "number"):
+                with locate_cell_errors(rows):
+                    source.numbers(whole.read([source.column]))
 
 
 def check_inputs(preprocessing: Preprocessing, rows: Subset) -> None:

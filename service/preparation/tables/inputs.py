@@ -14,7 +14,7 @@ from typing import Any
 
 import polars as pl
 
-from fitd.errors import InvalidInputError
+from fitd.errors import InvalidInputError, pointer_to
 from fitd.notice import Notice
 from fitd.preprocessing.features import Feature, Number, Tokenizer, Tokens
 from fitd.preprocessing.inputs import ImageColumn, Input, Table
@@ -76,9 +76,7 @@ class InputFitter:
         takes_tokens = ["always"] if has_default_towers else ["always", "if_suited"]
         for name, names in named.items():
             model, kinds = self._request.requirements.inputs[name], self._kinds(names)
-            twins = [named[twin] for twin in self._request.requirements.twins(name)]
-            # Each column is fitted together with the same column of every twin.
-            pools = list(zip(*(twin for twin in twins if self._kinds(twin) == kinds), strict=True))
+            pools = self._pool_with_twins(name, named)
             with about_input(self._data, name):
                 if "image" in kinds:
                     inputs[name] = self._fit_image(name, names, pools[0][0], model)
@@ -93,6 +91,22 @@ class InputFitter:
                     ]
                     inputs[name] = self._to_values(features, model)
         return inputs
+
+    def _pool_with_twins(self, name: str, named: dict[str, list[str]]) -> list[tuple[str, ...]]:
+        """Return each of an input's columns with the same column of every twin, to fit together."""
+        requirements = self._request.requirements
+        kinds = {t: [*map(self._encoded_kind, named[t])] for t in requirements.twins(name)}
+        are_numbers = all(kind == "number" for own in kinds.values() for kind in own)
+        if are_numbers and requirements.inputs[name].ids == "always":
+            return [(column,) for column in named[name]]  # Such ids are used as they are.
+        if other := next((twin for twin in kinds if kinds[twin] != kinds[name]), None):
+            raise InvalidInputError(
+                f"The inputs {name!r} and {other!r} go through the same weights, so their columns "
+                f"must be encoded alike, and their types are {kinds[name]} and {kinds[other]}. "
+                "Give both the same types in the same order, with `data.types` if need be.",
+                pointer=pointer_to("data", "inputs", other),
+            )
+        return list(zip(*(named[twin] for twin in kinds), strict=True))
 
     def _fit_unnamed(self, names: list[str]) -> dict[str, Input]:
         """Fit one input on the useful columns or, if their kinds need it, one for each kind."""
@@ -304,6 +318,12 @@ class InputFitter:
 
     def _kinds(self, names: Sequence[str]) -> list[str]:
         return [self._columns.type(name) for name in names]
+
+    def _encoded_kind(self, name: str) -> str:
+        """Return a column's type, but for ids whether they are numbers or categories."""
+        if (kind := self._columns.type(name)) != "id":
+            return kind
+        return "number" if _holds_numbers(kind, self._sample.read([name])) else "category"
 
 
 def _holds_numbers(kind: str, table: pl.DataFrame) -> bool:

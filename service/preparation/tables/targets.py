@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
@@ -62,20 +63,20 @@ class Target:
         """Return the output with the labels in all the rows, or None if the target is numbers."""
         if self.kind == "numbers":
             return None
-        source, table = self.sources[0], self.read(pool)
+        source = self.sources[0]
         if self.kind == "classes":
             with upload_warnings.append_to_errors(self._request.train, source):
-                output = labels.fit_classes(source, table, self._data, "/data/target")
+                output = self._fit_classes(source, pool)
         elif self._data.positive_class is not None:
             message = (
                 "A row may have several labels, so no class is the positive one. Leave it out."
             )
             raise InvalidInputError(message, pointer="/data/positive_class")
         elif self.kind == "flags":
-            flags = [self._fit_flag(column, table) for column in self.sources]
+            flags = [self._fit_flag(column, pool) for column in self.sources]
             output = MultiLabel(source=source, names=self._names, columns=flags, shape=[len(flags)])
         else:
-            names = _fit_tags(source, table)
+            names = _fit_tags(source, self.read(pool))
             output = MultiLabel(source=source, names=names, shape=[len(names)])
         return self._request.inherit_output(self.name, output)
 
@@ -84,6 +85,12 @@ class Target:
         if any(source.numbers(table).n_unique() < 2 for source in self.sources):
             table = self.read(train)  # The sample may have missed a rare value.
         return fit_numeric_targets(self._request, self.name, self.sources, table, self._warnings)
+
+    def encode_first_column(self, output: Classes | Numbers, rows: Subset) -> pl.Series:
+        """Return the first of the values that `output` makes of each row."""
+        if isinstance(output, MultiLabel):  # There may be thousands of tags.
+            output = output.model_copy(update={"names": output.label_names[:1]})
+        return pl.Series(output.encode(self.read(rows)).reshape(len(rows), -1)[:, 0])
 
     def _choose_kind(self, columns: JobColumns, pool: Subset) -> str:
         (name, *others), task, needs = self._names, self._data.task, self._needs.loss_needs
@@ -126,13 +133,17 @@ class Target:
     def _are_flags(self, pool: Subset) -> bool:
         """Return whether several columns are the labels of a multi-label target."""
         task, table = self._data.task, self.read(pool.sample())
-        if task or self._needs.loss_needs == "numbers":
+        if task or self._needs.loss_needs == "numbers" or not self._needs.suits_flags:
             return task == "classification"
         values = (source.label_keys(source.labels(table).unique()) for source in self.sources)
         return all(keys.drop_nulls().is_in(_YES_OR_NO).all() for keys in values)
 
-    def _fit_flag(self, source: Source, table: pl.DataFrame) -> Classes:
-        distinct = source.distinct(source.labels(table).unique().drop_nulls().sort())
+    def _fit_classes(self, source: Source, rows: Subset) -> Classes:
+        return labels.fit_classes(source, rows.factorize(source.column), self._data, "/data/target")
+
+    def _fit_flag(self, source: Source, rows: Subset) -> Classes:
+        cells = rows.factorize(source.column).present()
+        distinct = source.distinct(source.labels(cells).unique().drop_nulls().sort())
         if len(distinct) != 2:
             raise InvalidInputError(
                 f"Each of several targets must hold numbers, or else two values such as 0 and 1, "
@@ -140,7 +151,7 @@ class Target:
                 "column of more classes an output of its own, in `data.outputs`.",
                 pointer="/data/target",
             )
-        return labels.fit_classes(source, table, self._data, "/data/target")
+        return self._fit_classes(source, rows)
 
 
 def _fit_tags(source: Source, table: pl.DataFrame) -> list[str]:
@@ -157,16 +168,16 @@ def _fit_tags(source: Source, table: pl.DataFrame) -> list[str]:
 
 def count_labels(output: Classes, parts: Mapping[Part, Subset]) -> list[int]:
     """Count the training rows of each class or, with several labels, their noes and yeses."""
-
-    def read(rows: Subset) -> pl.DataFrame:
-        return rows.read(source.column for source in output.sources)
-
     if not isinstance(output, MultiLabel):
-        return labels.count_classes(output, parts, read)
+        return labels.count_classes(output, parts, lambda r: r.factorize(output.source.column))
     for part, rows in parts.items():
         check_known_labels(output, rows, part)
-    encoded = output.encode(read(parts["train"].sample()))
-    return [int((encoded == value).sum()) for value in (0, 1)]
+    table = parts["train"].sample().read(source.column for source in output.sources)
+    if output.columns:
+        yeses = int(output.encode(table).sum())
+    else:
+        yeses = int(output.source.tags(table).list.n_unique().sum())
+    return [len(table) * len(output.names) - yeses, yeses]
 
 
 def check_known_labels(output: Classes, rows: Subset, part: str) -> None:
@@ -176,7 +187,7 @@ def check_known_labels(output: Classes, rows: Subset, part: str) -> None:
         labels.require_known(tags.explode().drop_nulls(), output.names, part, rows.pointer)
         return
     for column in output.columns if isinstance(output, MultiLabel) else [output]:
-        found = column.source.labels(rows.read([column.source.column]).unique(maintain_order=True))
+        found = column.source.labels(rows.factorize(column.source.column).present())
         labels.require_known(found, column.labels, part, rows.pointer)
 
 
@@ -202,12 +213,10 @@ def drop_missing_targets(
     rows: Subset, targets: list[Source], classify: bool, warnings: list[Notice]
 ) -> Subset:
     """Return the rows that have a value for every target, and warn of the others."""
-    table = rows.read(target.column for target in targets)
     present = np.ones(len(rows), bool)
     for target in targets:
         with locate_cell_errors(rows):
-            values = target.labels(table) if classify else target.numbers(table)
-        present &= values.is_not_null().to_numpy()
+            present &= _has_value(rows, target, classify)
     if not present.any():
         raise InvalidInputError("No row has a value for the target.", pointer=rows.pointer)
     if len(dropped := rows.indices[~present] + 1):
@@ -216,7 +225,13 @@ def drop_missing_targets(
             f"{', '.join(map(str, dropped[:5]))}{', …' * (len(dropped) > 5)})."
         )
         warnings.append(Notice(code="missing_target", message=message, count=len(dropped)))
-    return rows.select(present)
+    return rows.select(present) if len(dropped) else rows
+
+
+def _has_value(rows: Subset, target: Source, classify: bool) -> NDArray[np.bool_]:
+    if classify:
+        return rows.factorize(target.column).map(lambda cells: target.labels(cells).is_not_null())
+    return target.numbers(rows.read([target.column])).is_not_null().to_numpy()
 
 
 def fit_numeric_targets(

@@ -160,7 +160,7 @@ def test_the_form_marks_errors_at_their_fields_and_its_curl_submits(page, api, s
     epochs, editor = page.get_by_label("Epochs"), page.get_by_label("Full spec")
     epochs.fill("0")
     button(page, "Submit the job").click()
-    expect(epochs).to_have_accessible_description(re.compile("greater than or equal to 1"))
+    expect(epochs).to_have_accessible_description(re.compile("Give 1 or more"))
     expect(epochs).to_be_focused()
     editor.fill("{")
     expect(editor).to_have_accessible_description(re.compile("not JSON"))

@@ -46,6 +46,7 @@ def test_jobs_that_were_queued_under_the_first_schema_are_flagged(api):
     database = Database(api.service.settings.database)
     with database.writing() as tx:
         tx.run(sa.text("ALTER TABLE jobs DROP COLUMN grouped_convolution"))
+        tx.run(sa.text("DROP TABLE weights"))
         config, _ = upgrade._migrations()
         config.attributes["connection"] = tx.connection
         command.stamp(config, "0001")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.samples import as_csv, upload
+from workers.data.job_data import row_numbers
 
 
 @pytest.fixture
@@ -21,6 +22,7 @@ def prepare(api, worker):
         split = worker.call("GET", f"/jobs/{job['id']}/files/{plan['split']['sha256']}").content
         revalidated = api.json("POST", "/v1/jobs/validate", json=job["spec"])
         assert revalidated["spec"] == job["spec"]
-        return job, plan["preprocessing"], dict(np.load(io.BytesIO(split)))
+        parts = {part: row_numbers(rows) for part, rows in np.load(io.BytesIO(split)).items()}
+        return job, plan["preprocessing"], parts
 
     return prepare

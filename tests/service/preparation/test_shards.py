@@ -45,6 +45,19 @@ def test_inputs_are_fitted_on_a_sample_and_classes_on_every_row(api, prepare):
     assert "holds 7" in refusal(answer)[2]
 
 
+def test_each_class_gives_its_share_from_all_over_the_dataset(api, prepare):
+    labels = np.where(np.arange(ROWS) % 10 == 3, 1, 0)
+    dataset = upload_arrays(api, x=blobs(ROWS)[0], y=labels)
+    shares = {"validation_split": 0.2, "test_split": 0.1}
+    split, other = (prepare(dataset, split_seed=seed, **shares)[2] for seed in (1, 2))
+
+    assert sorted(np.concatenate(list(split.values()))) == list(range(ROWS))
+    for part, rows in {"validation": 1200, "test": 600}.items():
+        assert np.bincount(labels[split[part]]) == pytest.approx([0.9 * rows, 0.1 * rows], abs=1)
+        assert np.mean(split[part]) == pytest.approx(ROWS / 2, rel=0.02)
+        assert np.isin(split[part], other[part]).mean() == pytest.approx(rows / ROWS, abs=0.05)
+
+
 def test_rows_that_are_sorted_by_class_get_a_remedy_that_works(api, prepare):
     dataset = upload_arrays(api, x=blobs(ROWS)[0], y=np.arange(ROWS) // 200)
     job, _, _ = prepare(dataset)

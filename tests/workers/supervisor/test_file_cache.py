@@ -38,7 +38,8 @@ def cache(tmp_path):
 @pytest.fixture
 def load(api, device, cache):
     """Download and encode a table, as a job does. Pass `in_use` to keep the downloads locked."""
-    api.submit({"data": {"dataset": upload(api, as_csv(customers())), "target": "churn"}})
+    data = {"dataset": upload(api, as_csv(customers())), "target": "churn"}
+    api.submit({"data": data, "model": "mlp"})
     claim, lease = ApiClient(str(api.base_url), None).claim_job(device)
 
     def load(in_use=None):

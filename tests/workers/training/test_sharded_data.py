@@ -1,15 +1,17 @@
 """Datasets that a worker streams shard by shard train exactly as those that it holds whole."""
 
 import collections
+import re
 
 import numpy as np
 import polars as pl
 import pytest
 
-from fitd.protocol import Epoch, HandedBack, StoredFile
+from fitd.protocol import Epoch, HandedBack, StoredFile, Warned
 from tests.support.fake_worker import FakeWorker
 from tests.support.local_jobs import LocalJob
 from tests.support.samples import as_csv, assert_finite, blobs, upload, upload_arrays
+from workers.engines.devices import hardware
 from workers.engines.engine import Engine
 
 pytestmark = pytest.mark.engine
@@ -27,6 +29,14 @@ def table(api):
     columns = {f"x{index}": column for index, column in enumerate(X.T[:6].round(3))}
     rows = pl.DataFrame({"id": range(7, ROWS + 7), **columns, "weight": WEIGHTS, "label": Y})
     return {"dataset": upload(api, as_csv(rows.to_dicts())), "target": "label"}
+
+
+def texts(api):
+    """A shard grows several times over as a bag of words, so a worker takes it in slices."""
+    reviews = [f"item {row % 10} was {'good' if label else 'bad'}" for row, label in enumerate(Y)]
+    rows = pl.DataFrame({"review": reviews, "weight": WEIGHTS, "label": Y})
+    dataset = upload(api, as_csv(rows.to_dicts()))
+    return {"dataset": dataset, "target": "label", "types": {"review": "text"}}
 
 
 @pytest.fixture
@@ -55,10 +65,12 @@ def read_weights(outcome):
         return file["layers/dense/vars/0"][:]
 
 
-@pytest.mark.parametrize("data", [arrays, table])
+@pytest.mark.parametrize("data", [arrays, table, texts])
 def test_streaming_changes_nothing_and_resumes_exactly(api, one, streaming, tmp_path, data):
     job = start_job(api, data(api), tmp_path)
-    assert len(job.claim.data.parts["train"].shards) > 20
+    slices = job.claim.data.parts["train"].slices()
+    assert len(slices) > 20
+    assert max(one.encoded_bytes(job.claim.data.preprocessing) for one in slices) < 2 * SHARD_BYTES
     whole, streamed = job.run(one), job.run(streaming)
     assert_finite([streamed.history, streamed.ending.result.scores])
     assert read_weights(streamed) == pytest.approx(read_weights(whole), abs=1e-5)
@@ -77,6 +89,19 @@ def test_streaming_changes_nothing_and_resumes_exactly(api, one, streaming, tmp_
         )
         assert stopped.history | resumed.history == streamed.history
         assert np.array_equal(read_weights(resumed), read_weights(streamed))
+
+
+def test_a_report_too_large_for_memory_takes_evenly_spaced_rows(api, one, tmp_path, monkeypatch):
+    job = start_job(api, table(api), tmp_path, epochs=1)
+    full = job.run(one)
+    monkeypatch.setattr(hardware, "memory_bytes", lambda: 40_000)
+    sampled = job.run(one)
+
+    assert sampled.ending.result.scores == full.ending.result.scores
+    message = {w.notice.code: w.notice.message for w in sampled.of_type(Warned)}["report_sampled"]
+    every = int(re.search(r"one in (\d+)", message)[1])
+    all_rows, some = (pl.read_csv(run.artifacts / "predictions.csv") for run in (full, sampled))
+    assert some.equals(all_rows.gather_every(every))
 
 
 def test_training_starts_early_and_stays_within_a_small_cache(api, streaming, tmp_path):

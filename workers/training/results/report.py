@@ -1,7 +1,7 @@
 """Builds the section of `report.json` for one held-out part: the model against a baseline."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,16 @@ def sample_targets(train: Dataset, outputs: Mapping[str, Classes | Numbers]) -> 
     rows = train.rows[:: -(-len(train) * row_size // _MAX_BASELINE_VALUES)]
     targets = train.take(rows, map(target_key, outputs))
     return {name: targets[target_key(name)] for name in outputs}
+
+
+def values_per_row(outputs: Iterable[Classes | Numbers]) -> int:
+    """Return how many numbers the `Predictions` of these outputs hold for each row."""
+    return sum(
+        math.prod(output.shape) * len(output.labels)
+        if isinstance(output, Classes) and (output.multi_label or not output.shape)
+        else math.prod(output.shape)
+        for output in outputs
+    )
 
 
 def build_report(

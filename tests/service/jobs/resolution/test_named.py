@@ -59,7 +59,7 @@ def test_each_mistake_is_refused_at_its_field(api, table, subtests):
     def layers(*layers):
         return {"model": {"layers": layers}}
 
-    narrow = {"type": "Shared", "of": "first", "inputs": "b"}
+    twin = {"type": "Shared", "of": "first", "inputs": "b"}
     for data, spec, pointer, phrase in [
         ({"target": "price"}, {}, "/data/target", "not both"),
         ({"inputs": {"a": ["sise"], "b": "position"}}, {}, "/data/inputs/a/0", "'size'"),
@@ -87,7 +87,8 @@ def test_each_mistake_is_refused_at_its_field(api, table, subtests):
         ({}, layers(JOINED, *HEADS, dense(2)), "/model/layers/3", "No later layer"),
         ({}, layers(dense(2, inputs="a", name="joined"), *HEADS), "/model/layers", "input 'b'"),
         ({}, layers(JOINED, dense(3, name="price"), HEADS[1]), "/model/layers/1/units", "'price'"),
-        ({}, layers(dense(2, inputs="a", name="first"), narrow), "/model/layers/1/inputs", "[3]"),
+        ({}, layers(dense(2, inputs="a", name="first"), twin), "/data/inputs/b", "encoded alike"),
+        ({}, layers(JOINED, dense(2, name="first"), twin), "/model/layers/2/inputs", "[3]"),
         ({}, {"model": {"plugin": "gated"}}, "/model/plugin", "one input"),
         ({"inputs": None}, layers(dense(2, name="joined"), *HEADS), "/data/features", "images"),
     ]:
@@ -145,7 +146,27 @@ def test_inputs_that_share_weights_are_encoded_alike(api, validate, first, left,
     assert encoded["left"].tolist() == encoded["right"].tolist()
     assert encoded["left"][0].tolist() != encoded["left"][1].tolist()
     assert encoded["left"][:, -1].all()  # Neither column's value is unknown.
-    assert [layer["shares"] for layer in answer["summary"]["layers"][:2]] == [None, "tower"]
+    assert [layer.get("shares") for layer in answer["summary"]["layers"][:2]] == [None, "tower"]
+
+
+def test_a_rare_class_of_any_output_stays_in_training(api, validate):
+    rows = [
+        {"x": n / 7, "a": "pq"[n % 2], "b": f"rare{n}" if n < 15 else "usual"} for n in range(90)
+    ]
+    data = {"dataset": upload(api, as_csv(rows)), "outputs": {"a": "a", "hidden": "b"}}
+    answer = validate(data | {"validation_split": 0.3, "test_split": 0.3})
+    assert len(answer["preprocessing"]["outputs"]["hidden"]["labels"]) == 16
+
+
+@pytest.mark.parametrize(
+    ("head", "task"), [("sigmoid", "classification"), ("softmax", "regression")]
+)
+def test_columns_of_zeros_and_ones_are_labels_if_the_output_layer_suits(api, validate, head, task):
+    rows = [
+        {"x": n / 7, **{name: int(n % 3 == i) for i, name in enumerate("abc")}} for n in range(90)
+    ]
+    data = {"dataset": upload(api, as_csv(rows)), "target": ["a", "b", "c"]}
+    assert validate(data, model={"layers": [dense(3, head)]})["spec"]["data"]["task"] == task
 
 
 def test_an_embedding_takes_whole_numbers_as_they_are_and_numbers_categories(api, validate):
