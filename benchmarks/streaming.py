@@ -25,7 +25,7 @@ from benchmarks.figures import format_spread, ratios, row
 from tests.support.cluster import Api, Cluster, find_training_process, temporary, until
 
 FILES, ROWS_PER_FILE, WIDTH = 40, 100_000, 250
-MEMORY_BYTES, CACHE_MIB = 1_500_000_000, 950
+MEMORY_BYTES, CACHE_MIB = 1_500_000_000, 900
 MODELS = {"256-128, the default": [256, 128], "1024-512": [1024, 512]}
 ROUNDS = 2
 

@@ -12,19 +12,21 @@ from service.errors import DamagedFileError
 from service.files.stores import FolderStore
 
 _MEDIA_TYPES = {"json": "application/json", "csv": "text/csv", "zip": "application/zip"}
+_CHUNK_BYTES = 2**21
 _ONE_RANGE = re.compile(r"bytes=(\d{0,19})-(\d{0,19})", re.ASCII | re.IGNORECASE)
 
 
 async def download(
-    request: Request, file: StoredFile, name: str, *, attachment: bool = True
+    request: Request, file: StoredFile, name: str, *, attachment: bool = True, by_size: bool = False
 ) -> Response:
     """Return the response for a stored file.
 
     `name` decides the media type. If the file is an `attachment`, browsers save it under that name.
+    With `by_size` its hash is not checked, which suits a worker, since that checks the hash itself.
     """
     service: Service = request.app.state.service
     store, size = service.files.store, file.bytes
-    if await service.files.find_damaged([file]):
+    if await service.files.find_damaged([file], by_size=by_size):
         damage = DamagedFileError(file)
         raise NotFoundError(damage.detail, code=damage.code)  # Workers rely on this being a 404.
     response = FileResponse(
@@ -34,6 +36,7 @@ async def download(
         headers={"ETag": f'"{file.sha256}"', "X-Content-Type-Options": "nosniff"},
     )
     if isinstance(store, FolderStore):
+        response.chunk_size = _CHUNK_BYTES
         return response
 
     # FileResponse cannot read from a bucket, so only its headers are used.

@@ -113,9 +113,11 @@ class Files:
             return self.store.size(file.key) == file.bytes
         return False
 
-    async def find_damaged(self, files: Collection[StoredFile]) -> StoredFile | None:
+    async def find_damaged(
+        self, files: Collection[StoredFile], *, by_size: bool = False
+    ) -> StoredFile | None:
         """Return the first of the files that is not intact, if any."""
-        by_size = sum(file.bytes for file in files) > HASHED_BYTES
+        by_size |= sum(file.bytes for file in files) > HASHED_BYTES
         damaged = (file for file in files if not self.is_intact(file, by_size=by_size))
         return await anyio.to_thread.run_sync(lambda: next(damaged, None))
 

@@ -5,6 +5,7 @@ that has lost its lease can no longer change the job. Each is also safe to repea
 response may be lost after the commit.
 """
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,7 @@ import sqlalchemy as sa
 
 from fitd import protocol
 from fitd.errors import ConflictError, InvalidInputError
-from fitd.protocol import Directive, Failure, Report, StoredFile
+from fitd.protocol import DataPlan, Directive, Failure, Report, StoredFile
 from service import fleet
 from service.db.database import Row, Transaction
 from service.db.tables import epochs, jobs, logs
@@ -48,10 +49,18 @@ def get_directive(tx: Transaction, job_id: str, lease: str) -> Directive:
     return "hand_back" if require_lease(tx, job_id, lease).request else "continue"
 
 
-def readable_files(tx: Transaction, job_id: str, lease: str) -> list[StoredFile]:
-    """Return the files that the worker may download: the job's inputs and its checkpoint."""
+def readable_file(tx: Transaction, job_id: str, lease: str, sha256: str) -> StoredFile | None:
+    """Return the file with this hash, if it is one of the job's inputs or its checkpoint."""
     checkpoint = records.checkpoint_file(require_lease(tx, job_id, lease))
-    return [*queue.load_plan(tx, job_id).files(), *([checkpoint] if checkpoint else [])]
+    if checkpoint and checkpoint.sha256 == sha256:
+        return checkpoint
+    return _input_files(queue.plan_json(tx, job_id)).get(sha256)
+
+
+@functools.lru_cache(8)
+def _input_files(plan_json: str) -> dict[str, StoredFile]:
+    """A plan may list thousands of shards, which are downloaded one by one."""
+    return {file.sha256: file for file in DataPlan.model_validate_json(plan_json).files()}
 
 
 @dataclass

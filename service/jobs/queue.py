@@ -145,7 +145,12 @@ def load_spec(job: Row) -> ResolvedSpec:
 def load_plan(tx: Transaction, job_id: str) -> DataPlan:
     """Return a job's stored data plan, or raise UnreadableJobError."""
     with stored.validating(job_id):
-        return DataPlan.model_validate_json(tx.scalar(_SELECT_PLAN, {"job": job_id}))
+        return DataPlan.model_validate_json(plan_json(tx, job_id))
+
+
+def plan_json(tx: Transaction, job_id: str) -> str:
+    text: str = tx.scalar(_SELECT_PLAN, {"job": job_id})
+    return text
 
 
 class QueuePlace(BaseModel):

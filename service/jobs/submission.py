@@ -12,6 +12,7 @@ from fitd.protocol import StoredFile
 from fitd.spec.job import JobSpec
 from service.access import Caller
 from service.context import Service
+from service.datasets.builtin import BUILTINS
 from service.db.database import Row, Transaction
 from service.db.idempotency import IdempotencyKey
 from service.db.tables import datasets, job_datasets, job_metadata, jobs, new_id, plans, weights
@@ -115,7 +116,9 @@ async def rebuild_if_damaged(service: Service, job_id: str, file: StoredFile) ->
     Resolving the stored spec again rebuilds the split and any built-in dataset, under the same
     keys. Any other file stays damaged, and its download is refused.
     """
-    if file.key.startswith("datasets/") and await service.files.find_damaged([file]):
+    kind, owner, name, *_ = file.key.split("/")
+    can_rebuild = kind == "datasets" and (owner in BUILTINS or name == "prepared")
+    if can_rebuild and await service.files.find_damaged([file]):
         job = await service.db.read(records.find, job_id)
         with suppress(ConflictError, InvalidInputError):
             await resolve(service, *await parse_spec(service, job.spec))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -13,6 +13,9 @@ from workers.data.dataset import PADDING, Array, Dataset, Field, Rows
 from workers.engines.compile_config import DataLayout, FieldLayout, round_up
 
 Item = TypeVar("Item")
+
+_prefetch_thread = ThreadPoolExecutor(1, "prefetch")
+"""One thread makes every block, since glibc keeps freed memory apart for each new thread."""
 
 Augmenter = Callable[[list[Array], int], list[Array]]
 """Takes a batch's arrays of images and its step, and changes the images at random."""
@@ -95,11 +98,13 @@ def resident_array(fields: Sequence[Field], layout: FieldLayout) -> Array:
 
 def prefetch(items: Iterator[Item]) -> Iterator[Item]:
     """Yield the items, computing the next one on another thread while the caller works."""
-    with ThreadPoolExecutor(1, "prefetch") as thread:
-        upcoming = thread.submit(next, items, None)
+    upcoming = _prefetch_thread.submit(next, items, None)
+    try:
         while (item := upcoming.result()) is not None:
-            upcoming = thread.submit(next, items, None)
+            upcoming = _prefetch_thread.submit(next, items, None)
             yield item
+    finally:
+        wait([upcoming])
 
 
 def pad_steps(array: Array, steps: int) -> Array:

@@ -83,9 +83,9 @@ async def get_job_file(
     job_id: str, sha256: Sha256, lease: Lease, request: Request, service: ServiceDep
 ) -> Response:
     """Download one of the job's input files, or its checkpoint."""
-    file = _find_file(await service.db.read(leases.readable_files, job_id, lease), sha256)
+    file = _require_file(await service.db.read(leases.readable_file, job_id, lease, sha256))
     await submission.rebuild_if_damaged(service, job_id, file)
-    return await download(request, file, sha256)
+    return await download(request, file, sha256, by_size=True)
 
 
 @router.post("/jobs/{job_id}/heartbeat")
@@ -152,7 +152,8 @@ async def get_inference_file(
     inference_id: str, sha256: Sha256, lease: Lease, request: Request, service: ServiceDep
 ) -> Response:
     inference = await service.db.read(requests.require_lease, inference_id, lease)
-    return await download(request, _find_file(inference.files(), sha256), sha256)
+    files = {file.sha256: file for file in inference.files()}
+    return await download(request, _require_file(files.get(sha256)), sha256, by_size=True)
 
 
 @router.put("/inferences/{inference_id}/files/{sha256}")
@@ -197,11 +198,10 @@ async def _long_poll(
     return Response(status_code=204)
 
 
-def _find_file(files: list[StoredFile], sha256: str) -> StoredFile:
-    for file in files:
-        if file.sha256 == sha256:
-            return file
-    raise NotFoundError("This job or inference has no file with that hash.")
+def _require_file(file: StoredFile | None) -> StoredFile:
+    if file is None:
+        raise NotFoundError("This job or inference has no file with that hash.")
+    return file
 
 
 async def _store_body(

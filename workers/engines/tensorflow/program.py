@@ -1,9 +1,9 @@
 """Runs many steps in one `tf.function`. The same code runs on one device, on GPUs and on a TPU.
 
-`strategy.run` is called in a loop, as in TensorFlow's TPU guide. Streamed batches come from a
-distributed iterator. Resident data is kept in mirrored variables: each replica gets its row numbers
-as a distributed value, and looks the rows up as an embedding layer would. That needs no iterator,
-which is slow to create for several replicas.
+`strategy.run` is called in a loop, as in TensorFlow's TPU guide. Under a strategy, streamed batches
+come from a distributed iterator, and resident data is kept in mirrored variables: each replica gets
+its row numbers as a distributed value, and looks the rows up as an embedding layer would. That
+needs no iterator, which is slow to create. On a single device, all data is plain tensors.
 """
 
 import threading
@@ -36,14 +36,11 @@ class DeviceBlock(NamedTuple):
     resident: dict[str, Tensor]
     """The resident arrays. Empty if the data is streamed, or is in mirrored variables."""
     batches: Any
-    """`(steps, rows)` row numbers into resident data, or else an iterator over batches."""
+    """The block's arrays, padded to a fixed number of steps, or else an iterator over batches."""
 
 
 class TensorFlowProgram:
     """TensorFlow's implementation of `Program`."""
-
-    # The device scope that leads to a Pod's hosts belongs to the thread that connected to them.
-    distributes_on_any_thread = False
 
     def __init__(
         self, strategy: tf.distribute.Strategy, config: CompileConfig, substitutes: Substitutes
@@ -52,16 +49,14 @@ class TensorFlowProgram:
         self.train_step = TrainStep(config.model, substitutes, strategy.scope())
         self._is_streamed = not config.data.resident
         self._is_distributed = is_distributed(strategy)
+        self._uses_iterator = self._is_streamed and self._is_distributed
+        # The device scope that leads to a Pod's hosts belongs to the thread that connected to them.
+        self.distributes_on_any_thread = not self._is_distributed
         self._mirrored_data: dict[str, tf.Variable] = {}
         """Resident data under a strategy. Tracing captures these very variables."""
 
-        # XLA can compile the whole loop only if there is no `tf.data` in it.
         use_xla = config.mode == "xla"
-        self._replica_step: Any = self.train_on_replica
-        if use_xla and self._is_streamed:
-            self._replica_step = tf.function(self._replica_step, jit_compile=True, autograph=False)
-        jit_loop = use_xla and not self._is_streamed
-        self.train_function = tf.function(self._train_loop, jit_compile=jit_loop, autograph=False)
+        self.train_function = tf.function(self._train_loop, jit_compile=use_xla, autograph=False)
         # A short job on a CPU would spend longer on tracing a loop than on a call for each batch.
         evaluate = self._evaluate_batch if config.mode == "one_thread" else self._evaluate_loop
         self.evaluate_function = tf.function(evaluate, autograph=False)
@@ -74,11 +69,14 @@ class TensorFlowProgram:
         return read_values(variables)
 
     def distribute(self, resident: Mapping[str, Any], block: Block, max_steps: int) -> DeviceBlock:
-        if self._is_streamed:
+        if self._uses_iterator:
             return DeviceBlock({}, self._iterator(block))
         if self._is_distributed:
             self._mirrored_data, resident = dict(resident), {}
-        return DeviceBlock(dict(resident), pad_steps(block["rows"], max_steps))
+        arrays = {name: pad_steps(array, max_steps) for name, array in block.items()}
+        if self._is_streamed:  # They are copied to the device now, and not in each call.
+            arrays = {name: tf.identity(array) for name, array in arrays.items()}
+        return DeviceBlock(dict(resident), arrays)
 
     def train(
         self,
@@ -152,7 +150,7 @@ class TensorFlowProgram:
         def body(index: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
             batch = self._next_batch(block, steps.block_index + index)
             inputs = seed, steps.first_step + index, tf.gather(learning_rates, index), class_weight
-            states = self._strategy.run(self._replica_step, (block.resident, batch, *inputs))
+            states = self._strategy.run(self.train_on_replica, (block.resident, batch, *inputs))
             return index + 1, total + self._strategy.reduce("SUM", states, axis=None)
 
         return tf.while_loop(lambda index, _: index < steps.num_steps, body, (0, total))[1]
@@ -185,15 +183,15 @@ class TensorFlowProgram:
 
     def _next_batch(self, block: DeviceBlock, index: Tensor) -> Batch:
         """Return each replica's part of a batch. For resident data that is only `rows`."""
-        if self._is_streamed:
+        if self._uses_iterator:
             return dict(next(block.batches))
-        rows = tf.gather(block.batches, index)
+        batch = {name: tf.gather(array, index) for name, array in block.batches.items()}
         if self._is_distributed:
-            by_replica = tf.reshape(rows, (self._config.replicas, -1))
-            rows = self._strategy.experimental_distribute_values_from_function(
+            by_replica = tf.reshape(batch["rows"], (self._config.replicas, -1))
+            batch["rows"] = self._strategy.experimental_distribute_values_from_function(
                 lambda context: by_replica[context.replica_id_in_sync_group]
             )
-        return {"rows": rows}
+        return batch
 
     def _load_batch(self, resident: dict[str, Tensor], batch: Batch) -> Batch:
         if not self._is_streamed:
