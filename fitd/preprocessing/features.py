@@ -82,7 +82,7 @@ class Number(Source, frozen=True):
 
     def encode(self, table: pl.DataFrame) -> Array:
         numbers = self.numbers(table)
-        values = numbers.fill_null(self.fill).to_numpy()
+        values = (numbers.fill_null(self.fill) if numbers.has_nulls() else numbers).to_numpy()
         if self.squash:
             values = np.arcsinh(values / self.squash)
         flag = [numbers.is_null().to_numpy()] if self.flag_missing else []

@@ -32,8 +32,11 @@ class JobData(ExitStack):
         self._encoder = ShardEncoder(plan.preprocessing, files, ping_or_stop)
         self._loaders: dict[str, ShardLoader] = {}
 
-    def datasets(self, max_whole_bytes: int) -> dict[Part, Dataset]:
-        """Return a dataset for each part. Shards are joined if all fit in `max_whole_bytes`."""
+    def datasets(self, max_whole_bytes: int, threads: int = 1) -> dict[Part, Dataset]:
+        """Return a dataset for each part.
+
+        Shards are joined if all fit in `max_whole_bytes`. Otherwise `threads` load them as needed.
+        """
         plan = self._plan
         stored = {_identify(part.shards): part.shards for part in plan.parts.values()}
         fits = sum(map(self._encoded_bytes, stored.values())) <= min(
@@ -46,7 +49,9 @@ class JobData(ExitStack):
                 if fits or len(selection.shards) == 1 or plan.preprocessing.series:
                     datasets[part] = ArrayDataset(self._encoder.fields(selection.shards), rows)
                 else:
-                    datasets[part] = self._stream(selection, rows, is_held_out=part != "train")
+                    datasets[part] = self._stream(
+                        selection, rows, threads, is_held_out=part != "train"
+                    )
         return datasets
 
     def times(self, part: Part) -> pl.Series | None:
@@ -69,17 +74,19 @@ class JobData(ExitStack):
             tables.append(table[own_rows] if table.width else table)
         return pl.concat(tables).rename({"name": "file"} if is_images else {})
 
-    def _stream(self, selection: Selection, rows: Rows, *, is_held_out: bool) -> Dataset:
+    def _stream(
+        self, selection: Selection, rows: Rows, threads: int, *, is_held_out: bool
+    ) -> Dataset:
         shards = selection.slices()
         if (key := _identify(shards)) not in self._loaders:
-            self._loaders[key] = self._start_loader(shards)
+            self._loaders[key] = self._start_loader(shards, threads)
         loader = self._loaders[key]
         size = self._encoded_bytes(shards) * len(rows) / loader.starts[-1]
         if is_held_out and size <= _MAX_RETAINED_SHARE * self._files.cache.max_bytes:
             return RetainedDataset(loader, rows, self._folder)
         return ShardedDataset(loader, rows)
 
-    def _start_loader(self, shards: Sequence[Shard]) -> ShardLoader:
+    def _start_loader(self, shards: Sequence[Shard], threads: int) -> ShardLoader:
         closed = threading.Event()
 
         def stop_if_closed() -> None:
@@ -88,7 +95,10 @@ class JobData(ExitStack):
 
         encoder = replace(self._encoder, ping_or_stop=stop_if_closed)
         loader = ShardLoader(
-            shard_starts(shards), lambda i: encoder.fields([shards[i]]), self._encoder.ping_or_stop
+            shard_starts(shards),
+            lambda i: encoder.fields([shards[i]]),
+            self._encoder.ping_or_stop,
+            threads,
         )
         self.callback(loader.close)
         self.callback(closed.set)

@@ -19,7 +19,7 @@ _SHARDS_AHEAD = 2
 
 
 class ShardLoader:
-    """Loads the shards of one stored dataset on a background thread, and holds a few at a time.
+    """Loads the shards of one stored dataset on background `threads`, and holds a few at a time.
 
     `load` returns a shard's fields, which stay in the worker's cache for as long as they are held.
     `ping_or_stop` is called while a shard is waited for, and may raise to stop.
@@ -30,6 +30,7 @@ class ShardLoader:
         starts: Sequence[int],
         load: Callable[[int], Fields],
         ping_or_stop: Callable[[], None],
+        threads: int,
     ) -> None:
         self.starts = starts
         """The first row of each shard, and then the number of all the rows."""
@@ -37,7 +38,7 @@ class ShardLoader:
         """Called with each shard that has been loaded."""
         self._load, self._ping_or_stop = load, ping_or_stop
         self._held: dict[int, Future[Fields]] = {}
-        self._lock, self._thread = threading.Lock(), ThreadPoolExecutor(1, "shards")
+        self._lock, self._threads = threading.Lock(), ThreadPoolExecutor(threads, "shards")
 
     @functools.cached_property
     def empty_fields(self) -> Fields:
@@ -67,12 +68,12 @@ class ShardLoader:
 
     def close(self) -> None:
         self.hold([])
-        self._thread.shutdown()
+        self._threads.shutdown()
 
     def _request(self, shard: int) -> Future[Fields]:
         with self._lock:
             if shard not in self._held:
-                self._held[shard] = self._thread.submit(self._load_and_tell, shard)
+                self._held[shard] = self._threads.submit(self._load_and_tell, shard)
             return self._held[shard]
 
     def _load_and_tell(self, shard: int) -> Fields:

@@ -58,6 +58,8 @@ class Engine:
         """How much data may be resident on each device."""
         self.max_whole_bytes = self.max_data_bytes
         """Up to this size, the shards of a dataset are best joined before training starts."""
+        self.loading_threads = min(max(hardware.cores() // 2, 1), 8)
+        """How many shards to download and encode at a time."""
         self._resident: LRUCache[Any] = LRUCache(self.max_data_bytes)
         # Building a program may need all hosts of a group, so their caches must never differ.
         is_single_host = len(backend.local_replicas) == self.device.replicas

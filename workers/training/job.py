@@ -61,7 +61,9 @@ class TrainingJob:
             augment = AugmentConfig(
                 augmentations=spec.data.augment or [], seed=spec.seed, fields=tuple(images)
             )
-            datasets = self._data.datasets(self._engine.max_whole_bytes)
+            datasets = self._data.datasets(
+                self._engine.max_whole_bytes, self._engine.loading_threads
+            )
             feeds = self._engine.load(self._config, datasets, augment, reporter.ping_or_stop)
         with reporter.timing.phase("compile"):
             # The runner builds and trains a model of its own. This plain Keras model supplies the

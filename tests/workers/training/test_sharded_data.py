@@ -47,7 +47,7 @@ def api(serve):
 @pytest.fixture
 def streaming(one):
     engine = Engine(one.backend, "")
-    engine.max_whole_bytes = 0
+    engine.max_whole_bytes, engine.loading_threads = 0, 3
     return engine
 
 
