@@ -102,7 +102,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     by_folded = {option.casefold(): option for option in known}
     if nearest := difflib.get_close_matches(name[:_MAX_COMPARED_LENGTH].casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
-    options = [repr(option) for option in by_folded.values()]
+    if not (options := [repr(option) for option in by_folded.values()]):
+        return ""
     return f"Choose from {', '.join(options[:12])}{', …' if len(options) > 12 else ''}."
 
 

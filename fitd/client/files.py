@@ -14,6 +14,7 @@ from fitd.errors import InvalidInputError
 
 _MAX_SEPARATE_FILES = 32
 _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|gif|bmp|webp|tiff?|p[bgp]m|avif|hei[cf])")
+_TEXT_SUFFIX = re.compile(r"\.txt")
 
 
 def as_paths(values: Sequence[Any]) -> list[Path]:
@@ -50,7 +51,7 @@ def pack_paths(paths: Sequence[Path], scratch: Path) -> list[Path]:
     in_one_folder = len({_absolute(path).parent for path in paths if path.is_file()}) <= 1
     if are_few and in_one_folder and not any(path.is_dir() for path in paths):
         return [as_regular_file(path, scratch) for path in paths]
-    return [create_archive([file for path in paths for file in _walk(path)], paths, scratch)]
+    return [create_archive(find_all(paths), paths, scratch)]
 
 
 def as_regular_file(path: Path, scratch: Path) -> Path:
@@ -66,14 +67,21 @@ def as_regular_file(path: Path, scratch: Path) -> Path:
     return copy
 
 
-def find_images(paths: Sequence[Path]) -> list[Path]:
-    """Return the files in `paths`, and the images in the folders in `paths`."""
-    return [
-        file
-        for path in paths
-        for file in _walk(path)
-        if file == path or _IMAGE_SUFFIX.fullmatch(file.suffix.lower())
-    ]
+def find_samples(paths: Sequence[Path]) -> list[Path]:
+    """Return the files in `paths`, and the images or else the texts in the folders in `paths`."""
+    files = find_all(paths)
+    suffix = _IMAGE_SUFFIX if any(_has(_IMAGE_SUFFIX, file) for file in files) else _TEXT_SUFFIX
+    named = set(paths)
+    return [file for file in files if file in named or _has(suffix, file)]
+
+
+def find_all(paths: Sequence[Path]) -> list[Path]:
+    """Return the files in `paths`, and those in the folders in `paths`."""
+    return [file for path in paths for file in _walk(path)]
+
+
+def _has(suffix: re.Pattern[str], file: Path) -> bool:
+    return bool(suffix.fullmatch(file.suffix.lower()))
 
 
 def create_archive(files: Sequence[Path], paths: Sequence[Path], scratch: Path) -> Path:

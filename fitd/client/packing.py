@@ -146,5 +146,5 @@ def _to_numpy(name: str, values: Any) -> Any:
         pass
     raise InvalidInputError(
         f"{name!r} must hold only numbers or only text, in rows of one shape, with none missing. "
-        "Pad it, or upload a DataFrame."
+        "Pad it, or upload a DataFrame. Give several inputs or outputs as a dict by name."
     )

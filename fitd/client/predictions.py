@@ -79,14 +79,15 @@ class PredictionRequest:
 
 
 def _pack_rows(rows: Any, job_spec: Json, scratch: Path) -> tuple[Path | None, list[Path]]:
-    """Return the file to upload, or None for rows sent as JSON, and any images packed in it."""
+    """Return the file to upload, or None for rows sent as JSON, and any sample files in it."""
     if arrays := _by_array_key(rows, job_spec):
         return packing.write_npz(arrays, scratch), []
     if paths := files.as_paths(rows if isinstance(rows, list | tuple) else [rows]):
         if len(paths) == 1 and not paths[0].is_dir():
             return files.as_regular_file(paths[0], scratch), []
-        images = files.find_images(paths)
-        return files.create_archive(images, paths, scratch), images
+        # A model of several inputs takes its rows from a table, which may name images beside it.
+        samples = [] if len(job_spec["data"].get("inputs") or ()) > 1 else files.find_samples(paths)
+        return files.create_archive(samples or files.find_all(paths), paths, scratch), samples
     return packing.pack_samples(rows, scratch), []
 
 

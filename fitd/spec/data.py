@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fitd.spec.augment import AnyAugmentation
 from fitd.spec.base import (
@@ -149,6 +149,13 @@ class Data(Section):
             "positive_class": for_name(self.positive_class, name),
         }
         return self.model_copy(update=fields)
+
+    @field_validator("inputs", "outputs", mode="before")
+    @classmethod
+    def _refuse_lists(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            raise ValueError("Give a map from each name in the model to its columns or its array.")
+        return value
 
     @model_validator(mode="after")
     def _validate_names(self) -> Self:

@@ -117,6 +117,17 @@ class JobSpec(Section):
         given = self.class_weight
         return isinstance(given, dict) and not all(isinstance(v, float) for v in given.values())
 
+    @field_validator("loss", "loss_weights", "metrics", mode="before")
+    @classmethod
+    def _refuse_lists_by_output(cls, value: Any, info: ValidationInfo) -> Any:
+        """Keras takes a list with an entry for each output, but a spec's outputs have no order."""
+        outputs = info.data["data"].outputs if "data" in info.data else None
+        is_list = isinstance(value, list)
+        if outputs and is_list and (info.field_name != "metrics" or list in map(type, value)):
+            example = ", ".join(f'"{name}": …' for name in outputs)
+            raise ValueError(f"Give a map by output, and not a list: {{{example}}}")
+        return value
+
     @field_validator("loss", mode="before")
     @classmethod
     def _mark_losses_by_output(cls, value: Any, info: ValidationInfo) -> Any:

@@ -4,6 +4,8 @@ import base64
 import io
 import json
 import shutil
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -61,7 +63,7 @@ def test_every_kind_of_column_is_learned_from(api, job):
     assert scores["price_loss"] == pytest.approx(np.mean(weights * errors**2), rel=1e-4)
 
 
-def test_every_way_to_predict_agrees(api, keras, job, download):
+def test_every_way_to_predict_agrees(api, keras, job, download, tmp_path):
     dataset, rows = job["spec"]["data"]["dataset"], TABLE[:5]
     as_lists = [
         row | {"position": json.loads(row["position"]), "extras": row["extras"].split(";")}
@@ -83,6 +85,8 @@ def test_every_way_to_predict_agrees(api, keras, job, download):
     frame.write_parquet(parquet := io.BytesIO())
     typed = api.act(job["id"], "predict", files={"file": ("rows", parquet.getvalue())})
     answers = [answer["predictions"] for answer in (stored, from_file, typed)]
+    zipfile.ZipFile(io.BytesIO(ARCHIVE)).extractall(tmp_path / "listings")
+    answers.append(fitd.Client(str(api.base_url)).job(job["id"]).predict(tmp_path / "listings"))
     for predictions in (*answers, offline, remote, bundle.predict(frame)):
         assert_allclose(numbers_in(predictions[:5]), expected, atol=1e-5)
 
@@ -90,6 +94,10 @@ def test_every_way_to_predict_agrees(api, keras, job, download):
     assert csv.splitlines()[0] == "price_value,pool_label,pool_label_1,pool_probability_1"
     answer = api.post(f"/v1/jobs/{job['id']}/predict", json={"rows": rows})
     assert refusal(answer)[1] == "/rows/0/photo"
+    other = {"dataset": upload(api, as_csv([{"sise": 1, "rooms": 2}]))}
+    assert (
+        "Did you mean 'sise'?" in refusal(api.post(f"/v1/jobs/{job['id']}/predict", json=other))[2]
+    )
     assert api.act(job["id"], "evaluate", json={"dataset": dataset})["scores"]["price_mae"] < 30
 
 
@@ -173,3 +181,15 @@ def test_a_row_may_have_several_labels(api, target):
     if target != "tags":  # Programs that read several targets as numbers go on working.
         assert predictions[0]["values"] == predictions[0]["probabilities"]
         assert report["targets"]["big"]["mae"] < report["targets"]["big"]["baseline"]["mae"]
+
+
+def test_a_folder_of_texts_is_trained_on_and_predicted(api, tmp_path):
+    for number in range(40):
+        label, word = [("bad", "dull"), ("good", "fine")][number % 2]
+        (tmp_path / label).mkdir(exist_ok=True)
+        (tmp_path / label / f"{number}.txt").write_text(f"a {word} film, and {word} actors")
+    client = fitd.Client(str(api.base_url))
+    job = client.submit(data=client.upload(tmp_path), model="mlp", epochs=30, seed=0).wait()
+    predictions = job.predict(tmp_path)
+    assert len(predictions) == 40
+    assert all(Path(one["file"]).parent.name == one["label"] for one in predictions)

@@ -59,6 +59,16 @@ def test_a_model_and_the_arguments_of_fit_give_the_scores_of_evaluate(client, ke
     assert job.result["scores"]["test"] == pytest.approx(expected, abs=1e-5)
 
 
+def test_an_output_that_was_compiled_without_a_loss_adds_none(client, keras):
+    model, x, y = two_heads(keras)
+    model.compile("adam", ["mse", None], weighted_metrics=[["mae"], []])
+    data = {"dataset": (x["features"], y), "validation_split": 0}
+    job = client.submit(model, data=data, init_from=model, epochs=0).wait()
+    expected = model.evaluate(x["features"], [*y.values()], ROWS, verbose=0, return_dict=True)
+    assert job.result["scores"]["train"]["loss"] == pytest.approx(expected["loss"], abs=1e-5)
+    assert "weighted_metrics_ignored" in codes(job.json)
+
+
 def test_an_uploaded_base_stays_frozen_under_a_new_head(client, keras):
     layers = keras.layers
     base = keras.Sequential([keras.Input((4,)), layers.Dense(8), layers.BatchNormalization()])

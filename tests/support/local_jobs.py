@@ -54,7 +54,8 @@ class LocalJob:
                 super().ping_or_stop()
 
         def download(request):
-            (stored,) = as_cached(self._api, [request.file], folder).values()
+            own_folder = Path(tempfile.mkdtemp(dir=folder))  # Several threads may ask for one file.
+            (stored,) = as_cached(self._api, [request.file], own_folder).values()
             shutil.copyfile(stored, request.path)
             sent.append(request.file)
             downloads.on_reply(Downloaded(request.path, None))

@@ -203,10 +203,11 @@ class TrainingJob:
         for name, output_report in reports.items():
             if shortfall := report.describe_shortfall(output_report):
                 subject = f"output {name!r}" if len(reports) > 1 else "model"
+                remedy = "train for longer" if self._claim.spec.epochs else "their scaling"
                 self._reporter.warn(
                     "baseline_not_beaten",
                     f"The {subject} is no better than a trivial one on the {part} rows: "
-                    f"{shortfall}. Check the target and the features, or train for longer.",
+                    f"{shortfall}. Check the target and the features, or {remedy}.",
                 )
 
     def _report_json(self, result: Result, part_reports: Mapping[Part, Any]) -> dict[str, Any]:

@@ -147,7 +147,7 @@ def _input_shape(name: str, declared: list[int] | None, model_input: Input) -> S
     raise InvalidInputError(
         f"A sample{'' if name == INPUT else f' of {name!r}'} has shape {model_input.shape}{encoded}"
         f", and its {math.prod(model_input.shape)} numbers do not fill the model's input of "
-        f"{declared}. Give the sample's shape, or none.",
+        f"{declared}. Give that input other data, or the sample's shape.",
         pointer="/model/input_shape",
     )
 

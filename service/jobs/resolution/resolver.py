@@ -81,6 +81,7 @@ async def resolve(
         inheritance.check_data_unchanged(spec.data, parent)
         spec = inheritance.inherit_fields(spec, parent, "model", "batch_size")
     upload = await uploaded_weights.find(service, spec) if is_weights_id(spec.init_from) else None
+    given = spec.model_fields_set
     with ExitStack() as stack:
         spec = stack.enter_context(uploaded_weights.using_model(spec, upload))
         # The translation stays open, so that errors about its layers point into the Keras JSON.
@@ -91,7 +92,7 @@ async def resolve(
         complete = partial(_complete, parent, upload, request, preparation, service.limits)
         if upload and upload.model:
             preprocessing = preparation.data.preprocessing
-            complete = partial(uploaded_weights.complete_with_heads, complete, preprocessing)
+            complete = partial(uploaded_weights.complete_with_heads, complete, preprocessing, given)
         job = await service.compute(complete, spec)
     return job._replace(warnings=[*warnings, *job.warnings])
 

@@ -5,7 +5,7 @@ weights were trained elsewhere, the job is warned of each way in which fitd chan
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -84,12 +84,14 @@ def using_model(spec: JobSpec, upload: Upload | None) -> Iterator[JobSpec]:
 
 
 def complete_with_heads(
-    complete: Callable[[JobSpec], T], preprocessing: Preprocessing, spec: JobSpec
+    complete: Callable[[JobSpec], T], preprocessing: Preprocessing, given: Set[str], spec: JobSpec
 ) -> T:
     """Return `complete(spec)` for the model of a `.keras` file, with new heads if it asks for any.
 
     The user cannot edit that model. So an output's last layer with weights is replaced to suit the
-    target if `fresh_layers` names it, and an error says so if that would help.
+    target if `fresh_layers` names it, and an error says so if that would help. If the file's loss
+    and metrics do not suit that target, the defaults take their place. `given` has the fields that
+    the user set.
     """
     assert isinstance(spec.model, Stack)
     declared = spec.model.input_shapes
@@ -102,9 +104,14 @@ def complete_with_heads(
             o: preprocessing.outputs[o] for o, head in heads.items() if head in (fresh or [])
         }
         changed = spec.model_copy(update={"fresh_layers": fresh})
-        if outputs:
-            changed = replace_heads(changed.model_copy(update={"model": model}), model, outputs)
-        return complete(changed)
+        if not outputs:
+            return complete(changed)
+        changed = changed.model_copy(update={"model": model})
+        with suppress(InvalidInputError):
+            return complete(replace_heads(changed, model, outputs))
+        from_file = {"loss", "metrics"} - given if len(outputs) == len(heads) else ()
+        changed = changed.model_copy(update=dict.fromkeys(from_file))
+        return complete(replace_heads(changed, model, outputs))
 
     try:
         return attempt(spec.fresh_layers)

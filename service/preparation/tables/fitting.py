@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from fitd.errors import InvalidInputError
+from fitd.errors import InvalidInputError, suggest
 from fitd.notice import Notice
 from fitd.preprocessing.cells import fold_name, match_name
 from fitd.preprocessing.columns import Source
@@ -119,6 +119,13 @@ def check_inputs(preprocessing: Preprocessing, rows: Subset) -> None:
     for model_input in preprocessing.inputs.values():
         has_ids = isinstance(model_input, Table) and model_input.id_limit
         for source in model_input.sources:
+            if fold_name(source.column) not in stored:
+                known = [column.name for column in stored.values()]
+                raise InvalidInputError(
+                    f"The rows have no column {source.column!r}, which the model needs. "
+                    f"{suggest(source.column, known)}",
+                    pointer=rows.pointer,
+                )
             kind = "image" if isinstance(model_input, ImageColumn) else _parsed_type(source)
             if has_ids or not _is_parsed(source, stored, kind):
                 with locate_cell_errors(rows, source.column):

@@ -46,6 +46,8 @@ class Target:
         self._names = columns.outputs[name]
         self.sources = [columns.source(column) for column in self._names]
         self.kind = self._choose_kind(columns, pool)
+        if self.kind in ("flags", "tags"):
+            self._check_suits_several_labels()
         if self.kind == "numbers":
             pointer = "/data/task" if len(self._names) == 1 and self._data.task else "/data/target"
             require_numbers(self.sources, self.read(pool.sample()), pointer)
@@ -133,10 +135,25 @@ class Target:
     def _are_flags(self, pool: Subset) -> bool:
         """Return whether several columns are the labels of a multi-label target."""
         task, table = self._data.task, self.read(pool.sample())
-        if task or self._needs.loss_needs == "numbers" or not self._needs.suits_flags:
+        needs = self._needs.loss_needs
+        if task or needs == "numbers" or not (needs or self._needs.suits_flags):
             return task == "classification"
         values = (source.label_keys(source.labels(table).unique()) for source in self.sources)
         return all(keys.drop_nulls().is_in(_YES_OR_NO).all() for keys in values)
+
+    def _check_suits_several_labels(self) -> None:
+        """Refuse a loss or an output layer that is for one class a row."""
+        if self._needs.loss_needs in ("indices", "one_hot") or not self._needs.suits_flags:
+            remedy = (
+                "replace these columns with one that holds the class"
+                if self.kind == "flags"
+                else "give the column the type `category`"
+            )
+            raise InvalidInputError(
+                "With this target a row may have several labels, which needs a sigmoid for each "
+                f"and binary_crossentropy. For one class a row, as with a softmax, {remedy}.",
+                pointer="/data/target",
+            )
 
     def _fit_classes(self, source: Source, rows: Subset) -> Classes:
         return labels.fit_classes(source, rows.factorize(source.column), self._data, "/data/target")

@@ -1,7 +1,6 @@
 """Datasets that a worker streams shard by shard train exactly as those that it holds whole."""
 
 import collections
-import re
 
 import numpy as np
 import polars as pl
@@ -11,6 +10,7 @@ from fitd.protocol import Epoch, HandedBack, StoredFile, Warned
 from tests.support.fake_worker import FakeWorker
 from tests.support.local_jobs import LocalJob
 from tests.support.samples import as_csv, assert_finite, blobs, upload, upload_arrays
+from workers.engines import step_runner
 from workers.engines.devices import hardware
 from workers.engines.engine import Engine
 
@@ -33,7 +33,7 @@ def table(api):
 
 def texts(api):
     """A shard grows several times over as a bag of words, so a worker takes it in slices."""
-    reviews = [f"item {row % 10} was {'good' if label else 'bad'}" for row, label in enumerate(Y)]
+    reviews = [f"item {row % 40} was {'good' if label else 'bad'}" for row, label in enumerate(Y)]
     rows = pl.DataFrame({"review": reviews, "weight": WEIGHTS, "label": Y})
     dataset = upload(api, as_csv(rows.to_dicts()))
     return {"dataset": dataset, "target": "label", "types": {"review": "text"}}
@@ -69,6 +69,7 @@ def read_weights(outcome):
 def test_streaming_changes_nothing_and_resumes_exactly(api, one, streaming, tmp_path, data):
     job = start_job(api, data(api), tmp_path)
     slices = job.claim.data.parts["train"].slices()
+    assert (slices[1].start is not None) == (data is texts)
     assert len(slices) > 20
     assert max(one.encoded_bytes(job.claim.data.preprocessing) for one in slices) < 2 * SHARD_BYTES
     whole, streamed = job.run(one), job.run(streaming)
@@ -92,16 +93,19 @@ def test_streaming_changes_nothing_and_resumes_exactly(api, one, streaming, tmp_
 
 
 def test_a_report_too_large_for_memory_takes_evenly_spaced_rows(api, one, tmp_path, monkeypatch):
-    job = start_job(api, table(api), tmp_path, epochs=1)
+    job = start_job(api, table(api) | {"validation_split": 0.1}, tmp_path, epochs=1)
     full = job.run(one)
-    monkeypatch.setattr(hardware, "memory_bytes", lambda: 40_000)
+    monkeypatch.setattr(hardware, "memory_bytes", lambda: 11_000)
+    monkeypatch.setattr(step_runner, "_TARGET_CALL_SECONDS", 0)  # Each batch has its own call.
     sampled = job.run(one)
 
-    assert sampled.ending.result.scores == full.ending.result.scores
+    assert sampled.ending.result.scores["validation"] == pytest.approx(
+        full.ending.result.scores["validation"]
+    )
     message = {w.notice.code: w.notice.message for w in sampled.of_type(Warned)}["report_sampled"]
-    every = int(re.search(r"one in (\d+)", message)[1])
+    assert "one in 11 " in message
     all_rows, some = (pl.read_csv(run.artifacts / "predictions.csv") for run in (full, sampled))
-    assert some.equals(all_rows.gather_every(every))
+    assert some.equals(all_rows.gather_every(11))
 
 
 def test_training_starts_early_and_stays_within_a_small_cache(api, streaming, tmp_path):

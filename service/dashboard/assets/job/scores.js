@@ -47,6 +47,8 @@ export function highlights({ job, report }) {
   );
 }
 
+const UNITS = "Each output's scores are in its own units. The total loss and the charts' losses are on scaled targets.";
+
 export function scores({ job, report }) {
   const { scores: byPart, rows } = job.result;
   const lines = PARTS.filter((part) => byPart[part]).flatMap((part) => {
@@ -66,7 +68,8 @@ export function scores({ job, report }) {
     "number",
   ];
   const part = ["Part", ({ name, note }) => [name, " ", h("span.muted", note)]];
-  return lines.length > 0 && card("Scores", table([part, ...[...names].map(column)], lines));
+  const note = job.spec.data.outputs && h("span.muted", UNITS);
+  return lines.length > 0 && card(["Scores", note], table([part, ...[...names].map(column)], lines));
 }
 
 function comparisons(part) {

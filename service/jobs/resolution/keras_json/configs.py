@@ -94,6 +94,11 @@ def translate_compile_config(
         node = root.child("compile_config", field)
         by_output = {} if field == "optimizer" else _split_by_output(node, outputs)
         fields[field] = {name: read(one) for name, one in by_output.items()} or read(node)
+    if len(outputs) > 1 and "loss" in fields and "loss_weights" not in spec.model_fields_set:
+        # Keras does not train an output that was compiled without a loss.
+        with_loss = _split_by_output(root.child("compile_config", "loss"), outputs) or outputs
+        if unused := {name: 0 for name in outputs if name not in with_loss}:
+            fields["loss_weights"] = (fields.get("loss_weights") or {}) | unused
     return fields
 
 

@@ -48,6 +48,9 @@ def translate_keras_json(spec: JobSpec, limits: Limits) -> Iterator[tuple[JobSpe
         "outputs": list(outputs) or None,
     }
     warnings = []
+    if (root.value.get("compile_config") or {}).get("weighted_metrics"):
+        message = "fitd's metrics are never weighted, so `weighted_metrics` are left out."
+        warnings.append(Notice(code="weighted_metrics_ignored", message=message))
     if translator.augmentations and spec.data.augment is None:
         fields["data"] = spec.data.model_dump() | {"augment": translator.augmentations}
         origins["/data/augment"] = root

@@ -69,6 +69,9 @@ def test_each_mistake_is_refused_at_its_field(api, table, subtests):
         ({"task": {"pool": "regression"}}, {}, "/data/task/pool", "Output 'pool'"),
         ({"sample_weight": "debt"}, {}, "/data/sample_weight", "0 or more"),
         ({"sample_weight": "review"}, {}, "/data/sample_weight", "not a number"),
+        ({"inputs": ["size", "position"]}, {}, "/data/inputs", "a map from each name"),
+        ({}, {"loss": ["mse", "mse"]}, "/loss", '{"price": …, "pool": …}'),
+        ({}, {"metrics": [["mae"], ["auc"]]}, "/metrics", "a map by output"),
         ({}, {"loss": {"prize": "mse"}}, "/loss", "'price'"),
         ({}, {"loss": {"price": "msq"}}, "/loss/price", "'mse'"),
         ({}, {"loss": {"pool": "categorical_crossentropy"}}, "/loss/pool", "one for both"),
@@ -167,6 +170,8 @@ def test_columns_of_zeros_and_ones_are_labels_if_the_output_layer_suits(api, val
     ]
     data = {"dataset": upload(api, as_csv(rows)), "target": ["a", "b", "c"]}
     assert validate(data, model={"layers": [dense(3, head)]})["spec"]["data"]["task"] == task
+    body = {"data": data, "model": {"layers": [dense(3, head)]}, "loss": "categorical_crossentropy"}
+    assert "one that holds the class" in refusal(api.post("/v1/jobs", json=body))[2]
 
 
 def test_an_embedding_takes_whole_numbers_as_they_are_and_numbers_categories(api, validate):

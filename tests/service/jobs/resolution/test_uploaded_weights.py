@@ -97,6 +97,8 @@ def test_a_keras_file_gives_the_model_and_gets_a_new_head_only_if_asked(api, ker
     assert renewed["summary"]["layers"][-1]["output_shape"] == [3]
     assert codes(renewed) == ["unused_weights"]
     assert validate(api, renewed["spec"])["spec"] == renewed["spec"]
+    amounts = {"data": other["data"] | {"task": "regression"}, "fresh_layers": ["head"]}
+    assert validate(api, other | amounts)["spec"]["loss"]["type"] == "MeanSquaredError"
     unloaded = validate(api, same["spec"] | {"fresh_layers": [layers[0].name]})
     assert codes(unloaded) == ["unused_weights", "frozen_untrained"]
 
