@@ -93,9 +93,9 @@ def test_streaming_changes_nothing_and_resumes_exactly(api, one, streaming, tmp_
 
 
 def test_a_report_too_large_for_memory_takes_evenly_spaced_rows(api, one, tmp_path, monkeypatch):
-    job = start_job(api, table(api) | {"validation_split": 0.1}, tmp_path, epochs=1)
+    job = start_job(api, table(api) | {"validation_split": 0.4}, tmp_path, epochs=1)
     full = job.run(one)
-    monkeypatch.setattr(hardware, "memory_bytes", lambda: 11_000)
+    monkeypatch.setattr(hardware, "memory_bytes", lambda: 42_000)
     monkeypatch.setattr(step_runner, "_TARGET_CALL_SECONDS", 0)  # Each batch has its own call.
     sampled = job.run(one)
 
