@@ -21,7 +21,7 @@ from fitd.errors import InvalidInputError, UnavailableError
 from fitd.protocol import StoredFile
 from service.errors import DamagedFileError, OutageError
 from service.files.cache import LocalCache
-from service.files.hashes import HASHED_BYTES, matches, sha256_of
+from service.files.hashes import matches, sha256_of, too_large_to_hash
 from service.files.stores import FolderStore, Store, download
 
 TOP_FOLDERS = ("datasets", "weights", "jobs", "inferences")
@@ -117,7 +117,7 @@ class Files:
         self, files: Collection[StoredFile], *, by_size: bool = False
     ) -> StoredFile | None:
         """Return the first of the files that is not intact, if any."""
-        by_size |= sum(file.bytes for file in files) > HASHED_BYTES
+        by_size |= too_large_to_hash(files)
         damaged = (file for file in files if not self.is_intact(file, by_size=by_size))
         return await anyio.to_thread.run_sync(lambda: next(damaged, None))
 

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from fitd.protocol import StoredFile
@@ -20,6 +21,10 @@ def combine_hashes(hashes: list[str]) -> str:
     if len(hashes) == 1:
         return hashes[0]
     return hashlib.sha256("".join(sorted(hashes)).encode()).hexdigest()
+
+
+def too_large_to_hash(files: Iterable[StoredFile]) -> bool:
+    return sum(file.bytes for file in files) > HASHED_BYTES
 
 
 def matches(path: Path, file: StoredFile, *, by_size: bool = False) -> bool:

@@ -49,12 +49,11 @@ def get_directive(tx: Transaction, job_id: str, lease: str) -> Directive:
     return "hand_back" if require_lease(tx, job_id, lease).request else "continue"
 
 
-def readable_file(tx: Transaction, job_id: str, lease: str, sha256: str) -> StoredFile | None:
-    """Return the file with this hash, if it is one of the job's inputs or its checkpoint."""
+def readable_files(tx: Transaction, job_id: str, lease: str) -> dict[str, StoredFile]:
+    """Return the files that the worker may download, by hash: the inputs and the checkpoint."""
     checkpoint = records.checkpoint_file(require_lease(tx, job_id, lease))
-    if checkpoint and checkpoint.sha256 == sha256:
-        return checkpoint
-    return _input_files(queue.plan_json(tx, job_id)).get(sha256)
+    inputs = _input_files(queue.plan_json(tx, job_id))
+    return inputs | ({checkpoint.sha256: checkpoint} if checkpoint else {})
 
 
 @functools.lru_cache(8)

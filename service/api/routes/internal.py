@@ -25,6 +25,7 @@ from service.api.uploads import receive_raw
 from service.context import Service
 from service.db.database import Transaction
 from service.errors import DamagedFileError
+from service.files.hashes import too_large_to_hash
 from service.inference import requests
 from service.jobs import leases, queue, records, states, submission
 
@@ -83,9 +84,12 @@ async def get_job_file(
     job_id: str, sha256: Sha256, lease: Lease, request: Request, service: ServiceDep
 ) -> Response:
     """Download one of the job's input files, or its checkpoint."""
-    file = _require_file(await service.db.read(leases.readable_file, job_id, lease, sha256))
+    files = await service.db.read(leases.readable_files, job_id, lease)
+    file = _find_file(files, sha256)
     await submission.rebuild_if_damaged(service, job_id, file)
-    return await download(request, file, sha256, by_size=True)
+    is_input = file.key.startswith("datasets/")
+    by_size = is_input and too_large_to_hash(files.values())
+    return await download(request, file, sha256, by_size=by_size)
 
 
 @router.post("/jobs/{job_id}/heartbeat")
@@ -153,7 +157,7 @@ async def get_inference_file(
 ) -> Response:
     inference = await service.db.read(requests.require_lease, inference_id, lease)
     files = {file.sha256: file for file in inference.files()}
-    return await download(request, _require_file(files.get(sha256)), sha256, by_size=True)
+    return await download(request, _find_file(files, sha256), sha256)
 
 
 @router.put("/inferences/{inference_id}/files/{sha256}")
@@ -198,8 +202,8 @@ async def _long_poll(
     return Response(status_code=204)
 
 
-def _require_file(file: StoredFile | None) -> StoredFile:
-    if file is None:
+def _find_file(files: dict[str, StoredFile], sha256: str) -> StoredFile:
+    if (file := files.get(sha256)) is None:
         raise NotFoundError("This job or inference has no file with that hash.")
     return file
 

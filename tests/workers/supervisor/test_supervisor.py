@@ -114,7 +114,7 @@ def raise_bug(*_):
 
 
 def test_a_file_that_always_gets_a_500_fails_the_job(api, start_attempt, monkeypatch):
-    monkeypatch.setattr(leases, "readable_file", raise_bug)
+    monkeypatch.setattr(leases, "readable_files", raise_bug)
     monkeypatch.setattr("workers.supervisor.api_client._MAX_SERVICE_ERRORS", 2)
     running = start_attempt()
     running.finish()
