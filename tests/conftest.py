@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib
 import os
+import random
 
 import hypothesis
 import pytest
@@ -231,3 +232,14 @@ def spec(api):
 def worker(api):
     """A fake worker of the service `api`."""
     return FakeWorker(api)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _retries_have_their_own_randomness():
+    """Keras seeds its initializers from `random`, which a retrying thread must not draw from.
+
+    In fitd the two run in different processes. Here they may share one.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tenacity.wait.random", random.Random())
+        yield

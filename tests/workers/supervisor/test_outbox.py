@@ -91,9 +91,10 @@ def with_heartbeats(serve, device, monkeypatch):
         while not ended.is_set():
             lease.heartbeat("continue", 30)
 
-    in_background(send_heartbeats)
+    sending = in_background(send_heartbeats)
     yield api, job, Outbox(lease, on_lost=lambda: None)
     ended.set()
+    sending.exception(30)  # Once the service has stopped, a heartbeat would be retried for ever.
 
 
 def test_a_report_that_always_gets_a_500_ends_the_job(with_heartbeats, monkeypatch):
