@@ -129,8 +129,10 @@ class DataPlan(BaseModel, frozen=True):
     preprocessing: Preprocessing
     parts: dict[Part, Selection]
     split: StoredFile
-    """An .npz file with each part's row numbers as int32, or a bit for each row packed in uint8."""
-    """An .npz with the row numbers of each part. For a series, they are the windows' last rows."""
+    """An .npz file with each part's row numbers as int32, or a bit for each row packed in uint8.
+
+    For a series, they are the windows' last rows.
+    """
     id_columns: list[str] = []
     """The columns that identify a table's rows in `predictions.csv`."""
     class_weights: dict[str, list[float]] = {}

@@ -21,7 +21,9 @@ columns, encoded = json.load(sys.stdin)
 serve = tf.saved_model.load("served/1").signatures["serving_default"]
 types = serve.structured_input_signature[1]
 saved = serve(**{name: tf.constant(columns[name], types[name].dtype) for name in types})
-lite = Interpreter("model.tflite").get_signature_runner()(input=np.array(encoded, np.float32))
+run = Interpreter("model.tflite").get_signature_runner()
+details = run.get_input_details()
+lite = run(**{name: np.array(encoded[name], details[name]["dtype"]) for name in encoded})
 labels = [label.decode() for label in saved["label"].numpy()]
 print(json.dumps([labels, saved["probabilities"].numpy().tolist(), lite["output"].tolist()]))
 """
@@ -44,12 +46,11 @@ def test_both_exports_of_a_table_agree_with_predict(api, download, tmp_path):
     columns = {
         name: [np.nan if row[name] is None else row[name] for row in rows] for name in rows[0]
     }
-    encoded = (
-        read_description(download(job, "bundle.zip"))[0].inputs["input"].encode(pl.DataFrame(rows))
-    )
+    inputs = read_description(download(job, "bundle.zip"))[0].inputs
+    encoded = {name: one.encode(pl.DataFrame(rows)).tolist() for name, one in inputs.items()}
     output = subprocess.check_output(
         [sys.executable, "-c", WITHOUT_FITD],
-        input=json.dumps([columns, encoded.tolist()]),
+        input=json.dumps([columns, encoded]),
         cwd=tmp_path,
         text=True,
     )

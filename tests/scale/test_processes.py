@@ -99,7 +99,9 @@ def test_idempotency_keys_and_limits_hold_across_processes(serve, pool):
     assert len({response.json()["id"] for response in pool.map(submit, both, "k" * 8)}) == 1
     statuses = collections.Counter(r.status_code for r in pool.map(submit, both, "abcdefgh"))
     assert statuses == {201: 3, 429: 5}
-    for file in (worker := FakeWorker(both[0])).claim()["data"]["parts"]["train"]["files"].values():
+    worker = FakeWorker(both[0])
+    [shard] = worker.claim()["data"]["parts"]["train"]["shards"]
+    for file in shard["files"].values():
         content = worker.call("GET", f"/jobs/{worker.job}/files/{file['sha256']}").content
         assert hashlib.sha256(content).hexdigest() == file["sha256"]
 
