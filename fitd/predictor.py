@@ -5,19 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import polars as pl
 
+from fitd import forecaster
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing import row_checks, samples
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Array
-from fitd.preprocessing.inputs import Series, history_length
-from fitd.preprocessing.outputs import Classes, MultiLabel, Numbers
+from fitd.preprocessing.outputs import Classes, MultiLabel, Numbers, by_column
 from fitd.spec.base import INPUT
 
-_MAX_STEPS_PER_ROW = 4
-"""A row of history counts for at most this many steps, however long the gaps around it are."""
 _VALUES_PER_BATCH = 2**18
 
 
@@ -49,15 +46,16 @@ class Predictor:
                 count = len(output.labels)
             return min(count, self._top_k or count) if _has_probabilities(output) else count
 
-        total = sum(map(per_row, self._preprocessing.outputs.values()))
-        return total if self._preprocessing.series else rows * total
+        if self._preprocessing.series:
+            return forecaster.count_values(self._preprocessing, rows)
+        return rows * sum(map(per_row, self._preprocessing.outputs.values()))
 
     def batches(self, rows: Any) -> Iterator[list[dict[str, Any]]]:
         """Yield the predictions for validated rows in order, in batches of a bounded size."""
         if len(rows) == 0:
             return
-        if series := self._preprocessing.series:
-            yield self._forecast(series, rows)
+        if self._preprocessing.series:
+            yield forecaster.forecast(self._preprocessing, rows, self._run_model)
             return
         widths = [
             sum(math.prod(tensor.shape[1:]) for tensor in tensors)
@@ -105,40 +103,6 @@ class Predictor:
         rows = zip(*by_output, strict=True)
         return [{"outputs": dict(zip(outputs, row, strict=True))} for row in rows]
 
-    def _forecast(self, series: Series, history: pl.DataFrame) -> list[dict[str, Any]]:
-        """Return a prediction for each step of the horizon, from the last window of `history`."""
-        output = self._preprocessing.first_output
-        assert isinstance(output, Numbers)
-        assert output.horizon
-        times, arranged = series.arrange(history)
-        end = history_length(arranged, output.sources) or len(arranged)
-        arranged = arranged.head(end)
-        covered = min(len(arranged), _MAX_STEPS_PER_ROW * len(history))
-        if covered < series.window:
-            raise InvalidInputError(
-                f"The forecast needs the last {series.window} steps of history, and the rows "
-                f"cover {covered}. Send more of them.",
-                pointer="/rows",
-            )
-        for target in output.sources:
-            if not target.numbers(arranged.tail(series.window)).count():
-                raise InvalidInputError(
-                    f"{target.column!r} is empty in the last {series.window} steps. Send its "
-                    "history.",
-                    pointer="/rows",
-                )
-        past_times = None if times is None else times.head(end)
-        window = series.encode(past_times, arranged)[None, -series.window :]
-        values = output.decode(self._run_model([window])[0], window)[0]
-        steps = output.horizon.steps
-        future: list[Any] = [None] * len(steps)
-        if times is not None and series.clock:
-            future = series.clock.forecast_times(times.slice(end - 1), steps)
-        return [
-            {"step": step, "time": time, "values": _by_column(output, row)}
-            for step, time, row in zip(steps, future, values, strict=True)
-        ]
-
 
 def _has_probabilities(output: Classes | Numbers) -> bool:
     return isinstance(output, Classes) and (not output.shape or output.multi_label)
@@ -150,7 +114,7 @@ def _decode(output: Classes | Numbers, raw: Array, top_k: int | None) -> list[di
         return [_classification(output, row, top_k) for row in output.decode(raw)]
     values = output.unscale(raw)
     if len(output.sources) > 1:
-        return [{"values": _by_column(output, row)} for row in values]
+        return [{"values": by_column(output, row)} for row in values]
     return [{"value": row.item() if row.size == 1 else row.tolist()} for row in values]
 
 
@@ -162,7 +126,7 @@ def _classification(output: Classes, probabilities: Array, top_k: int | None) ->
         prediction = {"labels": chosen, "probabilities": _by_label(labels, present, top_k)}
         # Any model with several target columns gives a value for each.
         has_columns = isinstance(output, MultiLabel) and output.columns
-        return prediction | ({"values": _by_column(output, present)} if has_columns else {})
+        return prediction | ({"values": by_column(output, present)} if has_columns else {})
     if output.shape:
         return {"value": np.array(output.labels, int)[probabilities.argmax(axis=-1)].tolist()}
     label = output.labels[probabilities.argmax()]
@@ -178,7 +142,3 @@ def _by_label(labels: list[str], probabilities: Array, top_k: int | None) -> dic
     top = np.flatnonzero(~(probabilities < np.partition(probabilities, -count)[-count]))
     top = top[np.argsort(-probabilities[top], kind="stable")][:count]
     return {labels[index]: float(probabilities[index]) for index in top}
-
-
-def _by_column(output: Classes | Numbers, row: Array) -> dict[str, float]:
-    return dict(zip((source.column for source in output.sources), row.tolist(), strict=True))

@@ -156,6 +156,11 @@ def to_labels(targets: Array) -> Array:
     return rows[:, 0] if rows.shape[1] == 1 else np.asarray(rows.argmax(axis=1))
 
 
+def by_column(output: Classes | Numbers, row: Array) -> dict[str, float]:
+    """Return one row's values by the names of the target columns."""
+    return dict(zip((source.column for source in output.sources), row.tolist(), strict=True))
+
+
 def same_targets(first: Classes | Numbers, second: Classes | Numbers) -> bool:
     """Return whether an output layer that was trained for one output also suits the other."""
 

@@ -33,6 +33,8 @@ Item = TypeVar("Item")
 LongList = Annotated[list[Item], Field(max_length=MAX_ITEMS, fail_fast=True)]
 LongMap = Annotated[dict[str, Item], Field(max_length=MAX_ITEMS, fail_fast=True)]
 """`LongList` and `LongMap` stop at their first invalid item, since there may be thousands."""
+Names = Annotated[LongList[str], Field(min_length=1)]
+Steps = Annotated[int, Field(ge=1, le=100_000)]
 PerAxis = Annotated[list[Item], Field(max_length=16)]
 
 INPUT, OUTPUT = "input", "output"

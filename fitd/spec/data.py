@@ -13,13 +13,16 @@ from fitd.spec.base import (
     Fraction,
     LongList,
     LongMap,
+    Names,
     NonNegativeInt,
     OneOrByName,
     Section,
+    Steps,
     check_names,
     field_errors,
     for_name,
 )
+from fitd.spec.forecast import Forecast
 
 
 def _to_cell_text(value: Any) -> Any:
@@ -30,8 +33,6 @@ def _to_cell_text(value: Any) -> Any:
 
 
 Cell = Annotated[str, BeforeValidator(_to_cell_text, json_schema_input_type=str | float | bool)]
-Names = Annotated[LongList[str], Field(min_length=1)]
-Steps = Annotated[int, Field(ge=1, le=100_000)]
 Side = Annotated[int, Field(ge=1, le=4096)]
 Scale = Literal["auto", "none", "standardize"]
 ColumnType = Literal["number", "category", "text", "time", "id", "image", "vector", "tags"]
@@ -44,25 +45,6 @@ class Text(Section):
     sequence_length: Steps | None = None
     padding: Literal["pre", "post"] = "pre"
     truncating: Literal["pre", "post"] = "pre"
-
-
-class Forecast(Section):
-    """Makes a table a time series, and predicts its targets' next values from a window of rows."""
-
-    time: str | Names | None = Field(None, description="The column or columns with the time.")
-    window: Steps | None = Field(None, description="How many rows of history the model sees.")
-    horizon: Steps | Annotated[LongList[Steps], Field(min_length=1)] = 1
-    train_every_step: bool = False
-    relative: bool | None = Field(
-        None, description="Predict the change from the last value. On for the default model."
-    )
-
-    @property
-    def steps(self) -> list[int]:
-        """How many steps ahead each prediction lies, in ascending order."""
-        if isinstance(self.horizon, int):
-            return list(range(1, self.horizon + 1))
-        return sorted(set(self.horizon))
 
 
 class Image(Section):

@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
-import polars as pl
 
 import fitd
 from fitd.preprocessing.inputs import augmented_inputs
-from fitd.protocol import Part, Result, Scores, Succeeded
+from fitd.protocol import Part, Result, Succeeded
 from workers.data.dataset import input_key
 from workers.data.job_data import JobData
 from workers.engines.compile_config import round_up
-from workers.engines.devices import hardware
 from workers.engines.engine import AugmentConfig, Engine
 from workers.engines.feeding import Feed
 from workers.engines.step_runner import StepRunner
@@ -20,19 +18,16 @@ from workers.messages import Finished, Train
 from workers.modeling.export_model import get_export_model
 from workers.modeling.model_config import ModelConfig
 from workers.training.checkpoint import Checkpoint, TrainerState
-from workers.training.evaluation import evaluate, predict
-from workers.training.fit_loop import FitLoop, divergence_error
+from workers.training.fit_loop import FitLoop
 from workers.training.profiling import Profiler
 from workers.training.reporter import Reporter, StoppedError
-from workers.training.results import artifacts, report
+from workers.training.results import artifacts
 from workers.training.results.exports import write_exports
-from workers.training.results.predictions import predictions_table
+from workers.training.results.scoring import Scorer
 from workers.training.warm_start import initial_weights
 
 REPORT_VERSION = 1
 _BOTTLENECK_SECONDS, _BOTTLENECK_SHARE = 2, 0.3
-_REPORT_BYTES_PER_VALUE = 128
-"""A report makes about five float64 copies of each predicted value, in a third of the memory."""
 
 Feeds = Mapping[Part, Feed]
 
@@ -133,7 +128,8 @@ class TrainingJob:
             if is_mixed or epoch != loop.state.epoch:
                 runner.restore(weights)
             train = feeds["train"].select(loop.sampler.representative_rows())
-            scores, part_reports, predictions = self._evaluate(runner, train, feeds)
+            scorer = Scorer(claim, self._data, reporter)
+            scores, part_reports, predictions = scorer.score(runner, train, feeds)
         assert loop.state.stop_reason
         result = Result(
             epoch=epoch,
@@ -153,62 +149,6 @@ class TrainingJob:
         result.timing = {phase: round(seconds, 4) for phase, seconds in timing.phases.items()}
         reporter.log(f"Stopped by {result.stop_reason}; kept the weights of epoch {epoch}.")
         return Finished(Succeeded(result=result, epochs=loop.state.epoch), sorted(folder.iterdir()))
-
-    def _evaluate(
-        self, runner: StepRunner, train: Feed, feeds: Feeds
-    ) -> tuple[dict[Part, Scores], dict[Part, Any], list[pl.DataFrame]]:
-        """Return every part's scores, and each held-out part's report and predictions.
-
-        `train` has the training rows to score, which for a large dataset are only some of them.
-        """
-        after_call = self._reporter.after_evaluation_call
-        total = evaluate(runner, train, after_call)
-        scores: dict[Part, Scores] = {"train": runner.loss_and_metrics.result(total, unscaled=True)}
-        if scores["train"]["loss"] is None:
-            raise divergence_error(self._claim, "in the last step")
-
-        outputs, tables = self._claim.data.preprocessing.outputs, []
-        part_reports: dict[Part, Any] = {}
-        held_out = {part: feed for part, feed in feeds.items() if part != "train"}
-        train_targets = report.sample_targets(train.dataset, outputs) if held_out else {}
-        for part, feed in held_out.items():
-            every = self._choose_stride(part)
-            scores[part], predictions = predict(runner, feed, after_call, every)
-            reports = {
-                name: report.build_report(predictions[name], output, train_targets[name])
-                for name, output in outputs.items()
-            }
-            self._warn_of_shortfalls(part, reports)
-            part_reports[part] = {"outputs": reports} if len(reports) > 1 else reports.popitem()[1]
-            rows = feed.dataset.rows[::every]
-            times, ids = self._data.times(part), self._data.ids(part, rows)
-            tables.append(predictions_table(part, rows, times, ids, predictions, outputs))
-        return scores, part_reports, tables
-
-    def _choose_stride(self, part: Part) -> int:
-        """Return n, where the predictions for every nth row of a sharded part fit in memory."""
-        data = self._claim.data
-        values = data.parts[part].rows * report.values_per_row(data.preprocessing.outputs.values())
-        every = -(-values * _REPORT_BYTES_PER_VALUE // hardware.memory_bytes())
-        if every == 1 or len(data.parts[part].shards) == 1:
-            return 1
-        self._reporter.warn(
-            "report_sampled",
-            f"To fit in memory, the report and predictions.csv have one in {every} of the {part} "
-            "rows. The scores are of all of them. For every prediction, predict on the dataset.",
-        )
-        return every
-
-    def _warn_of_shortfalls(self, part: Part, reports: Mapping[str, Any]) -> None:
-        for name, output_report in reports.items():
-            if shortfall := report.describe_shortfall(output_report):
-                subject = f"output {name!r}" if len(reports) > 1 else "model"
-                remedy = "train for longer" if self._claim.spec.epochs else "their scaling"
-                self._reporter.warn(
-                    "baseline_not_beaten",
-                    f"The {subject} is no better than a trivial one on the {part} rows: "
-                    f"{shortfall}. Check the target and the features, or {remedy}.",
-                )
 
     def _report_json(self, result: Result, part_reports: Mapping[Part, Any]) -> dict[str, Any]:
         """Return the content of `report.json`."""

@@ -14,7 +14,8 @@ from fitd.preprocessing.features import Category, Number, unix_seconds
 from fitd.preprocessing.inputs import Series, history_length
 from fitd.preprocessing.outputs import Horizon, Numbers, same_targets
 from fitd.spec.base import INPUT, OUTPUT
-from fitd.spec.data import Forecast, Text
+from fitd.spec.data import Text
+from fitd.spec.forecast import Forecast
 from service.preparation import splits
 from service.preparation.forecasting import windows
 from service.preparation.forecasting.clock import fit_clock

@@ -18,7 +18,7 @@ from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.inputs import Series
 from fitd.preprocessing.outputs import Numbers
 from fitd.protocol import Part
-from fitd.spec.data import Forecast
+from fitd.spec.forecast import Forecast
 from service.datasets.stored import Subset
 from service.preparation.tables.columns import locate_cell_errors
 

@@ -9,6 +9,7 @@ import numpy as np
 from fitd.preprocessing.outputs import Classes, Numbers
 from workers.data.dataset import Array, Dataset, target_key
 from workers.training.evaluation import Predictions
+from workers.training.results.regression import regression_report
 
 _MAX_CONFUSION_CLASSES = 256
 _MAX_BASELINE_VALUES = 2**22
@@ -40,11 +41,11 @@ def build_report(
 ) -> dict[str, Any]:
     """Compare one output with a baseline that knows only the `train_targets`."""
     if isinstance(output, Numbers):
-        return _regression_report(predictions, output, train_targets)
+        return regression_report(predictions, output, train_targets)
     report = _classification_report(predictions, output, train_targets)
     if len(output.sources) > 1:  # Any model with several target columns reports each one's error.
         as_numbers = Predictions(predictions.y_true.astype(float), predictions.y_pred[..., 1], None)
-        errors = _regression_report(
+        errors = regression_report(
             as_numbers, Numbers(sources=output.sources, shape=[]), train_targets
         )
         return errors | report | {"baseline": errors["baseline"] | report["baseline"]}
@@ -151,45 +152,6 @@ def _roc_auc(positive: Array, scores: Array) -> float:
     positives, negatives = np.sort(scores[positive]), np.sort(scores[~positive])
     wins = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
     return float(wins.mean() / (2 * len(negatives)))
-
-
-def _regression_report(
-    predictions: Predictions, output: Numbers, train_targets: Array
-) -> dict[str, Any]:
-    if predictions.last_known is not None:
-        method, baseline = "repeat the last value", predictions.last_known
-    else:
-        method = "training median"
-        baseline = output.unscale(np.median(train_targets, axis=0))
-    errors, baseline_errors = predictions.y_pred - predictions.y_true, baseline - predictions.y_true
-    by_target = {
-        source.column: _compare_errors(errors[..., i], baseline_errors[..., i], method)
-        for i, source in enumerate(output.sources)
-    }
-    if output.horizon:
-        for i, report in enumerate(by_target.values()):
-            report["steps"] = [
-                {"step": step, "mae": _error_metrics(errors[:, at, i])["mae"]}
-                | {"baseline_mae": _error_metrics(baseline_errors[:, at, i])["mae"]}
-                for at, step in enumerate(output.horizon.steps)
-            ]
-    return _compare_errors(errors, baseline_errors, method) | {"targets": by_target}
-
-
-def _compare_errors(errors: Array, baseline_errors: Array, method: str) -> dict[str, Any]:
-    percentiles = np.percentile(errors, [5, 25, 50, 75, 95]).tolist()
-    return {
-        **_error_metrics(errors),
-        "baseline": {"method": method, **_error_metrics(baseline_errors)},
-        "residuals": {
-            "mean": float(errors.mean()),
-            **dict(zip(("p5", "p25", "p50", "p75", "p95"), percentiles, strict=True)),
-        },
-    }
-
-
-def _error_metrics(errors: Array) -> dict[str, float]:
-    return {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt(np.square(errors).mean()))}
 
 
 def _ratio(part: int, whole: int) -> float | None:
