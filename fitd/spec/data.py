@@ -65,6 +65,11 @@ class Data(Section):
     test_dataset: str | None = None
     split_seed: NonNegativeInt = 0
     split_by: str | None = Field(None, description="Keep rows together that share this column.")
+    split_by_time: str | None = Field(
+        None,
+        description="A column of times or numbers. The latest rows are the test part, and those "
+        "before them the validation part.",
+    )
 
     shuffle_shards: Count | None = Field(
         None,
@@ -163,6 +168,11 @@ class Data(Section):
                 raise field_errors({f"{part}_split": f"Give this or `{part}_dataset`, not both."})
         if (self.validation_split or 0) + self.test_split >= 1:
             raise field_errors({"test_split": "The splits leave no rows to train on. Lower them."})
+        if self.split_by_time and self.split_by:
+            raise field_errors({"split_by_time": "Give this or `split_by`, not both."})
+        if self.split_by_time and self.forecast:
+            reason = "A forecast is always split by its own time. Leave this out."
+            raise field_errors({"split_by_time": reason})
         return self
 
 

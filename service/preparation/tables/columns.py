@@ -172,10 +172,15 @@ class JobColumns:
                 )
         return inputs
 
+    def split_names(self) -> list[str]:
+        """Return the column that decides each row's part, if there is one."""
+        by_group = self.match_all(self._data.split_by, "split_by")
+        return by_group or self.match_all(self._data.split_by_time, "split_by_time")
+
     def only_image(self) -> str | None:
         """Return the column of images, if the job reads one and nothing else."""
         named = list(chain.from_iterable(self.named_inputs().values()))
-        names = named or self.feature_names(self.match_all(self._data.split_by, "split_by"), [])
+        names = named or self.feature_names(self.split_names(), [])
         return names[0] if len(names) == 1 and self.type(names[0]) == "image" else None
 
     def id_names(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Splitting a table of independent rows, and fitting the preprocessing of its columns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Number, Time, Vector
 from fitd.preprocessing.inputs import ImageColumn, Input, Table
 from fitd.preprocessing.outputs import Classes, Numbers
+from fitd.protocol import Part
+from fitd.spec.data import Data
 from service.datasets.profile import Column
 from service.datasets.stored import Subset
 from service.preparation import labels, splits
@@ -22,6 +24,7 @@ from service.preparation.interface import PreparationRequest, PreparedData
 from service.preparation.named_errors import about_output
 from service.preparation.sample_weights import check_sample_weights
 from service.preparation.shuffling import measure_class_spread
+from service.preparation.tables import time_split
 from service.preparation.tables.columns import JobColumns, locate_cell_errors
 from service.preparation.tables.inputs import InputFitter
 from service.preparation.tables.targets import Target, count_labels
@@ -43,15 +46,20 @@ def fit_table(
         predefined = {
             p: _drop_missing_images(rows, image, warnings) for p, rows in predefined.items()
         }
+    split_by, times = columns.split_names(), None
+    if data.split_by_time and plan.fractions:
+        pool, times = time_split.read_times(pool, split_by[0], columns, warnings)
     classes: dict[str, Classes | None] = {}
     for target in targets:
         with about_output(data, target.name):
             classes[target.name] = target.fit_labels(pool)
 
-    split_by = columns.match_all(data.split_by, "split_by")
     with_one_label = [output for output in classes.values() if output and not output.shape]
     strata = [labels.encode_classes(o, pool.factorize(o.source.column)) for o in with_one_label]
-    if split_by:
+    if times is not None:
+        split = time_split.split_by_time(pool, plan.fractions, times, warnings)
+        warnings += time_split.check_late_classes(with_one_label, split["train"])
+    elif data.split_by:
         groups = columns.source(split_by[0]).labels(pool.read(split_by))
         split = splits.split_by_group(pool, plan.fractions, groups, data.split_seed)
     else:
@@ -77,11 +85,9 @@ def fit_table(
     warnings += check_sample_weights(weights, parts) if weights else []
     preprocessing = Preprocessing(inputs=inputs, outputs=outputs, sample_weight=weights)
     check_readable(preprocessing, parts.values())
-    class_counts = {}
-    for name, output in outputs.items():
-        if isinstance(output, Classes):
-            with about_output(data, name):
-                class_counts[name] = count_labels(output, parts)
+    # Rows that are held out by time may have classes that training lacks.
+    checked = {p: rows for p, rows in parts.items() if times is None or p not in plan.fractions}
+    class_counts = _count_classes(data, outputs, checked)
     return PreparedData(
         preprocessing=preprocessing,
         parts=splits.write_split(parts, preprocessing, split_file),
@@ -91,6 +97,18 @@ def fit_table(
         class_spread=measure_class_spread(pool, strata),
         warnings=warnings,
     )
+
+
+def _count_classes(
+    data: Data, outputs: Mapping[str, Classes | Numbers], parts: Mapping[Part, Subset]
+) -> dict[str, list[int]]:
+    """Count each output's classes in the train part, and refuse any other class in `parts`."""
+    counts = {}
+    for name, output in outputs.items():
+        if isinstance(output, Classes):
+            with about_output(data, name):
+                counts[name] = count_labels(output, parts)
+    return counts
 
 
 def check_readable(preprocessing: Preprocessing, parts: Iterable[Subset]) -> None:
