@@ -40,7 +40,9 @@ class Bundle:
         self.spec = spec
         self._preprocessing = preprocessing
 
-    def predict(self, rows: Any, *, top_k: int | None = None) -> Predictions:
+    def predict(
+        self, rows: Any, *, top_k: int | None = None, threshold: float | None = None
+    ) -> Predictions:
         """Predict in this process. The answers are the same as the service's.
 
         Args:
@@ -48,14 +50,15 @@ class Bundle:
                 For images, those or a list of files, each as bytes or a `pathlib.Path`. For named
                 inputs from arrays, a dict of arrays or a list of dicts.
             top_k: Give only this many of each row's probabilities, the highest first.
+            threshold: Predict the positive class, or each of several labels, where its probability
+                is at least this. The job's report suggests one.
 
         Returns:
             A list with a dict for each row, or for each step of a forecast, as `Job.predict` gives.
                 The list has an attribute `warnings`, which are also logged.
 
         Raises:
-            InvalidInputError: The rows do not suit the model, or `top_k` is given for a model that
-                has no probabilities.
+            InvalidInputError: The rows, `top_k` or `threshold` do not suit the model.
 
         Example:
 
@@ -63,7 +66,7 @@ class Bundle:
         >>> [prediction["label"] for prediction in bundle.predict([{"hours": 1}, {"hours": 9}])]
         ['no', 'yes']
         """
-        predictor = Predictor(self.model, self._preprocessing, top_k)
+        predictor = Predictor(self.model, self._preprocessing, top_k, threshold)
         rows, notices = predictor.check(rows)
         warnings = [notice.model_dump(mode="json") for notice in notices]
         log_warnings(warnings)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fitd import forecaster
+from fitd import forecaster, thresholds
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing import row_checks, samples
@@ -21,13 +21,22 @@ _VALUES_PER_BATCH = 2**18
 class Predictor:
     """Encodes raw rows, runs a Keras model, and decodes its outputs to labels or original units."""
 
-    def __init__(self, model: Any, preprocessing: Preprocessing, top_k: int | None) -> None:
+    def __init__(
+        self,
+        model: Any,
+        preprocessing: Preprocessing,
+        top_k: int | None,
+        threshold: float | None = None,
+    ) -> None:
         if top_k is not None:
             if not any(map(_has_probabilities, preprocessing.outputs.values())):
                 raise InvalidInputError("This model gives no probabilities. Leave `top_k` out.")
             if top_k < 1:
                 raise InvalidInputError("`top_k` must be 1 or more.")
-        self._model, self._preprocessing, self._top_k = model, preprocessing, top_k
+        if threshold is not None:
+            thresholds.check(threshold, preprocessing.outputs.values())
+        self._model, self._preprocessing = model, preprocessing
+        self._top_k, self._threshold = top_k, threshold
 
     def check(self, rows: Any) -> tuple[Any, list[Notice]]:
         """Validate the rows, and return them ready for prediction, with any warnings about them."""
@@ -95,7 +104,7 @@ class Predictor:
         """Return a prediction for each sample in a batch of encoded inputs."""
         outputs = self._preprocessing.outputs
         by_output = [
-            _decode(output, raw, self._top_k)
+            _decode(output, raw, self._top_k, self._threshold)
             for output, raw in zip(outputs.values(), self._run_model(inputs), strict=True)
         ]
         if len(outputs) == 1:
@@ -108,28 +117,39 @@ def _has_probabilities(output: Classes | Numbers) -> bool:
     return isinstance(output, Classes) and (not output.shape or output.multi_label)
 
 
-def _decode(output: Classes | Numbers, raw: Array, top_k: int | None) -> list[dict[str, Any]]:
+def _decode(
+    output: Classes | Numbers, raw: Array, top_k: int | None, threshold: float | None
+) -> list[dict[str, Any]]:
     """Return each row's prediction for one output."""
     if isinstance(output, Classes):
-        return [_classification(output, row, top_k) for row in output.decode(raw)]
+        probabilities = output.decode(raw)
+        rows = zip(
+            probabilities, thresholds.choose_classes(output, probabilities, threshold), strict=True
+        )
+        return [_classification(output, row, classes, top_k) for row, classes in rows]
     values = output.unscale(raw)
     if len(output.sources) > 1:
         return [{"values": by_column(output, row)} for row in values]
     return [{"value": row.item() if row.size == 1 else row.tolist()} for row in values]
 
 
-def _classification(output: Classes, probabilities: Array, top_k: int | None) -> dict[str, Any]:
-    """Return one row's prediction, from probabilities of shape `(*output.shape, labels)`."""
+def _classification(
+    output: Classes, probabilities: Array, classes: Array, top_k: int | None
+) -> dict[str, Any]:
+    """Return one row's prediction, from its `classes` and their `probabilities`.
+
+    Their shapes are `output.shape` and `(*output.shape, labels)`.
+    """
     if output.multi_label:
         present, labels = probabilities[:, 1], output.label_names
-        chosen = [labels[index] for index in np.flatnonzero(present > 0.5)]
+        chosen = [labels[index] for index in np.flatnonzero(classes)]
         prediction = {"labels": chosen, "probabilities": _by_label(labels, present, top_k)}
         # Any model with several target columns gives a value for each.
         has_columns = isinstance(output, MultiLabel) and output.columns
         return prediction | ({"values": by_column(output, present)} if has_columns else {})
     if output.shape:
-        return {"value": np.array(output.labels, int)[probabilities.argmax(axis=-1)].tolist()}
-    label = output.labels[probabilities.argmax()]
+        return {"value": np.array(output.labels, int)[classes].tolist()}
+    label = output.labels[int(classes)]
     return {"label": label, "probabilities": _by_label(output.labels, probabilities, top_k)}
 
 

@@ -298,6 +298,7 @@ class AnswerOptions(BaseModel, frozen=True):
 
     keep: list[str]
     top_k: int | None
+    threshold: float | None = None
     format: Literal["json", "csv"]
     """For CSV, the worker first writes one line of JSON, which lists the warnings."""
 

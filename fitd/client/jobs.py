@@ -369,6 +369,7 @@ class Job(Resource):
         *,
         keep: str | Sequence[str] = (),
         top_k: int | None = None,
+        threshold: float | None = None,
         progress: ProgressCallback | None = None,
         **options: Unpack[ReadOptions],
     ) -> Predictions:
@@ -379,6 +380,8 @@ class Job(Resource):
                 model's inputs, a `Dataset`, or one path or several.
             keep: One column or several to copy from each row to its prediction.
             top_k: Give only this many of each row's probabilities, the highest first.
+            threshold: Predict the positive class, or each of several labels, where its probability
+                is at least this. The job's report suggests one.
             progress: Called with the number of bytes sent so far, and the total.
             **options: How to read a table's file, as for `Client.upload`.
 
@@ -390,7 +393,7 @@ class Job(Resource):
                 are also logged.
 
         Raises:
-            InvalidInputError: The rows do not suit the model.
+            InvalidInputError: The rows, `top_k` or `threshold` do not suit the model.
             ConflictError: The job has not succeeded.
             TooLargeError: The rows or the answer are over the service's limit.
             UnavailableError: No worker is running.
@@ -400,7 +403,9 @@ class Job(Resource):
         >>> job.predict([{"student": "Ada", "hours": 9}], keep="student", top_k=1)
         [{'student': 'Ada', 'label': 'yes', 'probabilities': {'yes': ...}}]
         """
-        request = PredictionRequest(rows, keep, top_k, dict(options), progress, self.spec)
+        request = PredictionRequest(
+            rows, keep, top_k, threshold, dict(options), progress, self.spec
+        )
         return request.as_dicts(self._connection, f"{self._path}/predict")
 
     def predict_csv(
@@ -409,6 +414,7 @@ class Job(Resource):
         *,
         keep: str | Sequence[str] = (),
         top_k: int | None = None,
+        threshold: float | None = None,
         progress: ProgressCallback | None = None,
         **options: Unpack[ReadOptions],
     ) -> str:
@@ -419,6 +425,8 @@ class Job(Resource):
                 model's inputs, a `Dataset`, or one path or several.
             keep: One column or several to copy from each row to its prediction.
             top_k: Give only this many of each row's probabilities, the highest first.
+            threshold: Predict the positive class, or each of several labels, where its probability
+                is at least this. The job's report suggests one.
             progress: Called with the number of bytes sent so far, and the total.
             **options: How to read a table's file, as for `Client.upload`.
 
@@ -433,7 +441,9 @@ class Job(Resource):
         >>> job.predict_csv("exams.csv", keep="student").splitlines()[0]
         'student,label,probability_no,probability_yes'
         """
-        request = PredictionRequest(rows, keep, top_k, dict(options), progress, self.spec)
+        request = PredictionRequest(
+            rows, keep, top_k, threshold, dict(options), progress, self.spec
+        )
         return request.as_csv(self._connection, f"{self._path}/predict")
 
     def evaluate(self, dataset: Dataset | str) -> types.Evaluation:

@@ -27,6 +27,7 @@ class PredictionRequest:
     rows: Any
     keep: str | Sequence[str]
     top_k: int | None
+    threshold: float | None
     options: Json
     progress: ProgressCallback | None
     job_spec: Json
@@ -62,6 +63,8 @@ class PredictionRequest:
         query: Json = {"format": format, "keep": self.keep or []}
         if self.top_k is not None:
             query["top_k"] = self.top_k
+        if self.threshold is not None:
+            query["threshold"] = self.threshold
         if isinstance(self.rows, Dataset):
             return connection.send("POST", path, params=query, json={"dataset": self.rows.id}), []
         with tempfile.TemporaryDirectory() as scratch:

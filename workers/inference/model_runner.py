@@ -74,7 +74,7 @@ def _predict(
     model: _LoadedModel, question: Prediction | DatasetPrediction, files: JobFiles, answer: Path
 ) -> None:
     options, preprocessing = question.options, model.preprocessing
-    predictor = Predictor(model.keras, preprocessing, options.top_k)
+    predictor = Predictor(model.keras, preprocessing, options.top_k, options.threshold)
     if isinstance(question, Prediction):
         rows, kept = bodies.read_rows(question, files.paths[question.samples], preprocessing)
         _check_size(predictor.answer_values(len(rows)), question.max_values)

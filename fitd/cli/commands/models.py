@@ -55,6 +55,11 @@ def download(
 @click.option("--dataset", metavar="ID", help="A stored dataset to predict on, in place of PATHS.")
 @click.option("--keep", metavar="COLUMN", multiple=True, help="A column to copy to the output.")
 @click.option("--top-k", type=click.IntRange(min=1), help="Give only this many top classes.")
+@click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    help="Predict the positive class from this probability up. `fitd report` suggests one.",
+)
 @options.with_read_options
 @with_client
 def predict(
@@ -65,6 +70,7 @@ def predict(
     dataset: str | None,
     keep: Sequence[str],
     top_k: int | None,
+    threshold: float | None,
     read_options: Any,
 ) -> None:
     """Run a job's model on new rows or images.
@@ -79,7 +85,9 @@ def predict(
     transfer = progress.transfer("Uploading", then="Predicting")
     with _stdin_as_file(paths) as files, transfer as on_progress:
         rows = client.dataset(dataset) if dataset else files
-        result = method(rows, keep=keep, top_k=top_k, progress=on_progress, **read_options)
+        result = method(
+            rows, keep=keep, top_k=top_k, threshold=threshold, progress=on_progress, **read_options
+        )
     if not isinstance(result, str):
         output.print_json(result)
     elif sys.stdout.isatty():
@@ -138,8 +146,8 @@ def _stdin_as_file(paths: Sequence[str]) -> Iterator[Sequence[str | Path]]:
 def _print_preview(text: str, *, all_columns: bool) -> None:
     """Print the first rows of a CSV as a table.
 
-    Unless `all_columns` is set, only each row's highest probability is shown, since a column for
-    every class would not fit.
+    Unless `all_columns` is set, only the probability of each row's label is shown, since a column
+    for every class would not fit.
     """
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     rows: list[dict[str, Any]] = list(csv.DictReader(io.StringIO(text, newline="")))
@@ -147,8 +155,12 @@ def _print_preview(text: str, *, all_columns: bool) -> None:
     for row in () if all_columns else shown:
         names = list(row)
         after_label = names[names.index("label") :] if "label" in names else []
-        if cells := [row.pop(name) for name in after_label if name.startswith("probability_")]:
-            row["probability"] = max(float(cell or "nan") for cell in cells)
+        if cells := {n: row.pop(n) for n in after_label if n.startswith("probability_")}:
+            # A label that looks like a formula has gained an apostrophe, and its column has not.
+            own = cells.get(
+                f"probability_{row['label']}", cells.get(f"probability_{row['label'][1:]}")
+            )
+            row["probability"] = float(own or "nan")
     if shown:
         output.print_table(list(shown[0]), [list(row.values()) for row in shown])
     if len(rows) > len(shown):

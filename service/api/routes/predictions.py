@@ -106,6 +106,16 @@ async def predict(
     top_k: Annotated[
         int | None, Query(ge=1, description="Return only this many of the likeliest classes.")
     ] = None,
+    threshold: Annotated[
+        float | None,
+        Query(
+            ge=0,
+            le=1,
+            allow_inf_nan=False,
+            description="Predict the positive class, or each of several labels, where its "
+            "probability is at least this.",
+        ),
+    ] = None,
     format: Format = "json",
 ) -> Response:
     """Predict with a job's model.
@@ -123,7 +133,7 @@ async def predict(
         is_file = uploads.is_multipart(request) or "filename" in others
         rows = Upload(file.name, file.path) if is_file else file.path
         names = [name for value in keep or [] for name in value.split(",")]
-        answer_options = AnswerOptions(keep=names, top_k=top_k, format=format)
+        answer_options = AnswerOptions(keep=names, top_k=top_k, threshold=threshold, format=format)
         if not is_file and (stored := await anyio.to_thread.run_sync(_find_dataset, file.path)):
             answer = await inference.predict_dataset(stored.dataset, stored.part, answer_options)
         else:
