@@ -10,7 +10,7 @@ classes or numbers, splits the rows, fits the encoders and the scaling on the tr
 checks that the other parts can be read with it.
 
 fit_arrays    Arrays and images are split at random. Samples are at most resized and scaled.
-fit_table     A table is split at random or by group. Each feature column gets an encoder.
+fit_table     A table is split at random, by group or by time. Each feature gets an encoder.
 fit_forecast  A time series is split by time. A sample is a window of consecutive rows.
 """
 
@@ -33,7 +33,7 @@ from service.preparation.tables.fitting import fit_table
 _OPTIONS_BY_KIND = {
     "table": (
         "features", "exclude", "types", "verbatim", "missing_values", "replace", "text",
-        "forecast", "split_by",
+        "forecast", "split_by", "split_by_time",
     ),
     "table or images": ("image",),
     "table or arrays": ("sample_weight",),

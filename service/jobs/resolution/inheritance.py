@@ -56,6 +56,8 @@ def inherit_data(document: dict[str, Any], parent: ParentJob) -> dict[str, Any]:
             del inherited[f"{part}_dataset"]
         if given.get(f"{part}_dataset"):
             del inherited[f"{part}_split"]
+    if given.get("split_by") or given.get("split_by_time"):
+        del inherited["split_by"], inherited["split_by_time"]
     if new_dataset or new_target:
         del inherited["positive_class"]
     if new_dataset:
