@@ -7,23 +7,24 @@ from typing import Any
 import numpy as np
 
 from fitd.preprocessing.outputs import Classes, Numbers
-from workers.data.dataset import Array, Dataset, target_key
+from workers.data.dataset import SAMPLE_WEIGHT, Array, Batch, Dataset, target_key
 from workers.training.evaluation import Predictions
+from workers.training.results.curves import Ranking, ratio
 from workers.training.results.regression import regression_report
 
 _MAX_CONFUSION_CLASSES = 256
+_MAX_CURVES = 20
 _MAX_BASELINE_VALUES = 2**22
 _IMBALANCE_RATIO = 1.5
 """Classes are imbalanced where one has this many times the training rows of another."""
 _MIN_AUC, _STANDARD_ERRORS = 0.55, 2
 
 
-def sample_targets(train: Dataset, outputs: Mapping[str, Classes | Numbers]) -> dict[str, Array]:
-    """Return each output's training targets, or evenly spaced ones if there are very many."""
+def sample_targets(train: Dataset, outputs: Mapping[str, Classes | Numbers]) -> Batch:
+    """Return the targets and any sample weights of the training rows, or of evenly spaced ones."""
     row_size = max(math.prod(output.shape) for output in outputs.values())
     rows = train.rows[:: -(-len(train) * row_size // _MAX_BASELINE_VALUES)]
-    targets = train.take(rows, map(target_key, outputs))
-    return {name: targets[target_key(name)] for name in outputs}
+    return train.take(rows, [*map(target_key, outputs), *train.fields.keys() & {SAMPLE_WEIGHT}])
 
 
 def values_per_row(outputs: Iterable[Classes | Numbers]) -> int:
@@ -98,15 +99,25 @@ def _classification_report(
             {
                 "label": label,
                 "rows": int(rows[index]),
-                "precision": _ratio(correct[index], predicted[index]),
-                "recall": _ratio(correct[index], rows[index]),
-                "f1": _ratio(2 * correct[index], predicted[index] + rows[index]),
+                "precision": ratio(correct[index], predicted[index]),
+                "recall": ratio(correct[index], rows[index]),
+                "f1": ratio(2 * correct[index], predicted[index] + rows[index]),
             }
             for index, label in enumerate(names)
         ],
     }
-    if roc_auc := _roc_auc_report(predictions, output, rows, predicted, correct):
-        report |= roc_auc
+    if len(scored := np.flatnonzero((rows > 0) & (rows < len(y_true)))):
+        positives = rows[scored].astype(np.float64)
+        negatives = len(y_true) - positives
+        if output.shape and not output.multi_label:
+            # Per-pixel predictions have no probabilities, so their ROC curve has a single point.
+            recall, false_positives = correct[scored] / positives, (predicted - correct)[scored]
+            report["roc_auc"] = float(np.mean(1 + recall - false_positives / negatives) / 2)
+        else:
+            report |= _ranking_report(predictions, output, report["classes"], scored)
+        report["roc_auc_by_chance"] = _roc_auc_by_chance(
+            positives, negatives, are_exclusive=not output.multi_label
+        )
         if (sizes.max(axis=0) >= _IMBALANCE_RATIO * sizes.min(axis=0)).any():
             report["baseline"]["roc_auc"] = 0.5
     if count <= _MAX_CONFUSION_CLASSES and not output.multi_label:
@@ -115,44 +126,37 @@ def _classification_report(
     return report
 
 
-def _roc_auc_report(
-    predictions: Predictions, output: Classes, rows: Array, predicted: Array, correct: Array
-) -> dict[str, float]:
-    """Return the mean one-vs-rest ROC AUC, and the highest value that chance would explain.
+def _ranking_report(
+    predictions: Predictions, output: Classes, classes: list[dict[str, Any]], scored: Array
+) -> dict[str, Any]:
+    """Add the ROC AUC and the average precision to `classes`, and return their curves and means.
 
-    `rows`, `predicted` and `correct` are `(classes,)` counts. The result is empty if no class has
-    both positive and negative rows.
+    The classes in `scored` have both positive and negative rows. Of two classes, only the positive
+    one has a curve, and of many, it and the most common ones.
     """
-    y_true, y_pred = predictions.y_true, predictions.y_pred
-    total = len(y_true) if output.multi_label else y_true.size
-    scored = np.flatnonzero((rows > 0) & (rows < total))
-    if not len(scored):
-        return {}
-    positives = rows[scored].astype(np.float64)
-    negatives = total - positives
-    if output.multi_label:
-        areas = [_roc_auc(y_true[:, i] == 1, y_pred[:, i, 1]) for i in scored]
-    elif output.shape:
-        # Per-pixel predictions have no probabilities, so their ROC curve has a single point.
-        false_positive_rate = (predicted - correct)[scored] / negatives
-        areas = list((1 + correct[scored] / positives - false_positive_rate) / 2)
-    else:
-        areas = [_roc_auc(y_true == i, y_pred[:, i]) for i in scored]
-    # This is the Mann-Whitney variance. If classes exclude each other, the last adds no evidence.
-    variance = np.mean((total + 1) / (12 * positives * negatives))
-    error = math.sqrt(variance / (len(scored) - (not output.multi_label)))
+    positive = None if output.multi_label else output.positive
+    is_binary = len(classes) == 2 and positive is not None
+    drawn = sorted(scored, key=lambda index: (index != positive, -classes[index]["rows"]))
+    curves: dict[int, object] = dict.fromkeys(drawn[: 1 if is_binary else _MAX_CURVES])
+    for figures in classes:
+        figures |= {"roc_auc": None, "average_precision": None}
+    for index in scored:
+        ranking = Ranking.of_class(predictions, output, index)
+        classes[index]["roc_auc"] = ranking.roc_auc()
+        classes[index]["average_precision"] = ranking.average_precision()
+        if index in curves:
+            curves[index] = {"label": classes[index]["label"], **ranking.curve()}
+    averaged = curves if is_binary else scored
     return {
-        "roc_auc": float(np.mean(areas)),
-        "roc_auc_by_chance": min(max(0.5 + _STANDARD_ERRORS * error, _MIN_AUC), 1),
+        "roc_auc": float(np.mean([classes[index]["roc_auc"] for index in scored])),
+        "average_precision": float(np.mean([classes[i]["average_precision"] for i in averaged])),
+        "curves": list(curves.values()),
     }
 
 
-def _roc_auc(positive: Array, scores: Array) -> float:
-    """Return the probability that a positive row scores above a negative one. Ties count half."""
-    positives, negatives = np.sort(scores[positive]), np.sort(scores[~positive])
-    wins = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
-    return float(wins.mean() / (2 * len(negatives)))
-
-
-def _ratio(part: int, whole: int) -> float | None:
-    return float(part / whole) if whole else None
+def _roc_auc_by_chance(positives: Array, negatives: Array, *, are_exclusive: bool) -> float:
+    """Return the highest mean ROC AUC that chance would explain, from each class's row counts."""
+    # This is the Mann-Whitney variance. If classes exclude each other, the last adds no evidence.
+    variance = np.mean((positives + negatives + 1) / (12 * positives * negatives))
+    error = math.sqrt(variance / (len(positives) - are_exclusive))
+    return min(max(0.5 + _STANDARD_ERRORS * error, _MIN_AUC), 1)

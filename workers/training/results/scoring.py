@@ -5,15 +5,18 @@ from typing import Any
 
 import polars as pl
 
+from fitd.preprocessing.outputs import Classes
 from fitd.protocol import Claim, Part, Scores
+from fitd.spec.base import for_name
+from workers.data.dataset import SAMPLE_WEIGHT, Batch, target_key
 from workers.data.job_data import JobData
 from workers.engines.devices import hardware
 from workers.engines.feeding import Feed
 from workers.engines.step_runner import StepRunner
-from workers.training.evaluation import evaluate, predict
+from workers.training.evaluation import Predictions, evaluate, predict
 from workers.training.fit_loop import divergence_error
 from workers.training.reporter import Reporter
-from workers.training.results import report
+from workers.training.results import calibration, curves, report
 from workers.training.results.predictions import predictions_table
 
 _REPORT_BYTES_PER_VALUE = 128
@@ -23,6 +26,8 @@ _REPORT_BYTES_PER_VALUE = 128
 class Scorer:
     def __init__(self, claim: Claim, data: JobData, reporter: Reporter) -> None:
         self._claim, self._data, self._reporter = claim, data, reporter
+        self._thresholds: dict[str, float | None] = {}
+        """By output, the threshold chosen on the validation rows, which are reported first."""
 
     def score(
         self, runner: StepRunner, train: Feed, feeds: Mapping[Part, Feed]
@@ -45,8 +50,8 @@ class Scorer:
             every = self._choose_stride(part)
             scores[part], predictions = predict(runner, feed, after_call, every)
             reports = {
-                name: report.build_report(predictions[name], output, train_targets[name])
-                for name, output in outputs.items()
+                name: self._report_output(part, name, predictions[name], train_targets)
+                for name in outputs
             }
             self._warn_of_shortfalls(part, reports)
             part_reports[part] = {"outputs": reports} if len(reports) > 1 else reports.popitem()[1]
@@ -54,6 +59,32 @@ class Scorer:
             times, ids = self._data.times(part), self._data.ids(part, rows)
             tables.append(predictions_table(part, rows, times, ids, predictions, outputs))
         return scores, part_reports, tables
+
+    def _report_output(
+        self, part: Part, name: str, predictions: Predictions, train_targets: Batch
+    ) -> dict[str, Any]:
+        """Return one output's section of the report on a held-out part."""
+        output, targets = (
+            self._claim.data.preprocessing.outputs[name],
+            train_targets[target_key(name)],
+        )
+        section = report.build_report(predictions, output, targets)
+        if not (isinstance(output, Classes) and curves.has_probabilities(predictions, output)):
+            return section
+        spec, distortions = self._claim.spec, []
+        if spec.epochs and (loss := for_name(spec.loss, name)):
+            distortions = calibration.find_distortions(
+                loss,
+                self._claim.data.class_weights.get(name),
+                targets,
+                train_targets.get(SAMPLE_WEIGHT),
+            )
+        section["calibration"] = calibration.calibration_report(predictions, output, distortions)
+        if part == "validation":
+            self._thresholds[name] = curves.suggest_threshold(predictions, output)
+        if (threshold := self._thresholds.get(name)) is not None:
+            section["threshold"] = curves.threshold_report(predictions, output, threshold)
+        return section
 
     def _choose_stride(self, part: Part) -> int:
         """Return n, where the predictions for every nth row of a sharded part fit in memory."""
