@@ -1,7 +1,6 @@
 """Makes a forecast from the rows of a series' history."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import polars as pl
@@ -18,15 +17,15 @@ _MAX_STEPS_PER_ROW = 4
 RunModel = Callable[[list[Array]], list[Array]]
 
 
-def count_values(preprocessing: Preprocessing, rows: int) -> int:
-    """Return how many numbers the forecast from this many rows holds."""
-    return math.prod(preprocessing.first_output.shape)
+def count_series(preprocessing: Preprocessing, rows: Any) -> int:
+    """Return how many series the rows hold, each of which gets a forecast."""
+    return 1
 
 
 def forecast(
     preprocessing: Preprocessing, history: pl.DataFrame, run_model: RunModel
-) -> list[dict[str, Any]]:
-    """Return a prediction for each step of the horizon, from the last window of `history`."""
+) -> Iterator[list[dict[str, Any]]]:
+    """Yield a prediction for each step of the horizon, from the last window of `history`."""
     series, output = preprocessing.series, preprocessing.first_output
     assert series
     assert isinstance(output, Numbers)
@@ -54,7 +53,7 @@ def forecast(
     future: list[Any] = [None] * len(steps)
     if times is not None and series.clock:
         future = series.clock.forecast_times(times.slice(end - 1), steps)
-    return [
+    yield [
         {"step": step, "time": time, "values": by_column(output, row)}
         for step, time, row in zip(steps, future, values, strict=True)
     ]

@@ -47,7 +47,7 @@ class Predictor:
         return table, notices + row_checks.check_history(self._preprocessing, table)
 
     def answer_values(self, rows: int) -> int:
-        """Return how many numbers the predictions for this many rows hold."""
+        """Return how many numbers the predictions for this many rows, or series, hold."""
 
         def per_row(output: Classes | Numbers) -> int:
             count = math.prod(output.shape)
@@ -55,8 +55,6 @@ class Predictor:
                 count = len(output.labels)
             return min(count, self._top_k or count) if _has_probabilities(output) else count
 
-        if self._preprocessing.series:
-            return forecaster.count_values(self._preprocessing, rows)
         return rows * sum(map(per_row, self._preprocessing.outputs.values()))
 
     def batches(self, rows: Any) -> Iterator[list[dict[str, Any]]]:
@@ -64,7 +62,7 @@ class Predictor:
         if len(rows) == 0:
             return
         if self._preprocessing.series:
-            yield forecaster.forecast(self._preprocessing, rows, self._run_model)
+            yield from forecaster.forecast(self._preprocessing, rows, self._run_model)
             return
         widths = [
             sum(math.prod(tensor.shape[1:]) for tensor in tensors)

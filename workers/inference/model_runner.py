@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 import pydantic_core
 
-from fitd import bundle
+from fitd import bundle, forecaster
 from fitd.errors import TooLargeError
 from fitd.predictor import Predictor
 from fitd.preprocessing.document import Preprocessing
@@ -75,17 +75,25 @@ def _predict(
 ) -> None:
     options, preprocessing = question.options, model.preprocessing
     predictor = Predictor(model.keras, preprocessing, options.top_k, options.threshold)
+
+    def check_size(rows: Any) -> None:
+        is_forecast = preprocessing.series and len(rows)
+        count = forecaster.count_series(preprocessing, rows) if is_forecast else len(rows)
+        _check_size(predictor.answer_values(count), question.max_values)
+
     if isinstance(question, Prediction):
         rows, kept = bodies.read_rows(question, files.paths[question.samples], preprocessing)
-        _check_size(predictor.answer_values(len(rows)), question.max_values)
+        check_size(rows)
         rows, warnings = predictor.check(rows)
         batches = predictor.batches(rows)
     else:
-        _check_size(predictor.answer_values(question.data.rows), question.max_values)
+        if not preprocessing.series:
+            check_size(range(question.data.rows))
         stored = StoredRows(question, ShardEncoder(preprocessing, files, lambda: None))
         pieces, kept, warnings = stored.pieces(), stored.kept(), []
         if preprocessing.series:
             history, warnings = predictor.check(pl.concat(pieces))
+            check_size(history)
             pieces = iter([history])
         batches = chain.from_iterable(map(predictor.batches, pieces))
     with answer.open("wb") as out:

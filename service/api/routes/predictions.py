@@ -56,6 +56,12 @@ class Prediction(BaseModel, extra="allow"):
     values: dict[str, float] | None = Field(None, description="The value of each target.")
     step: int | None = Field(None, description="How many steps ahead a forecast is.")
     time: str | float | None = None
+    series: dict[str, str | int | float | None] | None = Field(
+        None, description="In a forecast of many series, the columns that name this one."
+    )
+    quantiles: dict[str, dict[str, float]] | None = Field(
+        None, description="In a forecast with `quantiles`, those of each target."
+    )
     outputs: dict[str, dict[str, Any]] | None = Field(
         None, description="From a model with several outputs: the fields above, for each."
     )
