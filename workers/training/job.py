@@ -23,6 +23,7 @@ from workers.training.profiling import Profiler
 from workers.training.reporter import Reporter, StoppedError
 from workers.training.results import artifacts
 from workers.training.results.exports import write_exports
+from workers.training.results.importance import predict_on_host, report_importance
 from workers.training.results.scoring import Scorer
 from workers.training.warm_start import initial_weights
 
@@ -140,11 +141,23 @@ class TrainingJob:
             scores=scores,
         )
         with timing.phase("save"):
-            artifacts.write_report(folder, self._report_json(result, part_reports))
             artifacts.write_predictions(folder, predictions)
             artifacts.write_tensorboard_events(folder, loop.history)
             self._profiler.write_archive(folder / "profile.zip")
-            saving.result()
+            saving.result()  # The plain model now has the final weights.
+        with timing.phase("evaluate"):
+            datasets = {part: feed.dataset for part, feed in feeds.items()}
+            trained_rows = loop.state.step * claim.batch_size
+            importance = report_importance(
+                claim,
+                self._config,
+                predict_on_host(model, self._config),
+                datasets,
+                trained_rows,
+                reporter,
+            )
+        with timing.phase("save"):
+            artifacts.write_report(folder, self._report_json(result, part_reports) | importance)
             write_exports(claim.spec.exports, folder, reporter)
         result.timing = {phase: round(seconds, 4) for phase, seconds in timing.phases.items()}
         reporter.log(f"Stopped by {result.stop_reason}; kept the weights of epoch {epoch}.")
