@@ -50,7 +50,15 @@ def _delegate(name: str, package: str, summary: str) -> click.Command:
 
 _SECTIONS = {
     "Train": [training.train, training.submit, training.validate, training.sweep],
-    "Inspect": [jobs.watch, jobs.show, jobs.logs, jobs.jobs, jobs.sweeps, jobs.workers],
+    "Inspect": [
+        jobs.watch,
+        jobs.show,
+        jobs.report,
+        jobs.logs,
+        jobs.jobs,
+        jobs.sweeps,
+        jobs.workers,
+    ],
     "Control": [jobs.cancel, jobs.pause, jobs.resume, jobs.retry, jobs.delete],
     "Data and models": [
         datasets.upload,

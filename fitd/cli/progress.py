@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fitd.cli import errors, formatting, options, output, views
+from fitd.cli import errors, formatting, options, output, reports, views
 from fitd.errors import UnavailableError
 
 if TYPE_CHECKING:
@@ -182,6 +182,7 @@ def watch_job(job: "Job", as_json: bool) -> None:
         output.print_json(job.json)
     elif job.result:
         views.print_result(job)
+        reports.print_highlights(job)
     with errors.note_on(Exception, f"For its log: {options.command_line('logs', job.id)}"):
         job.wait()
 

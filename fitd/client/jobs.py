@@ -311,15 +311,21 @@ class Job(Resource):
         """Fetch `report.json`, which describes how well the model does.
 
         Returns:
-            A dict with the scores beside a baseline's, and the confusion matrix or the residuals.
+            A dict with the results on the `validation` and `test` rows, each beside a baseline's.
+                For a classifier they include the `curves`, the `calibration` and a suggested
+                `threshold`. For a table, `importance` lists the columns, the most important first.
 
         Raises:
             ConflictError: The job has not succeeded.
 
         Example:
 
-        >>> job.report()["job"] == job.id
-        True
+        >>> report = job.report()
+        >>> report["importance"][0]["column"]
+        'hours'
+        >>> threshold = report["validation"]["threshold"]["value"]
+        >>> job.predict([{"hours": 9}], threshold=threshold)[0]["label"]
+        'yes'
         """
         report: Json = self._connection.get(f"{self._path}/artifacts/report.json")
         return report

@@ -191,6 +191,14 @@ def test_top_k_gives_the_likeliest_classes_first(post, bundle):
     assert (line["label_2"], float(line["probability_2"])) == best[1]
 
 
+def test_a_threshold_is_refused_without_a_positive_class_or_outside_0_to_1(api, job, post):
+    assert "`data.positive_class`" in refusal(post([ROW], threshold=0.3))[2]
+    for threshold in (30, "nan", "high"):
+        assert refusal(post([ROW], threshold=threshold))[1] == "/threshold"
+    in_a_form = {"files": {"file": as_csv([ROW])}, "data": {"threshold": "0.3"}}
+    assert "in the URL" in refusal(api.post(f"/v1/jobs/{job['id']}/predict", **in_a_form))[2]
+
+
 def test_a_long_answer_is_complete_across_its_chunks(post):
     rows = [{**row, "kind": ""} for row in orders(9000)]
     as_json = post(as_csv(rows), keep="order_id").json()["predictions"]

@@ -63,6 +63,27 @@ def test_every_kind_of_column_is_learned_from(api, job):
     assert scores["price_loss"] == pytest.approx(np.mean(weights * errors**2), rel=1e-4)
 
 
+def test_the_report_judges_each_output_and_its_threshold_gives_the_scores_it_says(api, job):
+    report = json.loads(api.artifact(job["id"], "report.json"))
+    importance = {one["column"]: one["value"] for one in report["importance"]}
+    assert importance.keys() == {"size", "extras", "position", "review", "photo"}
+    assert min(importance[column] for column in ("size", "review", "photo")) > 0.05
+    assert "calibration" not in report["test"]["outputs"]["price"]
+    chosen, tested = (report[p]["outputs"]["pool"]["threshold"] for p in ("validation", "test"))
+    assert chosen["value"] == tested["value"]
+
+    remote = fitd.Client(str(api.base_url))
+    stored = remote.dataset(job["spec"]["data"]["dataset"])
+    lines = pl.read_csv(api.artifact(job["id"], "predictions.csv")).filter(split="test")
+
+    def labels(threshold):
+        predictions = remote.job(job["id"]).predict(stored, threshold=threshold)
+        return pl.Series([predictions[n - 1]["outputs"]["pool"]["label"] for n in lines["row"]])
+
+    assert (labels(tested["value"]) == lines["pool_truth"]).mean() == tested["accuracy"]
+    assert set(labels(0)) == {"yes"}
+
+
 def test_every_way_to_predict_agrees(api, keras, job, download, tmp_path):
     dataset, rows = job["spec"]["data"]["dataset"], TABLE[:5]
     as_lists = [

@@ -127,6 +127,42 @@ def test_a_finished_job_shows_the_score_of_its_kept_weights(fitd, api, worker, s
         assert ("0.2100" in shown, "0.4900" in shown) == (True, False), shown
 
 
+def test_a_report_is_summarized_and_shown_with_its_text_escaped(fitd, api, worker, spec):
+    def finish(report):
+        job = api.submit(spec)
+        worker.claim()
+        worker.report(success({"report.json": worker.put(json.dumps(report).encode()).json()}))
+        return job
+
+    figures = {"rows": 9, "precision": None, "recall": 0.0, "f1": 0.0}
+    baseline = {"method": "most common class", "accuracy": 0.6}
+    old = {"accuracy": 0.7, "baseline": baseline, "classes": [{"label": "a", **figures}]}
+    job = finish({"rows": {"validation": 9}, "validation": old})
+    assert "a\t9\t\t0.0000\t0.0000\n" in fitd("report", job).stdout
+    assert "threshold" not in fitd("watch", job).stdout
+    assert "held out no rows" in fitd("report", finish({"rows": {"train": 9}})).stderr
+
+    new = old | {
+        "threshold": {"label": CONTROL_SEQUENCES, "value": 0.123456, "accuracy": 0.5, **figures},
+        "calibration": {"calibrated": False, "message": "Not calibrated.", "bins": []}
+        | dict.fromkeys(["expected_calibration_error", "brier_score", "log_loss"], 0.2),
+    }
+    price = {"mae": 3.0, "baseline": {"method": "training median", "mae": 8.0}}
+    part = {"outputs": {"kind": new, "price": price}}
+    columns = [CONTROL_SEQUENCES, *(f"column_{n}" for n in range(30))]
+    report = {"rows": {"validation": 9, "test": 9}, "validation": part, "test": part}
+    report["importance"] = [{"column": c, "value": 1 - n / 10} for n, c in enumerate(columns)]
+    report["importance_sample"] = {"part": "validation", "rows": 9, "columns": 31}
+    job = finish(report)
+    for shown in (fitd("watch", job).stdout, whole := fitd("report", job).stdout):
+        assert (shown.count(ESCAPED), "\x1b" in shown) == (2, False)
+        assert f"{ESCAPED}: 0.123456" in shown
+        assert "Not calibrated." in shown
+    assert "test\t9\ttraining median\t8.0000" in whole
+    assert ("column_18" in whole, "column_19" in whole) == (True, False)
+    assert json.loads(fitd("report", job, "--json").stdout) == report
+
+
 def test_a_sweep_is_followed_to_its_best_trial(fitd, worker, spec):
     def work():
         for loss in (0.75, 0.25):

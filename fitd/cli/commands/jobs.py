@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fitd.cli import options, output, progress, views
+from fitd.cli import options, output, progress, reports, views
 from fitd.cli.completion import complete_ids, id_argument, job_argument, job_or_sweep_argument
 from fitd.cli.options import with_client
 
@@ -88,6 +88,22 @@ def show(client: "Client", as_json: bool, name: str) -> None:
     else:
         describe(record)
         views.print_warnings(record.json.get("warnings", []))
+
+
+@click.command()
+@job_argument
+@with_client
+def report(client: "Client", as_json: bool, job_id: str) -> None:
+    """Show how far a finished job's model can be trusted.
+
+    That is its scores beside a baseline's, each class's figures, the suggested threshold, the
+    calibration, and the most important columns. --json prints all of report.json, with the curves.
+    """
+    document = client.job(job_id).report()
+    if as_json:
+        output.print_json(document)
+    else:
+        reports.print_report(document)
 
 
 @click.command()

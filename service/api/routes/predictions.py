@@ -132,7 +132,10 @@ async def predict(
     with service.files.scratch() as folder:
         body = stream_body(request, "predict_bytes")
         form = await uploads.receive(request, body, folder)
-        options, others = form.parse_options(("keep", "top_k", "format", "filename"))
+        options, others = form.parse_options(("keep", "top_k", "threshold", "format", "filename"))
+        if "threshold" in others and threshold is None:
+            message = "Give `threshold` in the URL, as in ?threshold=0.3, and not as a form field."
+            raise InvalidInputError(message, pointer="/threshold")
         if len(form.files) > 1:
             raise InvalidInputError("Send one file, or a zip archive of images.", pointer="/file")
         (file,) = form.files

@@ -1,12 +1,13 @@
 """Datasets that a worker streams shard by shard train exactly as those that it holds whole."""
 
 import collections
+import json
 
 import numpy as np
 import polars as pl
 import pytest
 
-from fitd.protocol import Epoch, HandedBack, StoredFile, Warned
+from fitd.protocol import Epoch, HandedBack, Log, StoredFile, Warned
 from tests.support.fake_worker import FakeWorker
 from tests.support.local_jobs import LocalJob
 from tests.support.samples import as_csv, assert_finite, blobs, upload, upload_arrays
@@ -79,6 +80,11 @@ def test_streaming_changes_nothing_and_resumes_exactly(api, one, streaming, tmp_
         assert streamed.ending.result.scores[part] == pytest.approx(scores, abs=1e-5)
     tables = [pl.read_csv(run.artifacts / "predictions.csv") for run in (whole, streamed)]
     assert tables[0]["row", "truth"].equals(tables[1]["row", "truth"])
+    reports = [json.loads((run.artifacts / "report.json").read_text()) for run in (whole, streamed)]
+    values = [{one["column"]: one["value"] for one in r.get("importance", [])} for r in reports]
+    assert len(values[0]) == {arrays: 0, table: 6, texts: 1}[data]
+    assert None not in values[0].values()
+    assert values[1] == pytest.approx(values[0], abs=1e-4)
     if data is table:
         assert (tables[1]["id"] == tables[1]["row"] + 6).all()
 
@@ -90,6 +96,19 @@ def test_streaming_changes_nothing_and_resumes_exactly(api, one, streaming, tmp_
         )
         assert stopped.history | resumed.history == streamed.history
         assert np.array_equal(read_weights(resumed), read_weights(streamed))
+
+
+def test_class_weights_are_reported_and_a_model_that_fails_on_the_host_is_kept(
+    api, one, tmp_path, monkeypatch
+):
+    job = start_job(api, table(api), tmp_path, epochs=1, class_weight={"0": 5})
+    monkeypatch.setattr("workers.training.job.predict_on_host", lambda *_: lambda *_: 1 / 0)
+    outcome = job.run(one)
+    report = json.loads((outcome.artifacts / "report.json").read_text())
+    assert report["validation"]["calibration"]["calibrated"] is False
+    assert "`class_weight`" in report["validation"]["calibration"]["message"]
+    assert "importance" not in report
+    assert any("ZeroDivisionError" in line.text for line in outcome.of_type(Log))
 
 
 def test_a_report_too_large_for_memory_takes_evenly_spaced_rows(api, one, tmp_path, monkeypatch):

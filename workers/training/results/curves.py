@@ -10,6 +10,8 @@ from workers.data.dataset import Array
 from workers.training.evaluation import Predictions
 
 _MAX_POINTS = 100
+_ROUNDING_ERROR = 1e-6
+"""Probabilities this close, relative to their size, may swap places in float32."""
 
 
 class Ranking:
@@ -71,9 +73,12 @@ class Ranking:
         """Return the threshold with the highest F1, or None unless there are rows of both kinds."""
         if not (len(self._positives) and len(self._negatives)):
             return None
-        true, false = self._count_positives(self._distinct)
-        best = int(np.argmax(true / (true + false + len(self._positives))))
-        return _round_between(self._distinct[best - 1] if best else 0.0, self._distinct[best])
+        highs = self._distinct
+        lows = np.concatenate([[0], highs[:-1]])
+        true, false = self._count_positives(highs)
+        half_f1 = true / (true + false + len(self._positives))
+        best = np.argmax(half_f1 * (highs - lows >= _ROUNDING_ERROR * highs))
+        return _round_between(lows[best], highs[best])
 
     def scores_at(self, threshold: float) -> dict[str, float | None]:
         """Return how well the threshold tells the class from the rest."""

@@ -10,7 +10,7 @@ from typing import Self
 
 from fitd.spec.layers.base import Node
 from fitd.spec.layers.external import Application
-from fitd.spec.layers.recurrent import Recurrent
+from fitd.spec.layers.recurrent import Bidirectional, Recurrent
 from workers.modeling.model_config import ModelConfig
 
 _MIN_WORK, _MAX_WORK = 1.5e9, 1e11
@@ -23,12 +23,14 @@ _WORK_PER_COLUMN = 3e6
 _COST_OF_INPUT, _COST_OF_ACTIVATION, _COST_OF_OUTPUT = 30, 20, 300
 """Each value is copied, written to memory by a layer, or decoded and compared with its target."""
 _COST_OF_LAYER_CALL = 1e7
-"""Keras's own time in Python, for a layer or for one step of a recurrent layer's gate."""
+"""Keras's own time in Python for one layer. A recurrent layer takes several for each step."""
 _RECURRENT_CALLS_PER_STEP, _APPLICATION_LAYERS = 4, 200
 _PIXELS_PER_APPLICATION_WEIGHT = 300
 """A Keras application uses each weight about once for this many pixels."""
 
-_MAX_BATCH_SIZE, _MAX_BATCH_VALUES = 4096, 2**22
+_BATCH_SIZES = [2**power for power in range(11, -1, -1)]
+"""JAX prepares each operation once for each shape, so jobs share a few sizes."""
+_MAX_BATCH_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Budget:
     rows: int
     """How many rows the model may predict in all."""
     batch_size: int
-    """The most rows to predict in one call."""
+    """How many to predict in each call."""
 
     @classmethod
     def for_job(cls, config: ModelConfig, trained_rows: int, columns: int) -> Self:
@@ -47,9 +49,10 @@ class Budget:
             for shapes in (config.input_shapes, config.output_shapes)
         )
         activations = [math.prod(node.shape) + node.hidden_activations for node in nodes]
-        # A shared layer's further calls, and a plugin, have weights that no node counts.
-        unlisted = max(config.count_params() - sum(node.parameters for node in nodes), 0)
-        model_cost = sum(map(_multiplications, nodes)) + unlisted
+        # A plugin's layers are unknown, so each weight is taken to be used at every position.
+        plugin_weights = config.count_params() - sum(node.parameters for node in config.nodes())
+        positions = max(math.prod(shape[:-1]) for shape in config.input_shapes.values())
+        model_cost = sum(map(_multiplications, nodes)) + plugin_weights * positions
         model_cost += _COST_OF_ACTIVATION * sum(activations)
         row_cost = model_cost + _COST_OF_INPUT * inputs + _COST_OF_OUTPUT * outputs
         call_cost = _COST_OF_LAYER_CALL * sum(map(_layer_calls, nodes))
@@ -57,9 +60,14 @@ class Budget:
         training = _PASSES_PER_TRAINED_ROW * trained_rows * model_cost
         work = _MIN_WORK + _WORK_PER_COLUMN * columns + _SHARE_OF_TRAINING * training
         work = min(work, _MAX_WORK)
-        batch_size = min(max(_MAX_BATCH_VALUES // max(inputs, *activations), 1), _MAX_BATCH_SIZE)
-        rows = (work - call_cost) / (row_cost + call_cost / batch_size)
-        return cls(max(int(rows), 0), batch_size)
+        largest = max(_MAX_BATCH_VALUES // max(inputs, *activations), 1)
+        options = [
+            cls(size * int(work // (call_cost + size * row_cost)), size)
+            for size in _BATCH_SIZES
+            if size <= largest
+        ]
+        most = max(option.rows for option in options)
+        return next(option for option in options if option.rows >= 0.75 * most)
 
 
 def _multiplications(node: Node) -> float:
@@ -70,10 +78,12 @@ def _multiplications(node: Node) -> float:
     if isinstance(node.layer, Application):
         return node.parameters * max(math.prod(positions) / _PIXELS_PER_APPLICATION_WEIGHT, 1)
     weights = sum(map(math.prod, node.weights.values()))
-    return weights * math.prod(positions if isinstance(node.layer, Recurrent) else node.shape[:-1])
+    is_recurrent = isinstance(node.layer, Recurrent | Bidirectional)
+    return weights * math.prod(positions if is_recurrent else node.shape[:-1])
 
 
 def _layer_calls(node: Node) -> int:
-    if isinstance(node.layer, Recurrent):
-        return _RECURRENT_CALLS_PER_STEP * node.input_shapes[0][0]
+    if isinstance(node.layer, Recurrent | Bidirectional):
+        directions = 2 if isinstance(node.layer, Bidirectional) else 1
+        return directions * _RECURRENT_CALLS_PER_STEP * node.input_shapes[0][0]
     return _APPLICATION_LAYERS if isinstance(node.layer, Application) else 1

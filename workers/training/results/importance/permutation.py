@@ -82,9 +82,7 @@ def permutation_importance(
     )
     random = np.random.default_rng(seed)
     samples = _draw_samples(dataset, rows, inputs, outputs, count, random)
-    round_size = count * (groups + 1)
-    batch_size = math.ceil(round_size / math.ceil(round_size / budget.batch_size))
-    shuffler = _Shuffler(predict, samples, outputs, batch_size)
+    shuffler = _Shuffler(predict, samples, outputs, budget.batch_size)
 
     names = list(columns)
     while len(names) > groups:
