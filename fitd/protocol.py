@@ -131,7 +131,8 @@ class DataPlan(BaseModel, frozen=True):
     split: StoredFile
     """An .npz file with each part's row numbers as int32, or a bit for each row packed in uint8.
 
-    For a series, they are the windows' last rows.
+    For a series, they are the windows' last rows. With `folds`, the array `folds` has the fold of
+    each validation row, and those rows are training rows too.
     """
     id_columns: list[str] = []
     """The columns that identify a table's rows in `predictions.csv`."""
@@ -237,6 +238,19 @@ class Checkpointed(BaseModel):
     """The number of finished epochs."""
 
 
+class Fold(BaseModel):
+    """How one member did on the rows that it left out."""
+
+    rows: int
+    epoch: int = Field(description="The epoch whose weights the member kept.")
+    scores: Scores
+
+
+class Folds(BaseModel):
+    members: list[Fold]
+    std: Scores = Field(description="The standard deviation of each score over the members.")
+
+
 class Result(BaseModel):
     """How a job that succeeded did, and how long it took."""
 
@@ -248,6 +262,7 @@ class Result(BaseModel):
     )
     rows: dict[Part, int]
     scores: dict[Part, Scores]
+    folds: Folds | None = Field(None, exclude_if=lambda folds: folds is None)
 
 
 class Succeeded(BaseModel):

@@ -19,6 +19,9 @@ Cycle = Literal["day", "week", "year"]
 UNKNOWN = 1
 """The id of a token that is not in the vocabulary."""
 
+BIN_RANGE = 1 / 3
+"""How far a bin's value rises. Stored models depend on it. More would overfit small tables."""
+
 # The patterns use plain character ranges, so that every regex engine reads them alike.
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each of their characters
 # is a token. So is each symbol.
@@ -64,6 +67,7 @@ class Number(Source, frozen=True):
     """Standardizes a number, as `(asinh(x / squash) - mean) / std`.
 
     A missing number becomes `fill`. With `flag_missing`, a second value is 1 if it was missing.
+    With `edges`, a value for each bin follows.
     """
 
     type: Literal["number"] = "number"
@@ -76,17 +80,25 @@ class Number(Source, frozen=True):
     seen: tuple[float, float] | None = None
     """The minimum and the maximum in the training rows."""
 
+    edges: list[float] = Field([], exclude_if=lambda edges: not edges)
+    """The ends of quantile bins. Each bin's value rises linearly from -1/6 to 1/6 across it, so a
+    dense layer can learn any piecewise-linear function of the number (Gorishniy et al. 2022).
+    """
+
     @property
     def width(self) -> int:
-        return 1 + self.flag_missing
+        return 1 + self.flag_missing + len(self.edges[1:])
 
     def encode(self, table: pl.DataFrame) -> Array:
         numbers = self.numbers(table)
         values = (numbers.fill_null(self.fill) if numbers.has_nulls() else numbers).to_numpy()
+        others = [numbers.is_null().to_numpy()] if self.flag_missing else []
+        if self.edges:
+            shares = (values[:, None] - self.edges[:-1]) / np.diff(self.edges)
+            others.append((shares.clip(0, 1) - 0.5) * BIN_RANGE)
         if self.squash:
             values = np.arcsinh(values / self.squash)
-        flag = [numbers.is_null().to_numpy()] if self.flag_missing else []
-        return np.column_stack([(values - self.mean) / self.std, *flag])
+        return np.column_stack([(values - self.mean) / self.std, *others])
 
 
 class Category(Source, frozen=True):
@@ -180,6 +192,57 @@ class Words(Source, frozen=True):
         return present
 
 
+class Terms(BaseModel, frozen=True):
+    """Some of the terms that texts may have, each with its inverse document frequency."""
+
+    terms: list[str]
+    idf: list[float]
+
+    def encode(self, found: pl.DataFrame, rows: int) -> Array:
+        """Return a vector of unit length for each text, from the columns `row` and `term`."""
+        known = pl.DataFrame({"term": self.terms}, {"term": pl.String}).with_row_index()
+        matches = found.join(known, on="term")
+        indices, values = matches["index"].to_numpy(), np.zeros((rows, len(self.terms)), np.float32)
+        values[matches["row"].to_numpy(), indices] = np.array(self.idf)[indices]
+        values /= np.maximum(np.sqrt(np.einsum("rt,rt->r", values, values)), 1)[:, None]
+        return values
+
+
+class TfIdf(Source, frozen=True):
+    """Encodes which words and pairs of words a text has, and then which letter trigrams.
+
+    Trigrams let a model match a word in another form, or with a typing error.
+    """
+
+    type: Literal["tf_idf"] = "tf_idf"
+    tokenizer: Tokenizer = Tokenizer()
+    words: Terms
+    trigrams: Terms
+
+    @property
+    def width(self) -> int:
+        return len(self.words.terms) + len(self.trigrams.terms)
+
+    def encode(self, table: pl.DataFrame) -> Array:
+        words, trigrams = find_terms(self.tokenizer.tokens(self.labels(table)))
+        halves = self.words.encode(words, len(table)), self.trigrams.encode(trigrams, len(table))
+        return np.hstack(halves)
+
+
+def find_terms(tokens: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the words and pairs in lists of tokens, and their trigrams, as `row` and `term`.
+
+    A pair has a space in it. A word has a space at each end when it is cut into trigrams.
+    """
+    term, row = pl.col("term"), pl.col("row")
+    words = tokens.to_frame("term").with_row_index("row").explode("term").drop_nulls()
+    pairs = words.with_columns(term + " " + term.shift(-1)).filter(row == row.shift(-1))
+    distinct = words.unique()
+    starts = distinct.with_columns(start=pl.int_ranges(term.str.len_chars())).explode("start")
+    trigrams = starts.select(row, term=(" " + term + " ").str.slice(pl.col("start"), 3))
+    return pl.concat([distinct, pairs]), trigrams
+
+
 class Tokens(Source, frozen=True):
     """Encodes a text as `sequence_length` token ids. It is always its input's only feature."""
 
@@ -205,7 +268,7 @@ class Tokens(Source, frozen=True):
 
 
 Feature = Annotated[
-    Number | Category | Tags | Vector | Time | Words | Tokens, Field(discriminator="type")
+    Number | Category | Tags | Vector | Time | Words | TfIdf | Tokens, Field(discriminator="type")
 ]
 
 CYCLE_SECONDS: dict[Cycle, float] = {"day": 86_400, "week": 604_800, "year": 31_556_952}

@@ -39,8 +39,13 @@ ColumnType = Literal["number", "category", "text", "time", "id", "image", "vecto
 
 
 class Text(Section):
-    """How a text column becomes token ids."""
+    """How a text column becomes token ids, or a vector."""
 
+    tf_idf: bool = Field(
+        False,
+        description="Give a vector of the text's words, pairs of words and letter trigrams, in "
+        "place of token ids. On for the default model of up to 20,000 texts.",
+    )
     max_tokens: Annotated[int, Field(ge=3, le=1_000_000)] | None = None
     sequence_length: Steps | None = None
     padding: Literal["pre", "post"] = "pre"
@@ -109,6 +114,11 @@ class Data(Section):
     )
     missing_values: LongList[Cell] | LongMap[LongList[Cell]] = []
     replace: LongMap[LongMap[Cell | None]] = {}
+    bins: Annotated[int, Field(ge=0, le=256)] | None = Field(
+        None,
+        description="Also encode each number piecewise-linearly, in this many quantile bins. The "
+        "preset `tabular` chooses it from the data.",
+    )
     text: Text | None = None
     forecast: Forecast | None = None
 
@@ -124,6 +134,12 @@ class Data(Section):
     @property
     def output_names(self) -> list[str]:
         return list(self.outputs or [OUTPUT])
+
+    @property
+    def can_fold(self) -> bool:
+        """Whether nothing here says which rows are for validation, so that `folds` may."""
+        is_given = self.validation_split is not None or self.validation_dataset
+        return not (is_given or self.forecast or self.split_by_time)
 
     def scale_of(self, input_name: str) -> Scale:
         return for_name(self.scale, input_name) or "auto"

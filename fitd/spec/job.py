@@ -26,6 +26,7 @@ from fitd.spec.schedule import AnySchedule, Constant, Watch
 from fitd.spec.webhook import Webhook
 
 MAX_METADATA = 64
+MAX_FOLDS = 32
 
 Accelerator = Literal["tpu", "gpu", "cpu"]
 Precision = Literal["float32", "mixed_bfloat16"]
@@ -78,6 +79,11 @@ class JobSpec(Section):
         None,
         description="By default, a job with validation rows trains until it stops improving. With "
         "0, it only scores the weights of `init_from`.",
+    )
+    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = Field(
+        None,
+        description="Train this many copies of the model, each without one fold of the rows, and "
+        "average them. The default model of a table has 8, unless validation rows are given.",
     )
     steps_per_epoch: Count | None = None
     batch_size: BatchSize | None = Field(None, description="The batch of all replicas together.")
@@ -167,6 +173,19 @@ class JobSpec(Section):
         if self.fresh_layers and not self.init_from:
             reason = "Without `init_from` every layer starts afresh. Give that, or leave this out."
             raise field_errors({"fresh_layers": reason})
+        return self
+
+    @model_validator(mode="after")
+    def _validate_folds(self) -> Self:
+        if self.folds and (self.data.forecast or self.data.split_by_time):
+            reason = "Folds would train on later rows than they validate on. Leave this out."
+            raise field_errors({"folds": reason})
+        if self.folds and not self.data.can_fold:
+            reason = (
+                "The folds are the validation rows. Leave out `data.validation_split` and "
+                "`data.validation_dataset`, or hold those rows out as the test part."
+            )
+            raise field_errors({"folds": reason})
         return self
 
     @model_validator(mode="after")

@@ -68,6 +68,19 @@ class Mlp(Preset):
         return layers
 
 
+class Tabular(Preset):
+    """An MLP for a table, which also chooses how its numbers are encoded and how it is trained."""
+
+    preset: Literal["tabular"] = "tabular"
+    units: Widths | None = Field(None, description="By default, they suit the number of rows.")
+    dropout: Fraction | None = Field(None, description="By default, it suits the target.")
+    input_dropout: Fraction | None = Field(None, description="The same, for the encoded columns.")
+
+    def hidden_layers(self, samples: Samples) -> list[Layer]:
+        mlp = Mlp(units=self.units or [], dropout=self.dropout or 0)
+        return [*_dropout(self.input_dropout or 0), *mlp.hidden_layers(samples)]
+
+
 class Cnn(Preset):
     """Blocks of convolution and pooling: 2-D for images, and 1-D for sequences and text."""
 
@@ -243,6 +256,14 @@ def _embedding(samples: Samples, size: int) -> list[Layer]:
 
 PRESETS: OneOf[Preset] = OneOf(
     "preset",
-    {"mlp": Mlp, "cnn": Cnn, "lstm": Rnn, "gru": Rnn, "resnet": Resnet, "transformer": Transformer},
+    {
+        "tabular": Tabular,
+        "mlp": Mlp,
+        "cnn": Cnn,
+        "lstm": Rnn,
+        "gru": Rnn,
+        "resnet": Resnet,
+        "transformer": Transformer,
+    },
     key="preset",
 )

@@ -62,6 +62,11 @@ class Requirements(BaseModel, frozen=True):
     targets: dict[str, TargetRequirements]
     trained_elsewhere: bool = False
     """Whether the model has uploaded weights, which have never seen fitd's standardization."""
+    tabular: bool = False
+    """Whether a table's columns are for the preset `tabular`, by name or by default."""
+    folds: int | None = None
+    folds_are_optional: bool = False
+    """Whether `folds` is only a default, which gives way to validation rows or to large data."""
 
     def twins(self, name: str) -> list[str]:
         """Return the inputs that go through the same weights as this one, itself included."""
@@ -109,6 +114,7 @@ class PreparedData(BaseModel):
     filled_in: dict[str, Any] = {}
     """The values that were inferred for fields of the spec's `data`."""
     id_columns: list[str] = []
+    folds: int | None = None
     class_counts: dict[str, list[int]] = {}
     """For each output that has classes, how often each occurs in the training rows."""
     class_spread: float = 1

@@ -19,6 +19,7 @@ from fitd.preprocessing import cells
 from fitd.preprocessing.document import Preprocessing
 from fitd.protocol import Part, Selection, Shard
 from service.datasets.stored import Subset
+from service.preparation.folds import Folds
 from service.preparation.interface import PreparationRequest
 
 _DEFAULT_VALIDATION_SPLIT = 0.1
@@ -37,20 +38,24 @@ class SplitPlan:
     fractions: dict[Part, float]
     """The fraction of the pool to take for each of the other held-out parts."""
     warnings: list[Notice]
+    folds: int | None = None
+    """Set if the validation rows are the training rows themselves, divided into this many folds."""
 
     @property
     def filled_in(self) -> dict[str, Any]:
         """The value that this plan gives `data.validation_split`."""
         fraction = self.fractions.get("validation", 0.0)
-        return {"validation_split": None if "validation" in self.predefined else fraction}
+        return {
+            "validation_split": None if self.folds or "validation" in self.predefined else fraction
+        }
 
 
-def plan_split(request: PreparationRequest) -> SplitPlan:
+def plan_split(request: PreparationRequest, folds: int | None = None) -> SplitPlan:
     """Decide where the validation and test rows come from.
 
     A dataset that the spec names for a part comes first, then a fraction that it gives, and then
     the training dataset's own part. With none of these, a tenth of the rows are for validation,
-    or fewer of a very large dataset.
+    or fewer of a very large dataset. With `folds`, no rows are held out for validation.
     """
     data, train = request.data, request.train
     shards, default = len(train.profile.shards), _DEFAULT_VALIDATION_SPLIT
@@ -66,6 +71,11 @@ def plan_split(request: PreparationRequest) -> SplitPlan:
     }
     fractions: dict[Part, float] = {}
     warnings = []
+    if folds:
+        del requested["validation"]
+        if "validation" in train.profile.parts:
+            message = "`folds` is given, so the dataset's own validation part is not used."
+            warnings.append(Notice(code="part_unused", message=message))
     for part, fraction in requested.items():
         if part in predefined:
             continue
@@ -82,7 +92,7 @@ def plan_split(request: PreparationRequest) -> SplitPlan:
             f"{default} leave no rows to train on. Lower either.",
             pointer="/data/test_split",
         )
-    return SplitPlan(train.part("train", "/data/dataset"), predefined, fractions, warnings)
+    return SplitPlan(train.part("train", "/data/dataset"), predefined, fractions, warnings, folds)
 
 
 def split_at_random(
@@ -179,10 +189,15 @@ def order_parts(parts: Mapping[Part, Subset]) -> dict[Part, Subset]:
 
 
 def write_split(
-    parts: Mapping[Part, Subset], preprocessing: Preprocessing, path: Path
+    parts: Mapping[Part, Subset],
+    preprocessing: Preprocessing,
+    path: Path,
+    folds: Folds | None = None,
 ) -> dict[Part, Selection]:
     """Write the file that `DataPlan.split` describes, and return each part's files and size."""
     arrays: dict[str, Any] = {}
+    if folds:
+        parts, arrays["folds"] = order_parts({**parts, "validation": folds.rows}), folds.numbers
     for part, rows in parts.items():
         if len(rows.shards) == 1 or preprocessing.series:
             arrays[part] = rows.indices.astype(np.int32)

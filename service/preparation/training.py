@@ -28,12 +28,13 @@ from service.preparation.arrays.fitting import fit_arrays
 from service.preparation.forecasting.fitting import check_forecast_options, fit_forecast
 from service.preparation.interface import PreparationRequest, PreparedData
 from service.preparation.tables.columns import choose_original_columns
+from service.preparation.tables.defaults import suits_folds
 from service.preparation.tables.fitting import fit_table
 
 _OPTIONS_BY_KIND = {
     "table": (
         "features", "exclude", "types", "verbatim", "missing_values", "replace", "text",
-        "forecast", "split_by", "split_by_time",
+        "forecast", "split_by", "split_by_time", "bins",
     ),
     "table or images": ("image",),
     "table or arrays": ("sample_weight",),
@@ -49,7 +50,14 @@ def prepare_training(request: PreparationRequest, split_file: Path) -> PreparedD
     if request.data.forecast:
         check_forecast_options(request)
         fit = fit_forecast
-    prepared = fit(request, splits.plan_split(request), split_file)
+    folds, are_optional = request.requirements.folds, request.requirements.folds_are_optional
+    folds = None if are_optional and not suits_folds(request) else folds
+    try:
+        prepared = fit(request, splits.plan_split(request, folds), split_file)
+    except InvalidInputError as error:
+        if not (are_optional and error.code == "too_few_for_folds"):
+            raise
+        prepared = fit(request, splits.plan_split(request), split_file)
     prepared.warnings += _check_datasets(request, prepared.preprocessing)
     return prepared
 

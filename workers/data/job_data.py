@@ -46,13 +46,20 @@ class JobData(ExitStack):
         with np.load(self._files.paths[plan.split]) as split:
             for part, selection in plan.parts.items():
                 rows = row_numbers(split[part])
-                if fits or len(selection.shards) == 1 or plan.preprocessing.series:
+                # Each member of a job with folds takes the rows in an order of its own.
+                must_be_whole = plan.preprocessing.series or "folds" in split
+                if fits or len(selection.shards) == 1 or must_be_whole:
                     datasets[part] = ArrayDataset(self._encoder.fields(selection.shards), rows)
                 else:
                     datasets[part] = self._stream(
                         selection, rows, threads, is_held_out=part != "train"
                     )
         return datasets
+
+    def folds(self) -> Array:
+        """Return the fold of each validation row, for a job with `folds`."""
+        with np.load(self._files.paths[self._plan.split]) as split:
+            return np.array(split["folds"])
 
     def times(self, part: Part) -> pl.Series | None:
         """Return the time of each stored row, or None if the data has no time column."""

@@ -85,24 +85,26 @@ class CompileConfig(BaseModel, frozen=True):
 
     @property
     def padded_batch_size(self) -> int:
-        return round_up(self.batch_size, self.replicas)
+        """The rows of all members together. `batch_size` is that of one."""
+        return round_up(self.batch_size, self.replicas) * self.model.members
 
     @property
     def block_steps(self) -> int:
         """The maximum number of training steps in a block, and so in one compiled call."""
-        max_steps = min(max(2**17 // self.batch_size, 32), 4096)
+        max_steps = min(max(2**17 // (self.batch_size * self.model.members), 32), 4096)
         return self._batches_that_fit(self.padded_batch_size * self._streamed_bytes, max_steps)
 
     @property
     def evaluation_batch_size(self) -> int:
         """Rows do not affect each other in evaluation, so its batches may be larger."""
-        largest_safe, rows = 0, self.data.largest_part
+        largest_safe, rows, members = 0, self.data.largest_part, self.model.members
         if not self.model.has_external_layer:
             activations = sum(map(math.prod, self.model.input_shapes.values()))
             activations += graph.activations(self.model.nodes())
             within_memory = _MAX_EVALUATION_ACTIVATIONS * self.replicas // activations
             largest_safe = min(within_memory, 8192, -(-rows // 8))
-        return round_up(max(largest_safe, min(self.batch_size, rows)), 8 * self.replicas)
+        size = max(largest_safe, min(self.batch_size * members, rows))
+        return round_up(size, 8 * self.replicas * members)
 
     @property
     def evaluation_block_steps(self) -> int:

@@ -129,7 +129,8 @@ class Engine:
 
     def runner_for(self, config: CompileConfig) -> StepRunner:
         """Do the part of `runner` that every host of a group repeats."""
-        size = 16 * config.model.count_params()  # Weights, gradients and two slots, in float32
+        # Weights, gradients and two slots, in float32
+        size = 16 * config.model.count_params() * config.model.members
         create = partial(self._create_runner, config)
         return self._runners.get_or_create(config.model_dump_json(), size, create)
 

@@ -59,6 +59,9 @@ class CallResult:
     """Whether this call had to trace and compile first."""
 
 
+AfterCall = Callable[[CallResult], None]
+
+
 @dataclass
 class StepsPerCall:
     """How many steps go into one call. It adapts to the measured speed."""

@@ -18,12 +18,15 @@ from fitd.preprocessing import cells
 from fitd.preprocessing.cells import as_numerals
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.features import (
+    BIN_RANGE,
     CYCLE_SECONDS,
     Category,
     Cycle,
     Feature,
     Number,
     Tags,
+    Terms,
+    TfIdf,
     Time,
     Tokens,
     Vector,
@@ -100,13 +103,20 @@ class GraphEncoder:
                 tf.math.is_nan(seconds)[:, None], np.float64(0), tf.stack(parts, axis=1)
             )
         absent = self.text.look_up(tf.strings.strip(column), dict.fromkeys(cells.MISSING, 1), 0)
-        ids = self.text.ids(tf.where(absent == 1, "", column), feature.tokenizer)
+        texts = tf.where(absent == 1, "", column)
+        if isinstance(feature, TfIdf):
+            words, trigrams = text.find_terms(self.text.tokens(texts, feature.tokenizer))
+            halves = [self._terms(feature.words, words), self._terms(feature.trigrams, trigrams)]
+            return tf.concat(halves, axis=1)
+        ids = self.text.ids(texts, feature.tokenizer)
         if isinstance(feature, Tokens):
             return _pad_tokens(feature, ids)
-        indices = tf.stack([ids.value_rowids(), tf.cast(ids.values, tf.int64)], axis=1)
-        counts = tf.scatter_nd(indices, tf.ones_like(ids.values), [ids.nrows(), feature.width])
-        present = tf.cast(counts > 0, tf.float32)
-        return present / tf.sqrt(tf.maximum(tf.reduce_sum(present, axis=1, keepdims=True), 1))
+        return _unit_length(_multi_hot(ids, feature.width))
+
+    def _terms(self, known: Terms, found: tf.RaggedTensor) -> Tensor:
+        count = len(known.terms)  # This is also the id of any other term.
+        ids = self.text.look_up(found.values, {t: i for i, t in enumerate(known.terms)}, count)
+        return _unit_length(_multi_hot(found.with_values(ids), count + 1)[:, :count] * known.idf)
 
     def _numbers(self, feature: Number, column: Tensor) -> Tensor:
         known = [*feature.replace, *feature.missing_values]
@@ -185,10 +195,24 @@ def _time_column(series: Series) -> str:
 def _number(feature: Number, values: Tensor) -> Tensor:
     missing = tf.math.is_nan(values)
     values = tf.where(missing, np.float64(feature.fill), values)
+    others = [tf.cast(missing, tf.float64)[:, None]] if feature.flag_missing else []
+    if feature.edges:
+        shares = (values[:, None] - np.array(feature.edges[:-1])) / np.diff(feature.edges)
+        others.append((tf.clip_by_value(shares, 0, 1) - 0.5) * BIN_RANGE)
     if feature.squash:
         values = tf.asinh(values / feature.squash)
-    flag = [tf.cast(missing, tf.float64)] if feature.flag_missing else []
-    return tf.stack([(values - feature.mean) / feature.std, *flag], axis=1)
+    return tf.concat([(values[:, None] - feature.mean) / feature.std, *others], axis=1)
+
+
+def _multi_hot(ids: tf.RaggedTensor, width: int) -> Tensor:
+    indices = tf.stack([ids.value_rowids(), tf.cast(ids.values, tf.int64)], axis=1)
+    counts = tf.scatter_nd(indices, tf.ones_like(ids.values), [ids.nrows(), width])
+    return tf.cast(counts > 0, tf.float32)
+
+
+def _unit_length(rows: Tensor) -> Tensor:
+    """Scale rows whose values are 0, or at least 1."""
+    return rows / tf.sqrt(tf.maximum(tf.reduce_sum(rows * rows, axis=1, keepdims=True), 1))
 
 
 def _pad_tokens(feature: Tokens, ids: tf.RaggedTensor) -> Tensor:

@@ -40,12 +40,15 @@ class TextOps:
             keys = tf.strings.regex_replace(keys, typographic, plain)
         return keys
 
-    def ids(self, texts: Tensor, tokenizer: Tokenizer) -> tf.RaggedTensor:
-        """Tokenize `(rows,)` texts into ragged `(rows, tokens)` ids."""
+    def tokens(self, texts: Tensor, tokenizer: Tokenizer) -> tf.RaggedTensor:
+        """Split `(rows,)` texts into ragged `(rows, tokens)` strings."""
         plain = tf.strings.regex_replace(self.lowercase(texts), tokenizer.strip, " ")
         # No token holds a space, so each is kept with one after it, and all else is dropped.
         spaced = tf.strings.regex_replace(plain, f"({tokenizer.pattern})|(?s:.)", r"\1 ")
-        tokens = tf.strings.split(spaced)
+        return tf.strings.split(spaced)
+
+    def ids(self, texts: Tensor, tokenizer: Tokenizer) -> tf.RaggedTensor:
+        tokens = self.tokens(texts, tokenizer)
         indices = {token: index for index, token in enumerate(tokenizer.vocabulary)}
         return tokens.with_flat_values(self.look_up(tokens.flat_values, indices, UNKNOWN))
 
@@ -79,6 +82,13 @@ def _replace_and_join(pieces: tf.RaggedTensor, table: tf.lookup.StaticHashTable)
         tf.where(replacements == "", pieces.flat_values, replacements)
     )
     return tf.strings.reduce_join(replaced, axis=-1)
+
+
+def find_terms(tokens: tf.RaggedTensor) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
+    """Do what `features.find_terms` does, with a ragged row for each text."""
+    letters = tf.strings.unicode_split(" " + tokens.values + " ", "UTF-8")
+    trigrams = tokens.with_values(tf.strings.ngrams(letters, 3, separator=""))
+    return tf.strings.ngrams(tokens, [1, 2]), trigrams.merge_dims(1, 2)
 
 
 def numbers(strings: Tensor) -> Tensor:

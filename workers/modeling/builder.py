@@ -12,6 +12,7 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import keras
+from keras import ops
 
 from fitd.spec.base import INPUT, Component, Shape
 from fitd.spec.layers import calls, containers, external, graph
@@ -19,13 +20,14 @@ from fitd.spec.layers.attention import AdditiveAttention, Attention, BaseAttenti
 from fitd.spec.layers.base import Layer, Node
 from fitd.spec.layers.core import EinsumDense
 from fitd.spec.layers.normalization import Normalization
-from workers.modeling import applications, plugins
+from workers.modeling import applications, plugins, stacking
 from workers.modeling.keras_patches import patch_layers
 from workers.modeling.model_config import InputConfig, ModelConfig
 from workers.modeling.tensors import Tensor, on_host, one_or_list
 
 Substitutes = Mapping[type[Layer], Any]
 """Classes to create in place of Keras's own. They have the same arguments and weights."""
+_Function = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class _BuildOptions:
 
 class _Input(NamedTuple):
     tensor: Tensor
-    front: list[keras.Layer]
+    front: list[_Function]
     """The layers between the input and the spec's first layer."""
 
 
@@ -56,36 +58,81 @@ def instantiate(
     return keras_class(**arguments | overrides)
 
 
-def build_export_model(config: ModelConfig, seed: int) -> keras.Model:
+def build_export_model(config: ModelConfig, seed: int, name: str = "model") -> keras.Model:
     """Build the model that users download: plain float32 Keras, initialized from `seed`."""
     random.seed(seed)  # Keras's initializers take their seeds from here.
     with on_host():
-        return _build_model(config, _BuildOptions("float32", {}))
+        return _build_model(config, _BuildOptions("float32", {}), name)
 
 
 def build_training_model(config: ModelConfig, substitutes: Substitutes) -> keras.Model:
     """Build a model with the same weights, in the job's precision. It needs a `StepContext`."""
-    model = _build_model(config, _BuildOptions(config.precision, substitutes))
+    options = _BuildOptions(config.precision, substitutes)
+    model = (
+        _build_model(config, options) if config.members == 1 else _build_stacked(config, options)
+    )
     patch_layers(model)
     return model
 
 
-def _build_model(config: ModelConfig, options: _BuildOptions) -> keras.Model:
+def _build_model(config: ModelConfig, options: _BuildOptions, name: str = "model") -> keras.Model:
     """Build the spec's layers, with each input's scaling and reshaping in front of them.
 
     Those two have no weights, so the weights file also fits a model of the spec's layers alone.
     """
-    inputs = {
-        name: _build_input(name, one, config.input_shapes[name])
-        for name, one in config.inputs.items()
-    }
-    nodes = config.nodes()
+    inputs, nodes = _build_inputs(config), config.nodes()
     outputs = list(config.model.output_layers(nodes).values())
     sequential = len(inputs) == len(outputs) == 1 and not any(
         spec.inputs or isinstance(spec, BaseAttention | calls.Shared | calls.Operation)
         for spec in config.model.layers
     )
-    return _connect("model", inputs, nodes, outputs, options, sequential=sequential)
+    return _connect(name, inputs, nodes, outputs, options, sequential=sequential)
+
+
+def _build_stacked(config: ModelConfig, options: _BuildOptions) -> keras.Model:
+    """Build a model that gives row `i` of a batch to the member `i % members`."""
+    members, inputs, nodes = config.members, _build_inputs(config), config.nodes()
+
+    def to_members(rows: Tensor) -> Tensor:
+        return ops.swapaxes(ops.reshape(rows, (-1, members, *rows.shape[1:])), 0, 1)
+
+    def to_rows(values: Tensor) -> Tensor:
+        return ops.reshape(ops.swapaxes(values, 0, 1), (-1, *values.shape[2:]))
+
+    for one in inputs.values():
+        one.front.append(to_members)
+    stacked = [stacking.stack(node, members, members_first=True) for node in nodes]
+    outputs = list(config.model.output_layers(nodes).values())
+    back = {output: [to_rows] for output in outputs}
+    return _connect("model", inputs, stacked, outputs, options, sequential=False, back=back)
+
+
+def build_stacked_mean(config: ModelConfig, members: int) -> keras.Model:
+    """Build a model that gives each row to all members, and returns the mean of their outputs."""
+    inputs, nodes, layers = _build_inputs(config), config.nodes(), keras.layers
+    for name, shape in config.input_shapes.items():
+        repeat = layers.RepeatVector(members)
+        reshaped = [layers.Flatten(), repeat, layers.Reshape((members, *shape))]
+        inputs[name].front.extend(reshaped if len(shape) > 1 else [repeat])
+    outputs, back = config.model.output_layers(nodes), {}
+    for name, shape in config.output_shapes.items():
+        last = {"name": mean_layer_name(name)}
+        back[outputs[name]] = [layers.GlobalAveragePooling1D(**last)]
+        if len(shape) > 1:
+            mean = [layers.Reshape((members, -1)), layers.GlobalAveragePooling1D()]
+            back[outputs[name]] = [*mean, layers.Reshape(shape, **last)]
+    stacked = [stacking.stack(node, members, members_first=False) for node in nodes]
+    options = _BuildOptions("float32", {})
+    return _connect("model", inputs, stacked, list(back), options, sequential=False, back=back)
+
+
+def mean_layer_name(output: str) -> str:
+    return f"fitd_{output}_mean"
+
+
+def _build_inputs(config: ModelConfig) -> dict[str, _Input]:
+    shapes = config.input_shapes
+    return {name: _build_input(name, one, shapes[name]) for name, one in config.inputs.items()}
 
 
 def _build_input(name: str, config: InputConfig, shape: Shape) -> _Input:
@@ -107,8 +154,12 @@ def _connect(
     options: _BuildOptions,
     *,
     sequential: bool,
+    back: Mapping[str, Sequence[_Function]] | None = None,
 ) -> keras.Model:
-    """Build a layer for each node, and connect them as a Sequential or a Functional model."""
+    """Build a layer for each node, and connect them as a Sequential or a Functional model.
+
+    `back` has what follows each of the `outputs` in a Functional one.
+    """
     heads, after_heads = _find_heads(nodes, outputs) if options.contains_head else (set(), set())
     layers = {}
     for node in (node for node in nodes if not node.shares):
@@ -122,17 +173,22 @@ def _connect(
         ((tensor, front),) = inputs.values()
         model = keras.Sequential([tensor, *front, *layers.values()], name=name)
     else:
-        tensors = {key: reduce(lambda x, f: f(x), front, x) for key, (x, front) in inputs.items()}
+        tensors = {key: _chain(front, x) for key, (x, front) in inputs.items()}
         for node in nodes:
             layer = layers[node.shares or node.name]
             tensors[node.name] = _call(node.layer, layer, [tensors[key] for key in node.inputs])
-        ends = [one.tensor for one in inputs.values()], [tensors[key] for key in outputs]
+        results = [_chain(back[key] if back else [], tensors[key]) for key in outputs]
+        ends = [one.tensor for one in inputs.values()], results
         model = keras.Model(*map(one_or_list, ends), name=name)
     # Freezing comes last, since some layers create their sublayers when they are first called.
     for node in nodes:
         if not (node.layer.trainable and getattr(node.layer, "layer", node.layer).trainable):
             layers[node.shares or node.name].trainable = False
     return model
+
+
+def _chain(functions: Sequence[_Function], tensor: Tensor) -> Tensor:
+    return reduce(lambda x, function: function(x), functions, tensor)
 
 
 def _find_heads(nodes: Sequence[Node], outputs: Sequence[str]) -> tuple[set[str], set[str]]:

@@ -16,6 +16,7 @@ from fitd.preprocessing.outputs import Classes, Numbers
 from workers.data.dataset import Array
 from workers.lru_cache import LRUCache
 from workers.modeling.builder import build_export_model, instantiate
+from workers.modeling.ensemble import build_ensemble
 from workers.modeling.model_config import ModelConfig
 from workers.modeling.tensors import on_host, one_or_list
 
@@ -43,6 +44,18 @@ def get_export_model(config: ModelConfig, seed: int) -> keras.Model:
         cached.seed, cached.initial_weights = seed, build_export_model(config, seed).get_weights()
     cached.model.set_weights(cached.initial_weights)
     return cached.model
+
+
+def get_export_ensemble(member: ModelConfig, members: int) -> keras.Model:
+    """Return the averaged model of a job with `folds`. The next call may reuse the object."""
+
+    def build() -> _CachedModel:
+        model = build_ensemble(member, members)
+        _compile(model, member)
+        return _CachedModel(model, 0, [])
+
+    key, size = (member.model_dump_json(), members), 4 * members * member.count_params()
+    return _cache.get_or_create(key, size, build).model
 
 
 def save_export_model(model: keras.Model, model_path: Path, weights_path: Path) -> None:

@@ -25,7 +25,7 @@ MetricState = NDArray[np.floating[Any]]
 """The three sums below, and then for each output the flattened variables of its Keras metrics.
 
 With several outputs, each output's entries start with its own loss sum and unscaled loss sum.
-Checkpoints hold this vector.
+For a stacked model, it ends in each member's loss sum. Checkpoints hold this vector.
 """
 LOSS_SUM, ROW_COUNT, UNSCALED_LOSS_SUM = _SUMS = range(3)
 
@@ -39,6 +39,8 @@ class LossSums(NamedTuple):
     total: Tensor
     """What training lowers: the outputs' weighted losses, and any regularizers' penalties."""
     by_output: dict[str, Tensor]
+    by_member: Tensor = None
+    """For a stacked model, `(members,)`: each member's part of `total`."""
 
 
 class LossAndMetrics:
@@ -48,20 +50,36 @@ class LossAndMetrics:
             name: OutputScorer(name, one, model) for name, one in self._outputs.items()
         }
         self._has_several = len(self._scorers) > 1
+        self._members = config.members if config.members > 1 else 0
 
     def initial_state(self) -> MetricState:
         sizes = (2 * self._has_several + scorer.state_size for scorer in self._scorers.values())
-        return np.zeros(len(_SUMS) + sum(sizes), np.float32)
+        return np.zeros(len(_SUMS) + sum(sizes) + self._members, np.float32)
 
     def loss_sums(self, batch: Batch, outputs: Outputs, class_weight: Tensor = None) -> LossSums:
         """`class_weight` is as `ModelConfig.join_class_weights` gives it."""
-        by_output, weighted, start = {}, [], 0
+        by_output, by_row, start = {}, {}, 0
         for name, output in self._outputs.items():
             own = None if class_weight is None else class_weight[start : start + output.num_classes]
-            loss = by_output[name] = self._scorers[name].loss_sum(batch, outputs[name], own)
-            weighted.append(loss if output.loss_weight == 1 else loss * output.loss_weight)
+            by_row[name] = self._scorers[name].row_losses(batch, outputs[name], own)
+            by_output[name] = ops.sum(by_row[name])
             start += output.num_classes
-        return LossSums(reduce(add, weighted), by_output)
+        by_member = self.sum_by_member(self._add_weighted(by_row)) if self._members else None
+        return LossSums(self._add_weighted(by_output), by_output, by_member)
+
+    def add_penalty(self, losses: LossSums, penalty: Tensor, mask: Tensor) -> LossSums:
+        """Add regularizers' penalties for each real row. Members take even shares of them."""
+        if not self._members:
+            return losses._replace(total=losses.total + penalty * ops.sum(mask))
+        shares = penalty / self._members * self.sum_by_member(mask)
+        return LossSums(losses.total + ops.sum(shares), losses.by_output, losses.by_member + shares)
+
+    def sum_by_member(self, by_row: Tensor) -> Tensor:
+        return ops.sum(ops.reshape(by_row, (-1, self._members)), axis=0)
+
+    def _add_weighted(self, by_output: dict[str, Tensor]) -> Tensor:
+        weights = {name: output.loss_weight for name, output in self._outputs.items()}
+        return reduce(add, [v if weights[n] == 1 else v * weights[n] for n, v in by_output.items()])
 
     def batch_state(self, batch: Batch, outputs: Outputs, losses: LossSums) -> Tensor:
         """Return the metric state of one batch. Only its real rows count."""
@@ -75,6 +93,7 @@ class LossAndMetrics:
                     batch, outputs[name], losses.total
                 )
                 state += variables
+        state += [losses.by_member] if self._members else []
         return ops.concatenate([ops.reshape(ops.cast(part, "float32"), (-1,)) for part in state])
 
     def result(self, state: MetricState, *, unscaled: bool = False) -> Scores:

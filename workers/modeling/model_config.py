@@ -23,6 +23,7 @@ from fitd.spec.metrics import AnyMetric
 from fitd.spec.model import Stack
 from fitd.spec.optimizers import AnyOptimizer
 from workers.data.dataset import input_key, target_key
+from workers.modeling import stacking
 
 
 class InputConfig(BaseModel, frozen=True):
@@ -70,6 +71,8 @@ class ModelConfig(BaseModel, frozen=True):
     optimizer: AnyOptimizer | None
     """None if the model is only evaluated."""
     precision: Precision
+    members: int = 1
+    """How many copies of the model are stacked into one. All else here describes one of them."""
 
     @classmethod
     def from_spec(
@@ -88,13 +91,24 @@ class ModelConfig(BaseModel, frozen=True):
             }
             for name, target in preprocessing.outputs.items()
         }
-        return cls(
+        config = cls(
             inputs=inputs,
             model=spec.model,
             outputs={name: OutputConfig.model_validate(one) for name, one in outputs.items()},
             optimizer=spec.optimizer.model_copy(update={"learning_rate": 1.0}),
             precision=precision,
         )
+        is_stacked = spec.folds and not config.why_not_stackable()
+        return config.model_copy(update={"members": spec.folds}) if is_stacked else config
+
+    def why_not_stackable(self) -> str | None:
+        """Return the layer or the setting that keeps copies of this model from being stacked."""
+        reasons = [*map(stacking.why_not_stackable, self.nodes())]
+        reasons += [stacking.why_members_would_interact(self.optimizer)] if self.optimizer else []
+        return next(filter(None, reasons), None)
+
+    def one_member(self) -> Self:
+        return self.model_copy(update={"members": 1})
 
     def for_evaluation(self) -> Self:
         """Return the same model in float32, with no optimizer."""

@@ -32,13 +32,13 @@ class OutputScorer:
         variables = [variable for _, metric in self._metrics for variable in metric.variables]
         self.state_size = sum(math.prod(variable.shape) for variable in variables)
 
-    def loss_sum(self, batch: Batch, outputs: Tensor, class_weight: Tensor = None) -> Tensor:
-        """Return the weighted loss, summed over the real rows. `class_weight` is `(classes,)`."""
+    def row_losses(self, batch: Batch, outputs: Tensor, class_weight: Tensor = None) -> Tensor:
+        """Return each row's weighted loss, 0 for padding. `class_weight` is `(classes,)`."""
         if isinstance(self._output, Numbers):
             losses = self._loss(*self._align(self._output, batch, outputs))
         else:
             losses = self._class_losses(batch[self._key], outputs, class_weight)
-        return _weighted_sum(losses, batch)
+        return _weighted_rows(losses, batch)
 
     def measure(
         self, batch: Batch, outputs: Tensor, loss_sum: Tensor
@@ -51,7 +51,7 @@ class OutputScorer:
             inputs = self._number_metric_inputs(self._output, batch, outputs)
             is_crossentropy = isinstance(self._loss, keras.losses.BinaryCrossentropy)
             if self._output.unscaling and not is_crossentropy:
-                loss_sum = _weighted_sum(self._loss(*inputs["numbers"]), batch)
+                loss_sum = ops.sum(_weighted_rows(self._loss(*inputs["numbers"]), batch))
         for spec, metric in self._metrics:
             zeros = [ops.zeros(variable.shape, variable.dtype) for variable in metric.variables]
             y_true, y_pred = inputs[spec.reads]
@@ -174,10 +174,10 @@ def _with_class_axis(y: Tensor, outputs: Tensor) -> Tensor:
     return outputs if len(outputs.shape) > len(y.shape) else outputs[..., None]
 
 
-def _weighted_sum(losses: Tensor, batch: Batch) -> Tensor:
-    """Sum `(rows, ...)` losses over the real rows, each row with its mean and its weight."""
+def _weighted_rows(losses: Tensor, batch: Batch) -> Tensor:
+    """Return the mean of each row of `(rows, ...)` losses, times its weight and its mask."""
     weights = batch["mask"] * batch[SAMPLE_WEIGHT] if SAMPLE_WEIGHT in batch else batch["mask"]
-    return ops.sum(_mean_per_row(losses) * weights)
+    return _mean_per_row(losses) * weights
 
 
 def _mean_per_row(values: Tensor) -> Tensor:

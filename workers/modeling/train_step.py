@@ -73,8 +73,18 @@ class TrainStep:
         losses = self.loss_and_metrics.loss_sums(batch, outputs, class_weight)
         if penalties := self.model.losses:
             penalty = sum(ops.cast(penalty, "float32") for penalty in penalties)
-            losses = losses._replace(total=losses.total + penalty * ops.sum(batch["mask"]))
+            losses = self.loss_and_metrics.add_penalty(losses, penalty, batch["mask"])
         return outputs, losses
+
+    def mean_loss(self, batch: Batch, losses: LossSums, context: StepContext) -> Tensor:
+        """Return what training lowers. Summed over the replicas, it is the whole batch's mean loss.
+
+        For a stacked model it is the sum of the members' means, so each gets its own gradient.
+        """
+        if losses.by_member is None:
+            return losses.total / context.all_reduce(ops.sum(batch["mask"]))
+        rows = context.all_reduce(self.loss_and_metrics.sum_by_member(batch["mask"]))
+        return ops.sum(losses.by_member / rows)
 
     def apply_gradients(
         self, gradients: list[Tensor], learning_rate: Tensor, context: StepContext

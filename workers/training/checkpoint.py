@@ -9,6 +9,8 @@ A checkpoint is an .npz file with these entries:
     optimizer/PATH      each of the optimizer's variables
     best/PATH           each weight of the best epoch so far, if the job keeps those
 
+With `folds`, each variable has the members on its first axis, and `tally` may have too.
+
 Version 1 numbered the variables in Keras's order instead: `weights_0`, `optimizer_0`, `best_0`.
 No random state is stored, since row order and dropout follow from the seed and the step.
 """
@@ -51,6 +53,8 @@ class TrainerState(BaseModel):
     record: BestScore = BestScore()
     """The best value of the monitored metric."""
     best_epoch: int = 0
+    member_records: list[BestScore] = []
+    """If each member of a job with folds keeps its own best epoch: its lowest loss on its fold."""
     latest: float | None = None
     """The monitored metric in the last finished epoch."""
     stop_reason: Literal["epochs", "early_stopping", "max_seconds"] | None = None

@@ -1,6 +1,5 @@
 """Runs a model over a whole part of the data, for its scores or its predictions."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +9,14 @@ from fitd.protocol import Scores
 from fitd.spec.base import INPUT
 from workers.data.dataset import Array, Dataset, Rows, input_key, target_key
 from workers.engines.feeding import Feed
-from workers.engines.step_runner import CallResult, StepRunner
+from workers.engines.step_runner import AfterCall, StepRunner
 from workers.modeling.loss_and_metrics import MetricState
+from workers.training.folds import FoldRunner
 
-AfterCall = Callable[[CallResult], None]
+Runner = StepRunner | FoldRunner
 
 
-def evaluate(runner: StepRunner, feed: Feed, after_call: AfterCall = lambda _: None) -> MetricState:
+def evaluate(runner: Runner, feed: Feed, after_call: AfterCall = lambda _: None) -> MetricState:
     """Return the metric state summed over all rows, in float64."""
     total = runner.loss_and_metrics.initial_state().astype(np.float64)
     for call in runner.evaluate(feed):
@@ -45,7 +45,7 @@ class Predictions(NamedTuple):
 
 
 def predict(
-    runner: StepRunner, feed: Feed, after_call: AfterCall, every: int = 1
+    runner: Runner, feed: Feed, after_call: AfterCall, every: int = 1
 ) -> tuple[Scores, dict[str, Predictions]]:
     """Return the scores of a part's rows, and each output's predictions for `rows[::every]`."""
     total = runner.loss_and_metrics.initial_state().astype(np.float64)

@@ -7,16 +7,17 @@ import numpy as np
 
 from fitd.protocol import Claim, Epoch, Part, Progress, Scores
 from fitd.spec.schedule import Plateau, Watch
-from workers.data.dataset import Array
+from workers.data.dataset import Array, Rows
 from workers.data.job_data import shard_starts
 from workers.data.sampling import BatchSampler
 from workers.engines.feeding import Feed
-from workers.engines.step_runner import StepRunner, TrainingSteps
-from workers.modeling.loss_and_metrics import LOSS_SUM, ROW_COUNT
+from workers.engines.step_runner import TrainingSteps
+from workers.modeling.loss_and_metrics import LOSS_SUM, ROW_COUNT, MetricState
 from workers.training.checkpoint import Checkpoint, EpochLogs
-from workers.training.evaluation import evaluate
+from workers.training.evaluation import Runner, evaluate
+from workers.training.folds import FoldRunner, FoldSampler
 from workers.training.reporter import JobFailedError, Reporter
-from workers.training.schedules import LearningRateSchedule
+from workers.training.schedules import BestScore, LearningRateSchedule
 
 _PROGRESS_SECONDS = 0.5
 _CLEARLY_WORSE_RATIO = 1.25
@@ -32,23 +33,16 @@ class FitLoop:
     def __init__(
         self,
         claim: Claim,
-        runner: StepRunner,
+        runner: Runner,
         feeds: Mapping[Part, Feed],
         start: Checkpoint,
         reporter: Reporter,
         checkpoint_seconds: float,
     ) -> None:
-        spec, rows = claim.spec, feeds["train"].dataset.rows
+        spec = claim.spec
         self._claim, self._spec = claim, spec
         self._runner, self._feeds, self._reporter = runner, feeds, reporter
-        self.sampler = BatchSampler(
-            rows,
-            claim.batch_size,
-            spec.seed,
-            shuffle=spec.shuffle,
-            shard_starts=shard_starts(claim.data.parts["train"].slices())[:-1],
-            window_shards=spec.data.shuffle_shards,
-        )
+        self.sampler = _make_sampler(claim, feeds["train"].dataset.rows, runner)
         self._steps_per_epoch = spec.steps_per_epoch or self.sampler.steps_per_pass
         self._schedule = LearningRateSchedule(spec, claim.batch_size, self._steps_per_epoch)
         self._watch = spec.early_stopping or Watch(
@@ -87,6 +81,11 @@ class FitLoop:
             )
         return self.state.epoch, self._runner.weights()
 
+    def member_epochs(self, kept_epoch: int) -> list[int]:
+        """Return the epoch whose weights each member of a job with folds keeps."""
+        own = [self.state.epoch - record.epochs_since for record in self.state.member_records]
+        return own or [kept_epoch] * (self._spec.folds or 0)
+
     def save_if_requested(self) -> None:
         """Save a checkpoint if the supervisor's stop asked for one."""
         if self._reporter.stop_request and self._reporter.stop_request.checkpoint:
@@ -119,7 +118,7 @@ class FitLoop:
                     return
 
     def _between_calls(self) -> None:
-        if not np.isfinite(self._metric_state[LOSS_SUM]):
+        if not np.isfinite(self._epoch_total()[LOSS_SUM]):
             raise divergence_error(self._claim, f"in epoch {self.state.epoch + 1}")
         now = time.monotonic()
         self._first_call_end = self._first_call_end or (self.state.step, now)
@@ -136,9 +135,13 @@ class FitLoop:
         resumes at the end of the epoch's steps, and validates again.
         """
         started, metrics = time.perf_counter(), self._runner.loss_and_metrics
-        scores = metrics.result(self._metric_state)
+        scores = metrics.result(self._epoch_total())
+        member_losses = None
         if validation := self._feeds.get("validation"):
-            total = evaluate(self._runner, validation, self._reporter.after_evaluation_call)
+            if isinstance(self._runner, FoldRunner):
+                total, member_losses = self._runner.validate(validation)
+            else:
+                total = evaluate(self._runner, validation, self._reporter.after_evaluation_call)
             scores |= {f"val_{name}": score for name, score in metrics.result(total).items()}
 
         state = self.state
@@ -148,25 +151,46 @@ class FitLoop:
             metrics=scores,
             learning_rate=float(str(learning_rate)),  # 0.001, and not 0.0010000000474974513
             seconds=state.epoch_seconds + time.perf_counter() - started,
-            examples_per_second=float(self._metric_state[ROW_COUNT]) / state.epoch_seconds,
+            examples_per_second=float(self._epoch_total()[ROW_COUNT]) / state.epoch_seconds,
         )
         state.epoch, state.epoch_seconds = epoch.epoch, 0
         self._metric_state = metrics.initial_state()
-        self._track_best(scores)
+        self._track_best(scores, member_losses)
         self._decide_whether_to_stop()
         self.history.append(EpochLogs(time.time(), scores, epoch.learning_rate))
         self._reporter.send(epoch)
         self._report_progress()
 
-    def _track_best(self, scores: Scores) -> None:
-        state = self.state
+    def _epoch_total(self) -> MetricState:
+        """Return the epoch's metric state so far. Members that take turns have one each."""
+        return np.atleast_2d(self._metric_state).sum(axis=0)  # type: ignore[no-any-return]
+
+    def _track_best(self, scores: Scores, member_losses: Array | None) -> None:
+        state, keeps_best = self.state, self._spec.keep == "best"
         state.latest = scores[self._watch.monitor]
-        if state.record.update(self._watch, scores):
+        if improved := state.record.update(self._watch, scores):
             state.best_epoch = state.epoch
-            if self._spec.keep == "best":
-                self._best_weights = self._runner.weights()
+        if keeps_best and member_losses is not None and self._watch.monitor == "val_loss":
+            self._keep_improved_members(member_losses)
+        elif keeps_best and improved:
+            self._best_weights = self._runner.weights()
         if isinstance(self._spec.schedule, Plateau):
             state.decay.update(self._spec.schedule, scores)
+
+    def _keep_improved_members(self, losses: Array) -> None:
+        records = self.state.member_records = self.state.member_records or [
+            BestScore() for _ in losses
+        ]
+        improved = [
+            record.update(self._watch, {"val_loss": float(loss) if np.isfinite(loss) else None})
+            for record, loss in zip(records, losses, strict=True)
+        ]
+        if any(improved):
+            # The arrays of the earlier best are not changed, since a checkpoint may be saving them.
+            weights, unchanged = self._runner.weights(), ~np.array(improved)
+            for path, best in self._best_weights.items():
+                weights[path][unchanged] = best.reshape(weights[path].shape)[unchanged]
+            self._best_weights = weights
 
     def _decide_whether_to_stop(self) -> None:
         state = self.state
@@ -221,6 +245,20 @@ class FitLoop:
             )
             self._reporter.save(checkpoint)
         self._saved_at = time.monotonic()
+
+
+def _make_sampler(claim: Claim, rows: Rows, runner: Runner) -> BatchSampler | FoldSampler:
+    spec, batch_size = claim.spec, claim.batch_size
+    if isinstance(runner, FoldRunner):
+        return FoldSampler(rows, runner.assignment, batch_size, spec.seed, shuffle=spec.shuffle)
+    return BatchSampler(
+        rows,
+        batch_size,
+        spec.seed,
+        shuffle=spec.shuffle,
+        shard_starts=shard_starts(claim.data.parts["train"].slices())[:-1],
+        window_shards=spec.data.shuffle_shards,
+    )
 
 
 def divergence_error(claim: Claim, when: str) -> JobFailedError:

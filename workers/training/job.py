@@ -8,24 +8,30 @@ import keras
 import fitd
 from fitd.preprocessing.inputs import augmented_inputs
 from fitd.protocol import Part, Result, Succeeded
-from workers.data.dataset import input_key
+from workers.data.dataset import Array, input_key
 from workers.data.job_data import JobData
 from workers.engines.compile_config import round_up
 from workers.engines.engine import AugmentConfig, Engine
 from workers.engines.feeding import Feed
-from workers.engines.step_runner import StepRunner
+from workers.engines.members import MembersInTurn, StackedMembers, member_seed
 from workers.messages import Finished, Train
-from workers.modeling.export_model import get_export_model
+from workers.modeling.export_model import get_export_ensemble, get_export_model
 from workers.modeling.model_config import ModelConfig
 from workers.training.checkpoint import Checkpoint, TrainerState
+from workers.training.evaluation import Runner
 from workers.training.fit_loop import FitLoop
+from workers.training.folds import FoldAssignment, FoldRunner
 from workers.training.profiling import Profiler
 from workers.training.reporter import Reporter, StoppedError
 from workers.training.results import artifacts
 from workers.training.results.exports import write_exports
-from workers.training.results.importance import predict_on_host, report_importance
+from workers.training.results.importance import (
+    predict_on_host,
+    predict_out_of_fold,
+    report_importance,
+)
 from workers.training.results.scoring import Scorer
-from workers.training.warm_start import initial_weights
+from workers.training.warm_start import WarmStart
 
 REPORT_VERSION = 1
 _BOTTLENECK_SECONDS, _BOTTLENECK_SHARE = 2, 0.3
@@ -62,9 +68,13 @@ class TrainingJob:
             )
             feeds = self._engine.load(self._config, datasets, augment, reporter.ping_or_stop)
         with reporter.timing.phase("compile"):
-            # The runner builds and trains a model of its own. This plain Keras model supplies the
-            # initial weights, and `_finish` saves it with the trained ones.
-            plain_model = get_export_model(self._config, spec.seed)
+            # The runner builds and trains a model of its own. `_finish` saves this plain Keras
+            # model with the trained weights. Without folds, it also supplies the initial ones.
+            member = self._config.one_member()
+            if spec.folds:
+                plain_model = get_export_ensemble(member, spec.folds)
+            else:
+                plain_model = get_export_model(member, spec.seed)
             steps_per_epoch = spec.steps_per_epoch or -(-len(datasets["train"]) // claim.batch_size)
             runner = self._get_runner(self._config, feeds, spec.epochs * steps_per_epoch)
         self._log_setup(plain_model, runner)
@@ -81,18 +91,30 @@ class TrainingJob:
                 loop.save_if_requested()
                 raise
 
-    def _get_runner(self, config: ModelConfig, feeds: Feeds, steps: int) -> StepRunner:
-        return self._engine.runner(config, feeds["train"].layout, self._claim.batch_size, steps)
+    def _get_runner(self, config: ModelConfig, feeds: Feeds, steps: int) -> Runner:
+        folds, layout = self._claim.spec.folds, feeds["train"].layout
+        if not folds:
+            return self._engine.runner(config, layout, self._claim.batch_size, steps)
+        turns = folds // config.members
+        runner = self._engine.runner(config, layout, self._claim.batch_size, steps * turns)
+        members = MembersInTurn(runner, folds) if turns > 1 else StackedMembers(runner, folds)
+        assignment = FoldAssignment(folds, feeds["validation"].dataset.rows, self._data.folds())
+        return FoldRunner(members, assignment, self._reporter.after_evaluation_call)
 
-    def _start_fresh(self, model: keras.Model, runner: StepRunner) -> Checkpoint:
+    def _start_fresh(self, model: keras.Model, runner: Runner) -> Checkpoint:
         """Return the state of a new job, which is its initial weights at step 0."""
-        source = self._claim.data.inheritance or self._claim.data.uploaded_weights
+        spec, plan = self._claim.spec, self._claim.data
+        start = WarmStart(
+            self._config.one_member(),
+            plan.inheritance or plan.uploaded_weights,
+            self._request.paths,
+        )
         with self._reporter.timing.phase("data"):
-            weights = initial_weights(model, self._config, source, self._request.paths)
+            weights = start.members(spec.folds, spec.seed) if spec.folds else start.weights(model)
         state = TrainerState(conditions=self._engine.numerics)
         return Checkpoint(state, runner.loss_and_metrics.initial_state(), weights)
 
-    def _resume(self, runner: StepRunner) -> Checkpoint:
+    def _resume(self, runner: Runner) -> Checkpoint:
         assert self._claim.checkpoint
         file, train_step = self._request.paths[self._claim.checkpoint], runner.train_step
         checkpoint = Checkpoint.read(file, train_step.weights, train_step.optimizer_variables)
@@ -112,9 +134,7 @@ class TrainingJob:
         state.conditions = self._engine.numerics
         return checkpoint
 
-    def _finish(
-        self, loop: FitLoop, runner: StepRunner, model: keras.Model, feeds: Feeds
-    ) -> Finished:
+    def _finish(self, loop: FitLoop, runner: Runner, model: keras.Model, feeds: Feeds) -> Finished:
         """Evaluate the final weights, while another thread saves them. Then write the rest."""
         claim, reporter, timing = self._claim, self._reporter, self._reporter.timing
         epoch, weights = loop.final_weights()
@@ -126,11 +146,14 @@ class TrainingJob:
             # The final scores are those of the download, which is in float32.
             if is_mixed := self._config.precision != "float32":
                 runner = self._get_runner(self._config.for_evaluation(), feeds, steps=0)
-            if is_mixed or epoch != loop.state.epoch:
+            if is_mixed or claim.spec.folds or epoch != loop.state.epoch:
                 runner.restore(weights)
             train = feeds["train"].select(loop.sampler.representative_rows())
             scorer = Scorer(claim, self._data, reporter)
             scores, part_reports, predictions = scorer.score(runner, train, feeds)
+            folds = None
+            if isinstance(runner, FoldRunner):
+                folds = runner.score_members(feeds["validation"], loop.member_epochs(epoch))
         assert loop.state.stop_reason
         result = Result(
             epoch=epoch,
@@ -139,6 +162,7 @@ class TrainingJob:
             host_wait_share=timing.host_wait_share,
             rows={part: len(feed.dataset) for part, feed in feeds.items()},
             scores=scores,
+            folds=folds,
         )
         with timing.phase("save"):
             artifacts.write_predictions(folder, predictions)
@@ -146,22 +170,32 @@ class TrainingJob:
             self._profiler.write_archive(folder / "profile.zip")
             saving.result()  # The plain model now has the final weights.
         with timing.phase("evaluate"):
-            datasets = {part: feed.dataset for part, feed in feeds.items()}
-            trained_rows = loop.state.step * claim.batch_size
-            importance = report_importance(
-                claim,
-                self._config,
-                predict_on_host(model, self._config),
-                datasets,
-                trained_rows,
-                reporter,
-            )
+            importance = self._measure_importance(runner, model, weights, feeds, loop.state.step)
         with timing.phase("save"):
             artifacts.write_report(folder, self._report_json(result, part_reports) | importance)
             write_exports(claim.spec.exports, folder, reporter)
         result.timing = {phase: round(seconds, 4) for phase, seconds in timing.phases.items()}
         reporter.log(f"Stopped by {result.stop_reason}; kept the weights of epoch {epoch}.")
         return Finished(Succeeded(result=result, epochs=loop.state.epoch), sorted(folder.iterdir()))
+
+    def _measure_importance(
+        self,
+        runner: Runner,
+        model: keras.Model,
+        weights: Mapping[str, Array],
+        feeds: Feeds,
+        steps: int,
+    ) -> dict[str, Any]:
+        """`model` must have the final `weights`."""
+        claim, config = self._claim, self._config.one_member()
+        if isinstance(runner, FoldRunner):
+            member = get_export_model(config, member_seed(claim.spec.seed, 0))
+            predict = predict_out_of_fold(member, config, weights, runner.assignment)
+        else:
+            predict = predict_on_host(model, config)
+        datasets = {part: feed.dataset for part, feed in feeds.items()}
+        trained_rows = steps * claim.batch_size * (claim.spec.folds or 1)
+        return report_importance(claim, config, predict, datasets, trained_rows, self._reporter)
 
     def _report_json(self, result: Result, part_reports: Mapping[Part, Any]) -> dict[str, Any]:
         """Return the content of `report.json`."""
@@ -174,13 +208,17 @@ class TrainingJob:
             "versions": {"fitd": fitd.__version__, **self._engine.versions},
         }
 
-    def _log_setup(self, model: keras.Model, runner: StepRunner) -> None:
+    def _log_setup(self, model: keras.Model, runner: Runner) -> None:
         claim, replicas = self._claim, self._engine.device.replicas
         self._reporter.log(f"Attempt {claim.attempt}. {self._engine.choice}")
         self._reporter.log(
             f"{model.count_params():,} parameters, batch {claim.batch_size}, "
             f"{claim.precision}, seed {claim.spec.seed}. {runner.description}"
         )
+        if folds := claim.spec.folds:
+            how = "in one program" if self._config.members > 1 else "in turn"
+            because = f", because of {why}" if (why := self._config.why_not_stackable()) else ""
+            self._reporter.log(f"The {folds} members, one for each fold, run {how}{because}.")
         if (padded := round_up(claim.batch_size, replicas)) != claim.batch_size:
             self._reporter.warn(
                 "batch_padded",

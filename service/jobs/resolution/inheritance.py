@@ -18,7 +18,7 @@ from service.weights.matching import check_fresh_layers
 
 _PREPROCESSING_FIELDS = (
     "scale", "image", "features", "exclude", "types", "verbatim", "missing_values", "replace",
-    "text", "forecast", "inputs",
+    "bins", "text", "forecast", "inputs",
 )  # fmt: skip
 
 
@@ -131,6 +131,17 @@ def match_layers(
             message = f"The target differs from the earlier job's. {message}"
         warnings.append(Notice(code="new_head" if new_head else "fresh_layers", message=message))
     return Inheritance(bundle=parent.bundle, layers=layers)
+
+
+def warn_of_lost_members(spec: JobSpec, parent: ParentJob) -> list[Notice]:
+    """Warn if the parent has members that none of this job's will start from."""
+    kept, members = spec.folds or 1, parent.spec.folds or 1
+    message = (
+        f"The earlier job's model is the mean of {members} members, and this job starts from "
+        f"{'the first' if kept == 1 else kept} of them. To go on with all, leave out `folds` and "
+        "the validation rows, and give any held-out rows as the test part."
+    )
+    return [Notice(code="members_left_out", message=message)] if kept < members else []
 
 
 def _with_weights(nodes: list[Node]) -> list[Node]:

@@ -20,7 +20,7 @@ from fitd.spec.layers.core import Activation, Dense, Dropout, Identity
 from fitd.spec.layers.merging import Concatenate
 from fitd.spec.layers.reshaping import Reshape
 from fitd.spec.model import FromApplication
-from fitd.spec.presets import Cnn, Mlp, Preset, Resnet, Rnn, Samples, Transformer
+from fitd.spec.presets import Cnn, Mlp, Preset, Resnet, Rnn, Samples, Tabular, Transformer
 from service.preparation.interface import PreparedData
 
 _MIN_IMAGE_SIDE = 16
@@ -152,7 +152,9 @@ def _build_towers(
         tower = Mlp(units=[_TOWER_UNITS]) if isinstance(tower, Mlp) else tower
         if isinstance(preset, FromApplication):
             tower = preset if _is_image(one) else tower
-        elif preset and isinstance(preset, Mlp) == (len(shape) == 1 and not one.ids_below):
+        elif preset and isinstance(preset, Mlp | Tabular) == (
+            len(shape) == 1 and not one.ids_below
+        ):
             tower = preset
         samples = Samples(shape, len(shape) == 1, one.ids_below)
         layers += _attach(tower.hidden_layers(samples) or [Identity()], name)

@@ -34,6 +34,7 @@ from service.jobs.resolution.loss_and_metrics import resolve_outputs
 from service.jobs.resolution.model import replace_heads, resolve_model
 from service.jobs.resolution.preparation_cache import Preparation, load_or_prepare
 from service.jobs.resolution.requirements import requirements_of
+from service.jobs.resolution.tabular import with_table_defaults
 from service.jobs.resolution.uploaded_weights import Upload
 from service.limits import Limits
 from service.preparation.interface import PreparationRequest
@@ -80,6 +81,8 @@ async def resolve(
     if parent:
         inheritance.check_data_unchanged(spec.data, parent)
         spec = inheritance.inherit_fields(spec, parent, "model", "batch_size")
+        if "folds" not in spec.model_fields_set and spec.data.can_fold:
+            spec = inheritance.inherit_fields(spec, parent, "folds")
     upload = await uploaded_weights.find(service, spec) if is_weights_id(spec.init_from) else None
     given = spec.model_fields_set
     with ExitStack() as stack:
@@ -133,12 +136,14 @@ def _complete(
     prepared, new_outputs = slice_large_shards(preparation.data, limits.shard_bytes), list[str]()
     if parent:
         spec, new_outputs = _inherit_training(spec, parent, prepared.preprocessing.outputs)
+    spec = with_table_defaults(spec.model_copy(update={"folds": prepared.folds}), prepared, limits)
     model, nodes = resolve_model(spec, prepared, limits)
     warnings, inherited, uploaded, loaded = list(prepared.warnings), None, None, set[str]()
     if parent:
         inherited = inheritance.match_layers(
             nodes, parent, new_outputs, spec.fresh_layers or [], warnings
         )
+        warnings += inheritance.warn_of_lost_members(spec, parent)
         loaded = {*inherited.layers}
     elif upload:
         uploaded = uploaded_weights.match_layers(upload, spec, model, nodes, warnings)

@@ -3,13 +3,14 @@
 import math
 import secrets
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fitd.errors import InvalidInputError, pointer_to, suggest
 from fitd.spec.base import OUTPUT
 from fitd.spec.job import JobSpec
 from fitd.spec.metrics import Metric, score_key
-from fitd.spec.schedule import Constant, Plateau, Watch
+from fitd.spec.optimizers import Optimizer
+from fitd.spec.schedule import Constant, Cosine, Plateau, Watch
 from service.limits import Limits
 from service.preparation.interface import PreparedData
 
@@ -28,7 +29,7 @@ def resolve_training_settings(
 
     A job that has validation rows and no `epochs` stops early, and lowers its rate on a plateau.
     """
-    rows, validated = prepared.parts["train"].rows, "validation" in prepared.parts
+    rows, validated = training_rows(prepared), "validation" in prepared.parts
     per_replica = spec.batch_size_per_replica
     batch_size = spec.batch_size or (None if per_replica else _default_batch_size(rows))
     steps = spec.steps_per_epoch or math.ceil(rows / (batch_size or per_replica or 1))
@@ -65,6 +66,44 @@ def resolve_training_settings(
         "keep": spec.keep or ("best" if stopping else "last"),
         "seed": secrets.randbelow(2**31) if spec.seed is None else spec.seed,
     }
+
+
+class Recipe(NamedTuple):
+    """How a preset is best trained: for a planned number of steps, with a rate that falls to 0."""
+
+    batch_size: int
+    steps: int
+    optimizer: Optimizer
+    max_epochs: int
+    min_epochs: int = 1
+
+
+def apply_recipe(spec: JobSpec, recipe: Recipe, prepared: PreparedData, limits: Limits) -> JobSpec:
+    """Return the spec with the recipe's settings for those that it leaves out.
+
+    A spec with its own `schedule` or `early_stopping` is left to the general defaults for both.
+    """
+    update: dict[str, Any] = {}
+    if "optimizer" not in spec.model_fields_set:
+        update["optimizer"] = recipe.optimizer
+    if not (spec.batch_size or spec.batch_size_per_replica):
+        update["batch_size"] = recipe.batch_size
+    if spec.schedule or spec.early_stopping:
+        return spec.model_copy(update=update)
+    if (epochs := spec.epochs) is None:
+        batch_size = spec.batch_size or spec.batch_size_per_replica or recipe.batch_size
+        steps = spec.steps_per_epoch or math.ceil(training_rows(prepared) / batch_size)
+        most = min(recipe.max_epochs, limits.epochs)
+        epochs = update["epochs"] = _ceil_within(recipe.steps / steps, recipe.min_epochs, most)
+        update["keep"] = spec.keep or ("best" if "validation" in prepared.parts else "last")
+    update["schedule"] = Cosine(warmup_epochs=epochs / 20)
+    return spec.model_copy(update=update)
+
+
+def training_rows(prepared: PreparedData) -> int:
+    """Return the rows that a model trains on. With folds, they are about those of one member."""
+    rows = prepared.parts["train"].rows
+    return rows - prepared.parts["validation"].rows // prepared.folds if prepared.folds else rows
 
 
 def measured(metrics: Metrics, *, validated: bool) -> dict[str, bool]:

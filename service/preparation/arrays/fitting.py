@@ -16,6 +16,7 @@ from service.preparation import labels, splits
 from service.preparation.arrays import targets
 from service.preparation.arrays.inputs import FittedInput, fit_input, inferred_fields
 from service.preparation.arrays.keys import find_array, require_array
+from service.preparation.folds import assign_folds
 from service.preparation.interface import PreparationRequest, PreparedData
 from service.preparation.named_errors import about_input, about_output
 from service.preparation.sample_weights import check_sample_weights
@@ -50,6 +51,7 @@ def fit_arrays(
                 strata.append(labels.encode_classes(output, targets.read_labels(pool, output.key)))
     split = splits.split_at_random(pool, plan.fractions, strata, data.split_seed)
     parts = splits.order_parts(split | plan.predefined)
+    folds = assign_folds(pool, parts["train"], plan.folds, strata, data.split_seed)
 
     fitted = _fit_inputs(request, keys, parts, warnings)
     inputs: dict[str, Input] = {name: one.input for name, one in fitted.items()}
@@ -81,7 +83,8 @@ def fit_arrays(
     preprocessing = Preprocessing(inputs=inputs, outputs=outputs, sample_weight=weights)
     return PreparedData(
         preprocessing=preprocessing,
-        parts=splits.write_split(parts, preprocessing, split_file),
+        parts=splits.write_split(parts, preprocessing, split_file, folds),
+        folds=plan.folds,
         filled_in=plan.filled_in | inferred_fields(data, fitted) | labels.task_fields(outputs),
         class_counts=class_counts,
         class_spread=measure_class_spread(pool, strata),

@@ -19,6 +19,8 @@ from fitd.preprocessing.features import (
     Feature,
     Number,
     Tags,
+    Terms,
+    TfIdf,
     Time,
     Tokenizer,
     Tokens,
@@ -27,6 +29,7 @@ from fitd.preprocessing.features import (
 )
 from fitd.spec.data import Text
 
+MAX_TERMS = 8192
 _HEAVY_SKEW = 2
 _FEW_CATEGORIES, _MAX_CATEGORIES, _MIN_ROWS_PER_CATEGORY = 32, 256, 5
 _MAX_TEXTS_TO_SAMPLE = 200_000
@@ -39,6 +42,8 @@ def fit_encoder(source: Source, kind: str, table: pl.DataFrame, text: Text) -> F
         return _fit_number(source, table)
     if kind == "time":
         return _fit_time(source, table)
+    if kind == "text" and text.tf_idf:
+        return fit_tf_idf(source, table, text.max_tokens or MAX_TERMS)
     if kind == "text":
         return _fit_bag_of_words(source, table, text)
     if kind == "tags":
@@ -79,6 +84,18 @@ def _fit_number(source: Source, table: pl.DataFrame) -> Number | None:
     return Number(
         **dict(source), fill=fill, squash=squash, mean=mean, std=std, flag_missing=flag, seen=seen
     )
+
+
+def add_bins(number: Number, table: pl.DataFrame, bins: int) -> Number:
+    """Give a number up to `bins` quantile bins. Repeated values leave fewer, or none."""
+    values = number.numbers(table).drop_nulls().to_numpy()
+    if not len(values):
+        return number
+    # In a column that is mostly one value, such as zero, the other values still get their bins.
+    distinct, counts = np.unique(values, return_counts=True)
+    ranks = np.minimum(counts, math.ceil(len(values) / bins)).cumsum()
+    edges = np.unique(distinct[ranks.searchsorted(np.linspace(0, ranks[-1], bins + 1))])
+    return number.model_copy(update={"edges": edges.tolist()}) if len(edges) > 2 else number
 
 
 def mean_and_std(values: NDArray[Any]) -> tuple[float, float]:
@@ -142,6 +159,22 @@ def _fit_bag_of_words(source: Source, table: pl.DataFrame, text: Text) -> Words 
     tokens = _tokenize_sample(source, table).list.unique()
     tokenizer = _fit_tokenizer(tokens, text.max_tokens or 1000, min_count=3)
     return Words(**dict(source), tokenizer=tokenizer) if len(tokenizer.vocabulary) > 2 else None
+
+
+def fit_tf_idf(source: Source, table: pl.DataFrame, max_terms: int) -> TfIdf | None:
+    """Choose the most frequent terms. Half may be trigrams, and words take what those leave."""
+    tokens = _tokenize_sample(source, table)
+    words, trigrams = features.find_terms(tokens)
+    trigram_terms = _fit_terms(trigrams, len(tokens), max_terms // 2)
+    word_terms = _fit_terms(words, len(tokens), max_terms - len(trigram_terms.terms))
+    encoder = TfIdf(**dict(source), words=word_terms, trigrams=trigram_terms)
+    return encoder if word_terms.terms and trigram_terms.terms else None
+
+
+def _fit_terms(found: pl.DataFrame, texts: int, limit: int) -> Terms:
+    counts = _sorted_counts(found.unique()["term"]).filter(pl.col("count") > 1).head(limit)
+    idf = np.log((1 + texts) / (1 + counts["count"].to_numpy())) + 1
+    return Terms(terms=counts["value"].to_list(), idf=idf.round(3).tolist())
 
 
 def fit_tokens(source: Source, table: pl.DataFrame, text: Text, max_tokens: int) -> Tokens:

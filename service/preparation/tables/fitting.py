@@ -20,6 +20,7 @@ from service.datasets.profile import Column
 from service.datasets.stored import Subset
 from service.preparation import labels, splits
 from service.preparation.arrays.inputs import augmentation_fields
+from service.preparation.folds import assign_folds
 from service.preparation.interface import PreparationRequest, PreparedData
 from service.preparation.named_errors import about_output
 from service.preparation.sample_weights import check_sample_weights
@@ -56,6 +57,7 @@ def fit_table(
 
     with_one_label = [output for output in classes.values() if output and not output.shape]
     strata = [labels.encode_classes(o, pool.factorize(o.source.column)) for o in with_one_label]
+    groups = None
     if times is not None:
         split = time_split.split_by_time(pool, plan.fractions, times, warnings)
         warnings += time_split.check_late_classes(with_one_label, split["train"])
@@ -65,6 +67,7 @@ def fit_table(
     else:
         split = splits.split_at_random(pool, plan.fractions, strata, data.split_seed)
     parts = splits.order_parts(split | predefined)
+    folds = assign_folds(pool, parts["train"], plan.folds, strata, data.split_seed, groups)
     outputs: dict[str, Classes | Numbers] = {}
     for target in targets:
         with about_output(data, target.name):
@@ -90,7 +93,8 @@ def fit_table(
     class_counts = _count_classes(data, outputs, checked)
     return PreparedData(
         preprocessing=preprocessing,
-        parts=splits.write_split(parts, preprocessing, split_file),
+        parts=splits.write_split(parts, preprocessing, split_file, folds),
+        folds=plan.folds,
         filled_in=filled_in,
         id_columns=columns.id_names(),
         class_counts=class_counts,

@@ -2,7 +2,7 @@
 
 An input takes one of four forms:
 
-values   The encoded columns side by side, as one vector. A text is a bag of words.
+values   The encoded columns side by side, as one vector. A text is a bag of words, or TF-IDF.
 tokens   One column of text, as a sequence of token ids for an Embedding.
 ids      An id for each column, for an Embedding.
 image    One column of images.
@@ -24,7 +24,7 @@ from service.datasets.stored import Subset
 from service.preparation.arrays.inputs import FittedInput, fit_images, inferred_fields
 from service.preparation.interface import InputRequirements, PreparationRequest
 from service.preparation.named_errors import about_input
-from service.preparation.tables import data_checks, encoders
+from service.preparation.tables import data_checks, defaults, encoders
 from service.preparation.tables.columns import JobColumns, locate_cell_errors, warn_left_out
 
 _DEFAULT_MAX_TOKENS, _MAX_SEQUENCE_LENGTH = 20_000, 100_000
@@ -59,6 +59,7 @@ class InputFitter:
             inputs = self._fit_named(self._columns.named_inputs())
         else:
             inputs = self._fit_unnamed(self._columns.feature_names(reserved, self._warnings))
+        inputs = self._add_bins(inputs)
         self.filled_in |= inferred_fields(self._data, self._images)
         only, *others = inputs.values()
         if not others and isinstance(tokens := only.sources[0], Tokens):
@@ -68,12 +69,30 @@ class InputFitter:
             } | options
         return inputs
 
+    def _add_bins(self, inputs: dict[str, Input]) -> dict[str, Input]:
+        """Give the numbers quantile bins, if `data.bins` or the preset `tabular` asks for them."""
+        tables = {n: t for n, t in inputs.items() if isinstance(t, Table) and not t.ids_below}
+        numbers = sum(isinstance(f, Number) for table in tables.values() for f in table.features)
+        if (bins := self._data.bins) is None and self._request.requirements.tabular and numbers:
+            bins = self.filled_in["bins"] = defaults.count_bins(len(self._train), numbers)
+
+        def with_bins(feature: Feature) -> Feature:
+            if not (bins and isinstance(feature, Number)):
+                return feature
+            return encoders.add_bins(feature, self._sample.read([feature.column]), bins)
+
+        return inputs | {
+            name: table.model_copy(update={"features": [*map(with_bins, table.features)]})
+            for name, table in tables.items()
+        }
+
     def _fit_named(self, named: dict[str, list[str]]) -> dict[str, Input]:
         """Fit the inputs of `data.inputs`. All their columns are kept, since layers count on it."""
         inputs: dict[str, Input] = {}
         # A default tower reads a bag of words, which is quicker than tokens and scores as well.
         has_default_towers = self._request.requirements.model == "default" and len(named) > 1
-        takes_tokens = ["always"] if has_default_towers else ["always", "if_suited"]
+        prefers_vectors = has_default_towers or self._text.tf_idf
+        takes_tokens = ["always"] if prefers_vectors else ["always", "if_suited"]
         for name, names in named.items():
             model, kinds = self._request.requirements.inputs[name], self._kinds(names)
             pools = self._pool_with_twins(name, named)
@@ -134,7 +153,7 @@ class InputFitter:
         if len(images) == 1 and not features:
             return {INPUT: self._fit_image(INPUT, images, images[0], model)}
         if len(texts) == 1 and not (values or images) and model.ids == "if_suited":
-            return {INPUT: self._fit_tokens(texts[0], texts, model)}
+            return {INPUT: self._fit_only_text(features[texts[0]], model)}
         if not images:
             # Names and other short texts gain nothing from a tower.
             has_towers = values and requirements.model == "default"
@@ -151,6 +170,18 @@ class InputFitter:
         return self._fit_towers(
             [features[name] for name in values], [features[n] for n in texts], images
         )
+
+    def _fit_only_text(self, vector: Feature, model: InputRequirements) -> Table:
+        """Fit the input of a model that could take token ids, or the text's `vector` encoding."""
+        if self._text.tf_idf:
+            return self._to_values([vector], model)
+        name = vector.column
+        if defaults.prefers_tf_idf(self._request):
+            source, table = self._columns.source(name), self._sample.read([name])
+            if tf_idf := encoders.fit_tf_idf(source, table, encoders.MAX_TERMS):
+                self.filled_in["text"] = {"tf_idf": True}
+                return self._to_values([tf_idf], model)
+        return self._fit_tokens(name, [name], model)
 
     def _fit_towers(
         self, values: list[Feature], texts: list[Feature], images: list[str]
@@ -239,6 +270,9 @@ class InputFitter:
 
     def _fit_tokens(self, name: str, pool: Sequence[str], model: InputRequirements) -> Table:
         """Fit a text column's tokenizer, within the model's input shape and Embedding size."""
+        if self._text.tf_idf:
+            message = "An Embedding takes token ids. Leave this out, or start with a Dense layer."
+            raise InvalidInputError(message, pointer="/data/text/tf_idf")
         text, input_dim = self._text, model.ids_below
         if text.sequence_length is None and len(shape := model.shape or []) == 1:
             text = text.model_copy(update={"sequence_length": min(shape[0], _MAX_SEQUENCE_LENGTH)})

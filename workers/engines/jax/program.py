@@ -147,7 +147,11 @@ class JaxProgram:
                 outputs, losses = train_step.forward(
                     batch, context, training=True, class_weight=hyperparameters.class_weight
                 )
-            return losses.total / batch["mask"].sum(), (outputs, losses, self._read(scope))
+            return train_step.mean_loss(batch, losses, context), (
+                outputs,
+                losses,
+                self._read(scope),
+            )
 
         # The forward pass changes state too, such as batch normalization's moving averages.
         gradient_function = jax.grad(mean_loss, has_aux=True)

@@ -37,7 +37,7 @@ def choose_mode(
         return "graph", "Graph mode with oneDNN, since XLA's convolutions are slow on a CPU."
 
     per_row = sum(node.parameters * math.prod(node.shape[:-1]) for node in model.leaf_nodes())
-    step_size = batch_size * per_row / _SMALL_STEP_MULTIPLICATIONS
+    step_size = batch_size * model.members * per_row / _SMALL_STEP_MULTIPLICATIONS
     # A recurrent layer takes one small step for each time step, and a large step counts as many.
     longest = max(shape[0] for shape in model.input_shapes.values())
     time_steps = longest if model.has_recurrent_layer else 1

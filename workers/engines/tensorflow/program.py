@@ -120,8 +120,7 @@ class TensorFlowProgram:
             outputs, losses = train_step.forward(
                 batch, context, training=True, class_weight=class_weight
             )
-            # Summed over the replicas, this is the mean loss of the whole batch.
-            mean_loss = losses.total / self.all_reduce(tf.reduce_sum(batch["mask"]))
+            mean_loss = train_step.mean_loss(batch, losses, context)
         variables = [variable.value for variable in train_step.model.trainable_weights]
         gradients = tape.gradient(mean_loss, variables, unconnected_gradients="zero")
         train_step.apply_gradients([*map(tf.convert_to_tensor, gradients)], learning_rate, context)

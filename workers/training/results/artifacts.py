@@ -16,6 +16,7 @@ from tensorboardX.proto.event_pb2 import Event
 from fitd import bundle, spreadsheet
 from fitd.protocol import Claim
 from workers.data.dataset import Array
+from workers.modeling.ensemble import set_member_weights
 from workers.modeling.export_model import save_export_model
 from workers.modeling.variable_paths import weights_by_path
 from workers.training.checkpoint import EpochLogs
@@ -25,7 +26,10 @@ def write_model(
     folder: Path, claim: Claim, model: keras.Model, weights: Mapping[str, Array]
 ) -> None:
     """Write `model.keras`, `model.weights.h5`, `preprocessing.json` and `bundle.zip`."""
-    model.set_weights([weights[path] for path in weights_by_path(model)])
+    if claim.spec.folds:
+        set_member_weights(model, weights)
+    else:
+        model.set_weights([weights[path] for path in weights_by_path(model)])
     model_file, preprocessing_file = folder / "model.keras", folder / "preprocessing.json"
     save_export_model(model, model_file, folder / "model.weights.h5")
     preprocessing_file.write_bytes(pydantic_core.to_json(claim.data.preprocessing, indent=1))

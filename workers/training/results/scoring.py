@@ -12,8 +12,7 @@ from workers.data.dataset import SAMPLE_WEIGHT, Batch, target_key
 from workers.data.job_data import JobData
 from workers.engines.devices import hardware
 from workers.engines.feeding import Feed
-from workers.engines.step_runner import StepRunner
-from workers.training.evaluation import Predictions, evaluate, predict
+from workers.training.evaluation import Predictions, Runner, evaluate, predict
 from workers.training.fit_loop import divergence_error
 from workers.training.reporter import Reporter
 from workers.training.results import calibration, curves, report
@@ -30,7 +29,7 @@ class Scorer:
         """By output, the threshold chosen on the validation rows, which are reported first."""
 
     def score(
-        self, runner: StepRunner, train: Feed, feeds: Mapping[Part, Feed]
+        self, runner: Runner, train: Feed, feeds: Mapping[Part, Feed]
     ) -> tuple[dict[Part, Scores], dict[Part, Any], list[pl.DataFrame]]:
         """Return every part's scores, and each held-out part's report and predictions.
 

@@ -12,6 +12,8 @@ from workers.data.dataset import Array, Dataset, Rows
 from workers.data.job_data import shard_starts
 from workers.modeling.model_config import ModelConfig
 from workers.modeling.tensors import on_host, one_or_list
+from workers.modeling.variable_paths import weights_by_path
+from workers.training.folds import FoldAssignment
 from workers.training.reporter import Reporter, StoppedError
 from workers.training.results.importance.budget import Budget
 from workers.training.results.importance.permutation import (
@@ -32,6 +34,33 @@ def predict_on_host(model: keras.Model, config: ModelConfig) -> Predict:
         with on_host():
             outputs = keras.tree.flatten(model(one_or_list(arrays), training=False))
         return dict(zip(config.outputs, map(np.asarray, outputs), strict=True))
+
+    return predict
+
+
+def predict_out_of_fold(
+    model: keras.Model, config: ModelConfig, weights: Mapping[str, Array], folds: FoldAssignment
+) -> Predict:
+    """Return a function that gives each row to the member that left it out.
+
+    `model` is one member, which takes each one's `weights` in turn.
+    """
+    predict_member, variables = predict_on_host(model, config), weights_by_path(model)
+
+    def predict(inputs: dict[str, Array], rows: Rows) -> dict[str, Array]:
+        shapes, row_folds = config.output_shapes, folds.folds_of(rows)
+        outputs = {name: np.empty((len(rows), *shapes[name]), np.float32) for name in shapes}
+        # Rows are repeated up to one size, since JAX compiles again for each new shape.
+        size = np.bincount(row_folds).max()
+        for member in np.unique(row_folds):
+            with on_host():
+                for path, variable in variables.items():
+                    variable.assign(weights[path][member].reshape(variable.shape))
+            own = np.resize(np.flatnonzero(row_folds == member), size)
+            predicted = predict_member({name: x[own] for name, x in inputs.items()}, rows[own])
+            for name, values in predicted.items():
+                outputs[name][own] = values
+        return outputs
 
     return predict
 
