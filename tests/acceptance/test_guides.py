@@ -7,6 +7,7 @@ with only `…` stands for any number of lines. The only change made is the serv
 
 import contextlib
 import csv
+import json
 import os
 import re
 import signal
@@ -105,6 +106,15 @@ def test_the_table_guide_predicts_prices(shared_cluster):
     rows = csv.DictReader(Path("prices.csv").read_text().splitlines())
     assert [float(row["value"]) for row in rows] == pytest.approx([280_000, 200_000], rel=0.1)
     assert Path("bundle.zip").read_bytes().startswith(b"PK")
+
+
+def test_the_churn_guide_flags_the_customers_at_risk(shared_cluster):
+    run_in_shell(code_blocks(GUIDES / "churn.md"), shared_cluster)
+    report = json.loads(Path("model/report.json").read_text())
+    threshold = report["test"]["threshold"]
+    assert threshold["value"] == report["validation"]["threshold"]["value"]
+    assert threshold["recall"] > 0.5
+    assert report["test"]["calibration"]["expected_calibration_error"] < 0.08
 
 
 def test_the_image_guide_labels_unseen_images(shared_cluster):
