@@ -142,6 +142,33 @@ def test_all_of_a_columns_values_move_together_in_every_input():
     assert_allclose(list(found.values.values()), [1, 0.5, 0, 0], rtol=0.1)
 
 
+def test_each_row_goes_to_the_member_that_left_it_out_in_few_calls(export_model, monkeypatch):
+    from workers.modeling.variable_paths import weights_by_path
+    from workers.training.folds import FoldAssignment
+    from workers.training.results.importance import permutation, predict_out_of_fold
+    from workers.training.results.importance.budget import Budget
+
+    # Member i reads only column i, which is the target of the rows that it left out.
+    x, folds = np.random.default_rng(0).normal(size=(300, 4)), np.arange(300) % 3
+    dataset = make_dataset(x, x[np.arange(300), folds])
+    assignment = FoldAssignment(3, dataset.rows, folds)
+    model = export_model(config := make_config([dense(1, "linear", use_bias=False)], (4,), 0))
+    weights, calls = dict.fromkeys(weights_by_path(model), np.eye(3, 4, dtype=np.float32)), []
+    call = model.call
+    monkeypatch.setattr(model, "call", lambda x, **_: calls.append(len(x)) or call(x))
+    found = permutation.permutation_importance(
+        predict_out_of_fold(model, config, weights, assignment),
+        dataset,
+        {str(i): {"input": np.array([i])} for i in range(4)},
+        {"output": NUMBER},
+        Budget(4 * 2048, 2048),
+        seed=0,
+        member_of=assignment.folds_of,
+    )
+    assert_allclose([found.values[name] for name in "0123"], [2 / 3, 2 / 3, 2 / 3, 0], rtol=0.2)
+    assert calls == [2048] * 6
+
+
 def test_the_budget_is_a_small_share_of_training_and_has_a_ceiling():
     from workers.training.results.importance.budget import Budget
 
@@ -149,6 +176,7 @@ def test_the_budget_is_a_small_share_of_training_and_has_a_ceiling():
     assert 5_000 < Budget.for_job(small, 0, 20).rows < 30_000
     assert 0.01 < Budget.for_job(small, 5 * 10**6, 20).rows / (3 * 5 * 10**6) < 0.03
     assert Budget.for_job(small, 10**9, 20) == Budget.for_job(small, 10**12, 20)
+    assert 1_000 < Budget.for_job(small, 0, 20, members=50).rows < Budget.for_job(small, 0, 20).rows
     # Called layer by layer, a recurrent layer takes milliseconds for each step.
     slow = make_config(
         [{"type": "Bidirectional", "layer": {"type": "GRU", "units": 4}}, dense(3)], (200, 1)

@@ -19,6 +19,8 @@ _PASSES_PER_TRAINED_ROW = 3
 """A training step costs about as much as three forward passes."""
 _WORK_PER_COLUMN = 3e6
 """Each column makes a job longer before it trains, so a wide table may take longer here too."""
+_MAX_WORK_PER_MEMBER = 4e8
+"""Likewise each member has to be built and saved, so it gets one call unless that is very slow."""
 
 _COST_OF_INPUT, _COST_OF_ACTIVATION, _COST_OF_OUTPUT = 30, 20, 300
 """Each value is copied, written to memory by a layer, or decoded and compared with its target."""
@@ -41,8 +43,13 @@ class Budget:
     """How many to predict in each call."""
 
     @classmethod
-    def for_job(cls, config: ModelConfig, trained_rows: int, columns: int) -> Self:
-        """`trained_rows` counts a row once for each time that a model was trained on it."""
+    def for_job(
+        cls, config: ModelConfig, trained_rows: int, columns: int, members: int = 1
+    ) -> Self:
+        """Return the budget for a model, or for several `members` that each have this config.
+
+        `trained_rows` counts a row once for each time that any of them was trained on it.
+        """
         nodes = config.leaf_nodes()
         inputs, outputs = (
             sum(map(math.prod, shapes.values()))
@@ -59,10 +66,11 @@ class Budget:
 
         training = _PASSES_PER_TRAINED_ROW * trained_rows * model_cost
         work = _MIN_WORK + _WORK_PER_COLUMN * columns + _SHARE_OF_TRAINING * training
-        work = min(work, _MAX_WORK)
+        work = min(work + (members - 1) * min(call_cost, _MAX_WORK_PER_MEMBER), _MAX_WORK)
         largest = max(_MAX_BATCH_VALUES // max(inputs, *activations), 1)
         options = [
-            cls(size * int(work // (call_cost + size * row_cost)), size)
+            # A batch that passes from one member's rows to the next takes a call for each.
+            cls(size * max(int(work // (call_cost + size * row_cost)) - (members - 1), 0), size)
             for size in _BATCH_SIZES
             if size <= largest
         ]

@@ -1,5 +1,6 @@
 """Measures importance at the end of a job, for `report.json`."""
 
+import functools
 import traceback
 from collections.abc import Mapping
 from typing import Any
@@ -46,20 +47,23 @@ def predict_out_of_fold(
     `model` is one member, which takes each one's `weights` in turn.
     """
     predict_member, variables = predict_on_host(model, config), weights_by_path(model)
+    shapes = config.output_shapes
+
+    @functools.lru_cache(maxsize=1)  # Consecutive calls mostly need the same member.
+    def load(member: int) -> None:
+        with on_host():
+            for path, variable in variables.items():
+                variable.assign(weights[path][member].reshape(variable.shape))
 
     def predict(inputs: dict[str, Array], rows: Rows) -> dict[str, Array]:
-        shapes, row_folds = config.output_shapes, folds.folds_of(rows)
+        row_folds = folds.folds_of(rows)
         outputs = {name: np.empty((len(rows), *shapes[name]), np.float32) for name in shapes}
-        # Rows are repeated up to one size, since JAX compiles again for each new shape.
-        size = np.bincount(row_folds).max()
-        for member in np.unique(row_folds):
-            with on_host():
-                for path, variable in variables.items():
-                    variable.assign(weights[path][member].reshape(variable.shape))
-            own = np.resize(np.flatnonzero(row_folds == member), size)
-            predicted = predict_member({name: x[own] for name, x in inputs.items()}, rows[own])
-            for name, values in predicted.items():
-                outputs[name][own] = values
+        for member in np.unique(row_folds).tolist():
+            load(member)
+            own = row_folds == member
+            # It gets the whole batch, since JAX compiles again for each new shape.
+            for name, values in predict_member(inputs, rows).items():
+                outputs[name][own] = values[own]
         return outputs
 
     return predict
@@ -72,6 +76,7 @@ def report_importance(
     datasets: Mapping[Part, Dataset],
     trained_rows: int,
     reporter: Reporter,
+    folds: FoldAssignment | None = None,
 ) -> dict[str, Any]:
     """Return the report's fields on importance, or none if the job has no columns to measure.
 
@@ -87,13 +92,21 @@ def report_importance(
         reporter.ping_or_stop()
         return predict(inputs, rows)
 
-    dataset, budget = datasets[part], Budget.for_job(config, trained_rows, len(columns))
+    dataset, member_of = datasets[part], folds.folds_of if folds else None
+    budget = Budget.for_job(config, trained_rows, len(columns), folds.count if folds else 1)
     rows = _rows_of_a_few_shards(
         dataset.rows, claim.data.parts.get(part, claim.data.parts["train"])
     )
     try:
         importance = permutation_importance(
-            predict_or_stop, dataset, columns, preprocessing.outputs, budget, claim.spec.seed, rows
+            predict_or_stop,
+            dataset,
+            columns,
+            preprocessing.outputs,
+            budget,
+            claim.spec.seed,
+            rows,
+            member_of,
         )
     except StoppedError:
         raise

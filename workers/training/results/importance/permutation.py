@@ -44,7 +44,7 @@ class Importance(NamedTuple):
 def find_columns(preprocessing: Preprocessing) -> dict[str, Positions]:
     """Return where each column's values are. Arrays, images and forecasts have no columns."""
     columns: dict[str, Positions] = {}
-    for name, model_input in preprocessing.inputs.items():
+    for name, model_input in ({} if preprocessing.series else preprocessing.inputs).items():
         if isinstance(model_input, ImageColumn):
             own = columns.setdefault(model_input.source.column, {})
             own[name] = np.arange(model_input.shape[0])
@@ -64,11 +64,14 @@ def permutation_importance(
     budget: Budget,
     seed: int,
     rows: Rows | None = None,
+    member_of: Callable[[Rows], Array] | None = None,
 ) -> Importance | None:
     """Measure the columns on the dataset's held-out `rows`, which by default are all of them.
 
     Return None if the budget allows too little. If it cannot cover every column, groups of columns
     are screened first, and only those that the model reacts to most are measured one by one.
+
+    If rows go to different models, `member_of` says which, so that a call's rows go to few of them.
     """
     rows = dataset.rows if rows is None else rows
     inputs = list(dict.fromkeys(name for own in columns.values() for name in own))
@@ -81,7 +84,7 @@ def permutation_importance(
         affordable, _MAX_SAMPLES, _MAX_REPEATS * len(rows), max(_MAX_VALUES // width, _MIN_SAMPLES)
     )
     random = np.random.default_rng(seed)
-    samples = _draw_samples(dataset, rows, inputs, outputs, count, random)
+    samples = _draw_samples(dataset, rows, inputs, outputs, count, random, member_of)
     shuffler = _Shuffler(predict, samples, outputs, budget.batch_size)
 
     names = list(columns)
@@ -146,6 +149,7 @@ def _draw_samples(
     outputs: Mapping[str, Classes | Numbers],
     count: int,
     random: np.random.Generator,
+    member_of: Callable[[Rows], Array] | None,
 ) -> _Samples:
     """Draw half of the rows evenly, and half by how unusual their targets are.
 
@@ -164,6 +168,8 @@ def _draw_samples(
 
     steps = (np.arange(count) + random.random()) / count
     chosen = (chances.cumsum() / chances.sum())[:-1].searchsorted(steps)
+    if member_of:
+        chosen = chosen[np.argsort(member_of(rows[chosen]), kind="stable")]
     donors = np.resize(random.permutation(len(rows)), count)
     needed, places = np.unique(
         np.concatenate([chosen, random.permutation(donors)]), return_inverse=True
@@ -224,15 +230,15 @@ class _Shuffler:
         return np.asarray(errors[1:] - errors[0])
 
     def _errors(self, shuffles: Sequence[Positions]) -> Array:
-        """Each call has a fixed cost, so a batch takes as many shuffles as it has room for."""
-        samples, count = self._samples, len(self._samples.rows)
+        """Predict each sample under every shuffle in turn, in batches that are padded alike."""
+        samples, count, size = self._samples, len(self._samples.rows), self._batch_size
         total, errors = len(shuffles) * count, []
-        for start in range(0, total, self._batch_size):
-            shuffle_of, sample_of = np.divmod(np.arange(start, start + self._batch_size), count)
+        for start in range(0, total, size):
+            sample_of = np.minimum(np.arange(start, start + size) // len(shuffles), count - 1)
             inputs = {name: values[sample_of] for name, values in samples.inputs.items()}
-            for index in range(shuffle_of[0], min(shuffle_of[-1] + 1, len(shuffles))):
-                lines = np.flatnonzero(shuffle_of == index)[:, None]
-                for name, positions in shuffles[index].items():
+            for first in range(min(size, len(shuffles))):
+                lines = np.arange(first, size, len(shuffles))[:, None]
+                for name, positions in shuffles[(start + first) % len(shuffles)].items():
                     inputs[name][lines, positions] = samples.donors[name][
                         sample_of[lines], positions
                     ]
@@ -244,4 +250,4 @@ class _Shuffler:
                     for name, output in self._outputs.items()
                 )
             )
-        return np.concatenate(errors)[:total].reshape(len(shuffles), count)
+        return np.concatenate(errors)[:total].reshape(count, len(shuffles)).T
