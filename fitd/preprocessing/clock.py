@@ -15,7 +15,8 @@ from fitd.preprocessing.columns import Source
 _TIME_PARTS = {"year": None, "month": 1, "day": 1, "hour": 0, "minute": 0, "second": 0}
 """The parts of a time that separate columns may hold, in order, each with its default."""
 _HOUR = 3600e6
-_MAX_SLOTS = 50_000_000
+MAX_STEPS = 50_000_000
+"""How many empty steps, in gaps or as padding, a table may be arranged into."""
 
 Microseconds = NDArray[np.float64]
 
@@ -124,13 +125,17 @@ class Clock(BaseModel, frozen=True):
         hours = self.opening_hours
         return hours.open_time(microseconds(times)) if hours else microseconds(times)
 
-    def arrange(self, table: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+    def arrange(
+        self, table: pl.DataFrame, series: NDArray[np.int64] | None = None
+    ) -> tuple[pl.Series, pl.Series]:
         """Return the grid's times, and the index of the row that fills each, or null in a gap.
 
         If several rows share a time, the last in the table is used. Rows without a time, or outside
-        the opening hours, are left out.
+        the opening hours, are left out. `series` numbers each row's series, if there are several.
+        Their grids then follow each other in that order, each from its first time to its last.
         """
-        rows = pl.DataFrame({"time": self.read(table)}).with_row_index("row").drop_nulls()
+        rows = pl.DataFrame({"time": self.read(table), "series": 0 if series is None else series})
+        rows = rows.with_row_index("row").drop_nulls()
         if rows.is_empty():
             raise InvalidInputError(f"No row has a time in {self.sources[0].column!r}.")
         rows = rows.with_columns(tick=self.ticks(rows["time"])).drop_nans("tick")
@@ -139,19 +144,37 @@ class Clock(BaseModel, frozen=True):
                 "Every row falls on a day or at an hour when the training data was closed. Check "
                 f"the times in {self.sources[0].column!r}, and their UTC offset."
             )
-        ticks = rows["tick"].to_numpy()
-        slots = np.rint((ticks - ticks.min()) / self.step) if self.step else ticks
-        rows = rows.with_columns(slot=slots).unique("slot", keep="last").sort("slot")
-        if not self.step:
+        ticks = rows.select(pl.col("tick") - pl.col("tick").min().over("series"))["tick"].to_numpy()
+        rows = rows.with_columns(slot=np.rint(ticks / self.step) if self.step else rows["tick"])
+        rows = rows.unique(["series", "slot"], keep="last").sort("series", "slot")
+        return self._add_gaps(rows) if self.step else (rows["time"], rows["row"])
+
+    def _add_gaps(self, rows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+        """Return what `arrange` does, for sorted rows that each have a slot in their series."""
+        spans = rows.group_by("series", maintain_order=True).agg(
+            start=pl.first("time"), end=pl.last("time"), steps=pl.last("slot") + 1, rows=pl.len()
+        )
+        if (total := spans["steps"].sum()) == len(rows):
             return rows["time"], rows["row"]
-        if slots.max() >= max(_MAX_SLOTS, len(table)):
+        if total > max(MAX_STEPS, len(rows)):
+            longest = spans.sort("steps").row(-1, named=True)
             raise InvalidInputError(
-                f"The times run from {rows['time'][0]} to {rows['time'][-1]}, far too long for "
+                f"The times run from {longest['start']} to {longest['end']}, far too long for "
                 "the series' step. Check the earliest and the latest for a mistake."
             )
-        grid = np.arange(slots.max() + 1)
-        filled = pl.DataFrame({"slot": grid}).join(rows, on="slot", how="left").sort("slot")
-        return filled["time"].fill_null(self.times_after(rows["time"][0], grid)), filled["row"]
+        spans = spans.cast({"steps": pl.Int64})
+        by_start = {
+            start: self.times_after(start, np.arange(steps, dtype=float))
+            for start, steps in spans.group_by("start").agg(pl.max("steps")).iter_rows()
+        }
+        times = pl.concat(by_start[start].head(n) for start, n in spans["start", "steps"].rows())
+        offsets = np.repeat(spans["steps"].cum_sum() - spans["steps"], spans["rows"])
+        slots = offsets + rows["slot"].cast(pl.Int64).to_numpy()
+        filled = pl.repeat(None, len(times), dtype=pl.Int64, eager=True)
+        placed = rows["time", "row"].select(
+            pl.all().gather(filled.scatter(slots, np.arange(len(rows))))
+        )
+        return placed["time"].fill_null(times.rechunk()), placed["row"]
 
     def times_after(self, start: datetime | float, steps: NDArray[np.float64]) -> pl.Series:
         """Return the times that lie these numbers of steps after `start`. `step` must be set."""

@@ -8,6 +8,7 @@ from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer,
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.inputs import Arrays, Input, Series
 from fitd.preprocessing.outputs import Output
+from fitd.preprocessing.panel import Panel
 from fitd.spec.base import INPUT, OUTPUT
 
 
@@ -53,9 +54,10 @@ class Preprocessing(BaseModel, frozen=True):
         return first.kind if isinstance(first, Arrays) else "table"
 
     @property
-    def series(self) -> Series | None:
+    def series(self) -> Series | Panel | None:
         """The input of a forecast, which has one input and one output. None for other models."""
-        return next((one for one in self.inputs.values() if isinstance(one, Series)), None)
+        first = next(iter(self.inputs.values()))
+        return first if isinstance(first, Series | Panel) else None
 
     @property
     def first_output(self) -> Output:

@@ -21,6 +21,8 @@ from fitd.preprocessing.features import (
     cycle_features,
     unix_seconds,
 )
+from fitd.preprocessing.grid import Grid, Indices, arrange
+from fitd.preprocessing.panel import Panel
 
 
 class Scaling(BaseModel, frozen=True):
@@ -128,13 +130,14 @@ class Table(BaseModel, frozen=True):
 
 
 class Series(BaseModel, frozen=True):
-    """A time series, in which a sample is the last `window` rows.
+    """One time series that is scaled as a whole, in which a sample is the last `window` rows.
 
     An encoded row holds its features, followed by its phase in each of `cycles`.
     """
 
     scaling: ClassVar[None] = None
     ids_below: ClassVar[None] = None
+    keys: ClassVar[list[Source]] = []
 
     kind: Literal["series"] = "series"
     features: list[Annotated[Number | Category, Field(discriminator="type")]]
@@ -155,38 +158,26 @@ class Series(BaseModel, frozen=True):
     def dtype(self) -> str:
         return "float32"
 
-    def arrange(self, table: pl.DataFrame) -> tuple[pl.Series | None, pl.DataFrame]:
-        """Return the times of the grid, and the table with one row for each, empty in the gaps.
+    def arrange(self, table: pl.DataFrame) -> Grid:
+        return arrange(table, self.clock)
 
-        Without a time column, the times are None and the table is unchanged.
-        """
-        if self.clock is None:
-            return None, table
-        times, rows = self.clock.arrange(table)
-        return times, table.select(pl.all().gather(rows))
-
-    def encode(self, times: pl.Series | None, arranged: pl.DataFrame) -> Array:
-        """Encode arranged rows as an array of shape `(rows, shape[1])`.
+    def encode(self, grid: Grid, rows: Indices | None = None) -> Array:
+        """Encode these rows of the grid, or all of them, as `(rows, shape[1])`.
 
         A missing value is filled with the previous one, so that nothing leaks from the future.
         """
         parts: list[Any] = []
+        kept = slice(None) if rows is None else rows
         for feature in self.features:
             read = feature.numbers if isinstance(feature, Number) else feature.labels
-            filled = read(arranged).forward_fill().to_frame(feature.column)
+            filled = read(grid.table).forward_fill()[kept].to_frame(feature.column)
             parts.append(feature.without_cleaning().encode(filled))
-        if times is not None and self.cycles:
-            parts += cycle_features(unix_seconds(times), self.cycles)
+        if grid.times is not None and self.cycles:
+            parts += cycle_features(unix_seconds(grid.times[kept]), self.cycles)
         return np.column_stack(parts).astype(np.float32)
 
 
-def history_length(arranged: pl.DataFrame, targets: list[Source]) -> int:
-    """Return how many rows of a series are history: all up to the last one that has a target."""
-    known = [target.numbers(arranged).is_not_null().arg_true() for target in targets]
-    return max((rows[-1] + 1 for rows in known if len(rows)), default=0)
-
-
-Input = Annotated[Arrays | ImageColumn | Table | Series, Field(discriminator="kind")]
+Input = Annotated[Arrays | ImageColumn | Table | Series | Panel, Field(discriminator="kind")]
 
 
 def augmented_inputs(inputs: Mapping[str, Input]) -> list[str]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, model_validator
 from fitd.preprocessing.cells import fold, fold_name, positions
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.features import Array, multi_hot
+from fitd.preprocessing.horizon import Horizon
 from fitd.preprocessing.inputs import Scaling
 
 
@@ -90,16 +91,6 @@ class MultiLabel(Classes, frozen=True):
         return np.column_stack([c.encode(table) == 1 for c in self.columns]).astype(np.int8)
 
 
-class Horizon(BaseModel, frozen=True):
-    """The layout of a forecast's output: every target at the first of `steps`, then the next, …"""
-
-    steps: list[int]
-    relative: bool
-    """Whether the output is a change, to be added to the targets in the window's last row."""
-    every_step: bool
-    """Whether there is an output for each row of the window. The last one is the forecast."""
-
-
 class Numbers(BaseModel, frozen=True):
     """The output of a regression, a forecast or an autoencoder."""
 
@@ -134,7 +125,10 @@ class Numbers(BaseModel, frozen=True):
 
     def decode(self, outputs: Array, inputs: Array) -> Array:
         """Return predictions in the original units. A forecast is `(rows, steps, targets)`."""
-        if self.horizon:
+        if self.horizon and self.horizon.normalization:
+            levels = self.horizon.denormalize(outputs, self.horizon.statistics(inputs))
+            outputs = self.horizon.forecast(levels)
+        elif self.horizon:
             last = outputs[:, -1] if self.horizon.every_step else outputs
             outputs = last.reshape(len(outputs), -1, len(self.sources))
             if self.horizon.relative:
@@ -170,7 +164,9 @@ def same_targets(first: Classes | Numbers, second: Classes | Numbers) -> bool:
         if isinstance(output, Classes):
             return sorted(fold(pl.Series(output.labels))), output.shape
         names = [fold_name(source.column) for source in output.sources]
-        return names, math.prod(output.shape), output.horizon, output.reconstructs
+        fields = {"steps", "relative", "every_step", "quantiles"}
+        horizon = output.horizon and output.horizon.model_dump(include=fields)
+        return names, math.prod(output.shape), horizon, output.reconstructs
 
     return signature(first) == signature(second)
 

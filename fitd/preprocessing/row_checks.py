@@ -1,7 +1,7 @@
 """Warnings about rows: values that a fitted model cannot use, and flaws in a series' times."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -9,10 +9,13 @@ import polars as pl
 from fitd.notice import Notice
 from fitd.preprocessing.cells import positions
 from fitd.preprocessing.clock import Clock
+from fitd.preprocessing.columns import Source
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Category, Feature, Number, Tags, Time
-from fitd.preprocessing.inputs import Arrays, ImageColumn, Input, Table, history_length
+from fitd.preprocessing.grid import Grid, Indices, number_series
+from fitd.preprocessing.inputs import Arrays, ImageColumn, Input, Table
 from fitd.preprocessing.outputs import Numbers
+from fitd.preprocessing.panel import Panel
 
 _MAX_COLUMNS_PER_CODE = 10
 
@@ -116,25 +119,55 @@ def check_history(preprocessing: Preprocessing, table: pl.DataFrame) -> list[Not
     series, output = preprocessing.series, preprocessing.first_output
     if not (series and isinstance(output, Numbers) and output.horizon):
         return []
-    notices = check_times(series.clock, table) if series.clock else []
+    grid, horizon = series.arrange(table), output.horizon.steps[-1]
+    notices = check_times(series.clock, table, grid, series.keys) if series.clock else []
     notices = [notice for notice in notices if notice.code not in ("rows_sorted", "uneven_times")]
-    arranged, horizon = series.arrange(table)[1], output.horizon.steps[-1]
-    if (beyond := len(arranged) - history_length(arranged, output.sources) - horizon) > 0:
+    stops = grid.history_stops(output.sources)
+    if (beyond := int((extra := grid.stops - stops - horizon).max())) > 0:
         message = (
             f"The forecast reaches {horizon} steps past the last row that has a target, and the "
-            f"rows go on for {beyond} more. For those, train with a longer `horizon`."
+            f"rows{grid.describe(int(extra.argmax()))} go on for {beyond} more. For those, train "
+            "with a longer `horizon`."
         )
         notices.append(Notice(code="beyond_horizon", message=message, count=beyond))
+    if isinstance(series, Panel):
+        notices += _check_panel(series, grid, stops)
     return notices
 
 
-def check_times(clock: Clock, table: pl.DataFrame) -> list[Notice]:
-    """Return warnings about the rows that are dropped, sorted or filled in to fit the grid."""
-    all_times = clock.read(table)
-    times, (grid, rows) = all_times.drop_nulls(), clock.arrange(table)
-    ticks = clock.ticks(times)
-    closed, undated, gaps = np.isnan(ticks), all_times.null_count(), rows.null_count()
-    repeats = int((~closed).sum()) - (len(rows) - gaps)
+def _check_panel(panel: Panel, grid: Grid, stops: Indices) -> Iterator[Notice]:
+    """Yield warnings about short histories, and about empty cells in the known future."""
+    lengths = stops - grid.starts
+    if count := int((lengths < panel.window).sum()):
+        others = f" So do {count - 1:,} more series." if count > 1 else ""
+        message = (
+            f"The model reads {panel.window} steps, and the history"
+            f"{grid.describe(int(lengths.argmin()))} has fewer: {lengths.min()}.{others} If there "
+            "is more history, send it for a better forecast."
+        )
+        yield Notice(code="short_history", message=message, count=count)
+    future = stops[:, None] + np.arange(panel.ahead)
+    future = future[future < grid.stops[:, None]]
+    for feature in panel.known_features:
+        is_carried = isinstance(feature, Number) and not feature.flag_missing
+        if is_carried and (count := feature.numbers(grid.table).gather(future).null_count()):
+            message = (
+                f"In {_count_rows(count)} of the future, {feature.column!r} is missing. The value "
+                "before it is used."
+            )
+            yield Notice(code="missing_input", message=message, column=feature.column, count=count)
+
+
+def check_times(
+    clock: Clock, table: pl.DataFrame, grid: Grid, keys: Sequence[Source]
+) -> list[Notice]:
+    """Return warnings about the rows of `table` that were dropped, sorted or filled in."""
+    assert grid.times is not None
+    all_times, rows = clock.read(table), grid.rows
+    times, series = all_times.drop_nulls(), number_series(table, keys)[all_times.is_not_null()]
+    ticks, gaps = clock.ticks(times), (rows.is_null() & grid.times.is_not_null()).arg_true()
+    closed, undated = np.isnan(ticks), all_times.null_count()
+    repeats = int((~closed).sum()) - rows.count()
     notices = []
 
     def warn(code: str, count: int, message: str) -> None:
@@ -142,7 +175,8 @@ def check_times(clock: Clock, table: pl.DataFrame) -> list[Notice]:
             notices.append(Notice(code=code, message=message, count=count))
 
     warn("missing_time", undated, f"{undated} rows have no time and are left out.")
-    backwards = int((np.diff(ticks[~closed]) < 0).sum())
+    order = np.flatnonzero(~closed)[np.argsort(series[~closed], kind="stable")]
+    backwards = int(((np.diff(ticks[order]) < 0) & (np.diff(series[order]) == 0)).sum())
     warn("rows_sorted", backwards, "The rows were not in time order, and have been sorted.")
     if closed_count := int(closed.sum()):
         warn(
@@ -159,14 +193,16 @@ def check_times(clock: Clock, table: pl.DataFrame) -> list[Notice]:
             "duplicate_times",
             repeats,
             f"{repeats} rows repeat a time (the first at {first}), and the last row of each time "
-            "is used. If the file holds several series, send one at a time.",
+            "is used. If the file holds several series, train with the columns that tell them "
+            "apart in `data.forecast.series`.",
         )
-    if gaps:
+    if len(gaps):
+        first = f"{grid.times[gaps[0]]}{grid.describe(int(grid.series[gaps[0]]))}"
         warn(
             "time_gaps",
-            gaps,
-            f"{gaps} steps have no row (the first at {grid.filter(rows.is_null())[0]}). As inputs "
-            "they repeat the row before; as targets they are skipped.",
+            len(gaps),
+            f"{len(gaps)} steps have no row (the first at {first}). As inputs they repeat the row "
+            "before; as targets they are skipped. If no row means 0, add rows with 0.",
         )
     if clock.step is None:
         message = "The times are too uneven for a grid, so a step is one row, whatever its time."

@@ -243,6 +243,16 @@ class Transformer(Preset):
         return [patches, flatten_grid], max((height // side) * (width // side), 1)
 
 
+class Forecaster(Preset):
+    """A linear map from a forecast's window to its horizon, and an MLP that corrects it."""
+
+    preset: Literal["forecaster"] = "forecaster"
+    units: Annotated[Widths, Field(min_length=1)] | None = Field(
+        None, description="The MLP's layers. By default, they suit the amount of data."
+    )
+    dropout: Fraction | None = Field(None, description="By default, it suits the amount of data.")
+
+
 def _dropout(rate: float) -> list[Layer]:
     return [core.Dropout(rate=rate)] if rate else []
 
@@ -264,6 +274,7 @@ PRESETS: OneOf[Preset] = OneOf(
         "gru": Rnn,
         "resnet": Resnet,
         "transformer": Transformer,
+        "forecaster": Forecaster,
     },
     key="preset",
 )

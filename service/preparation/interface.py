@@ -33,6 +33,8 @@ class InputRequirements(BaseModel, frozen=True):
     """Whether it starts with a Rescaling or a Normalization layer."""
     full_range: bool = False
     """Whether it takes pixels from 0 to 255, as Keras's applications do."""
+    normalized_windows: bool = False
+    """Whether it is the preset `forecaster`, which takes nothing else."""
     first_weights: str | None = None
     """The first layer with weights that takes only this input. Inputs that share that layer, as in
     a Siamese network, must be encoded alike.

@@ -151,11 +151,11 @@ def test_text_and_a_hand_written_lstm_fed_by_preprocessing_json_alone(
 
 
 @pytest.mark.parametrize("every_step", [False, True])
-def test_a_forecast(api, predict, every_step):
+def test_a_forecast_of_one_series_scaled_as_a_whole(api, predict, every_step):
     history, targets = tides(640), ["level", "flow"]
     forecast = {"time": "when", "window": 12, "horizon": [1, 6], "train_every_step": every_step}
     recent = history[600:621]
-    data = {"target": targets, "forecast": forecast}
+    data = {"target": targets, "forecast": forecast | {"normalize": False}}
     job = table_job(api, history[:600], recent, data, epochs=15)
 
     errors = []

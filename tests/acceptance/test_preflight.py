@@ -19,6 +19,7 @@ from fitd.spec.layers.graph import walk
 from fitd.spec.presets import PRESETS
 from tests.support import every_layer
 from tests.support.samples import as_csv, upload, upload_arrays
+from tests.support.series import store_sales
 from tests.support.training import X, Y, dense, make_config
 from workers.engines.compile_config import DataLayout, FieldLayout
 from workers.preflight.analysis import search_largest
@@ -62,10 +63,20 @@ def jobs(shared_cluster, public_data):
         "data": specs["imdb-lstm"]["data"] | {"text": {"sequence_length": 512}},
         "model": {"preset": "transformer", **SHALLOW["transformer"]},
     }
-    return specs | {
+    forecast = {
+        "time": "date",
+        "series": ["store", "item"],
+        "known": ["promotion", "price"],
+        "horizon": 14,
+        "quantiles": [0.1, 0.9],
+    }
+    sales = upload(api, store_sales().write_csv().encode())
+    presets = {
         name: {"data": {"dataset": pictures}, "model": {"preset": name, **SHALLOW.get(name, {})}}
         for name in PRESETS.members
     }
+    presets["forecaster"]["data"] = {"dataset": sales, "target": "sales", "forecast": forecast}
+    return specs | presets
 
 
 def job_of(api, spec):
@@ -105,7 +116,7 @@ def test_the_reference_jobs_and_presets_compile(api, jobs, compiler, subtests, t
     target = compiler(tpu, engine)
     assert len(jobs) == 6 + len(PRESETS.members)
     for name, spec in jobs.items():
-        if tpu == "v5e-8" and name in PRESETS.members:
+        if tpu == "v5e-8" and name in PRESETS.members and name != "forecaster":
             continue  # `test_every_layer_and_preset_compiles` has them, in both precisions.
         with subtests.test(name):
             assert_fits(target, *job_of(api, spec))

@@ -48,6 +48,8 @@ class Field:
     shape: tuple[int, ...]
     """The shape of one sample."""
     offsets: Rows = field(default_factory=lambda: np.zeros((), np.int32))
+    series_starts: Rows = field(default_factory=lambda: np.zeros(1, np.int32))
+    """For a forecast's targets, the first row of each series in the array."""
 
     def take(self, rows: Rows) -> Array:
         """Return the samples of `rows`, shaped `(*rows.shape, *shape)`."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -13,10 +13,13 @@ from pydantic import BaseModel
 from fitd.preprocessing import pixels
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.document import Preprocessing
+from fitd.preprocessing.grid import Grid
 from fitd.preprocessing.inputs import Arrays, ImageColumn, Input, Series, Table
 from fitd.preprocessing.outputs import Classes, Numbers, to_labels
+from fitd.preprocessing.panel import Panel
 from fitd.preprocessing.stored import StoredTable
 from fitd.protocol import Shard
+from fitd.spec.base import OUTPUT
 from workers.data.array_cache import cached_array, memory_map
 from workers.data.dataset import SAMPLE_WEIGHT, Array, Field, Rows, input_key, target_key
 from workers.data.files import JobFiles
@@ -35,6 +38,7 @@ class ShardEncoder:
     files: JobFiles
     ping_or_stop: Callable[[], None]
     """Called between chunks. It shows that a long encoding is alive, and may raise to stop it."""
+    _grids: dict[str, Grid] = field(default_factory=dict)
 
     def fields(self, shards: Sequence[Shard]) -> dict[str, Field]:
         """Return the arrays of a `Batch`, for all the rows in these shards."""
@@ -45,6 +49,10 @@ class ShardEncoder:
         for name, output in preprocessing.outputs.items():
             targets = self._targets(shards, output, fields)
             fields[target_key(name)] = Field(*targets, (*output.shape,), y_offsets)
+        if series := preprocessing.series:
+            _, starts = self._series(shards, series, lambda grid: grid.starts, "starts")
+            key = target_key(OUTPUT)
+            fields[key] = replace(fields[key], series_starts=starts.astype(np.int32))
         if source := preprocessing.sample_weight:
             weights = self._cached(shards, source, partial(self._weights, source), source.column)
             fields[SAMPLE_WEIGHT] = Field(*weights, ())
@@ -78,10 +86,18 @@ class ShardEncoder:
                 tables.append(table.read(columns))
         return pl.concat(tables)
 
+    def grid(self, shards: Sequence[Shard]) -> Grid:
+        """Return a forecast's rows in the order of its arrays."""
+        series = self.preprocessing.series
+        assert series
+        if (key := _recipe(shards, series)) not in self._grids:
+            self._grids[key] = series.arrange(self.read(shards, series.sources))
+        return self._grids[key]
+
     def _input(self, shards: Sequence[Shard], model_input: Input) -> _KeyedArray:
         """Images are decoded. Uploaded arrays are used as they are stored."""
         match model_input:
-            case Series():
+            case Series() | Panel():
                 return self._series(shards, model_input, model_input.encode)
             case Table() | ImageColumn():
                 return self._cached(shards, model_input, partial(self._columns, model_input))
@@ -96,8 +112,13 @@ class ShardEncoder:
         self, shards: Sequence[Shard], output: Classes | Numbers, inputs: dict[str, Field]
     ) -> _KeyedArray:
         preprocessing = self.preprocessing
-        if preprocessing.series:
-            return self._series(shards, preprocessing, lambda _, rows: output.encode(rows))
+        if isinstance(output, Numbers) and (horizon := output.horizon):
+            # Each level of the output has a copy of the targets, so that the two have one shape.
+            return self._series(
+                shards,
+                preprocessing,
+                lambda grid: np.tile(output.encode(grid.table), horizon.levels),
+            )
         if preprocessing.kind == "arrays":
 
             def encode(shard: Shard) -> Iterator[Array]:
@@ -114,16 +135,18 @@ class ShardEncoder:
         self,
         shards: Sequence[Shard],
         encoder: BaseModel,
-        encode: Callable[[pl.Series | None, pl.DataFrame], Array],
+        encode: Callable[[Grid], Array],
+        name: str = "",
     ) -> _KeyedArray:
-        """A series is encoded in one piece, since its rows must first be put in time order."""
+        """Series are encoded in one piece, since their rows must first be put in time order.
+
+        `name` tells apart several arrays that depend on the same encoder.
+        """
 
         def one_chunk() -> Iterator[Array]:
-            series = self.preprocessing.series
-            assert series
-            yield encode(*series.arrange(self.read(shards, series.sources)))
+            yield encode(self.grid(shards))
 
-        return cached_array(self.files.cache, _recipe(shards, encoder), one_chunk())
+        return cached_array(self.files.cache, _recipe(shards, encoder) + name, one_chunk())
 
     def _columns(
         self, encoder: Table | ImageColumn | Classes | Numbers, shard: Shard

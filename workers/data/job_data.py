@@ -62,15 +62,17 @@ class JobData(ExitStack):
             return np.array(split["folds"])
 
     def times(self, part: Part) -> pl.Series | None:
-        """Return the time of each stored row, or None if the data has no time column."""
-        series = self._plan.preprocessing.series
-        if series is None or series.clock is None:
+        """Return the `time` of each of a forecast's stored rows, or else its `row` in the file."""
+        if self._plan.preprocessing.series is None:
             return None
-        table = self._encoder.read(self._plan.parts[part].shards, series.clock.sources)
-        return series.clock.arrange(table)[0]
+        grid = self._encoder.grid(self._plan.parts[part].shards)
+        return (grid.rows + 1).alias("row") if grid.times is None else grid.times.alias("time")
 
     def ids(self, part: Part, rows: Rows) -> pl.DataFrame:
-        """Return what identifies these rows: an image's file name, or a table's id columns."""
+        """Return what identifies these rows: an image's file name, ids, or their series' keys."""
+        if (series := self._plan.preprocessing.series) and series.keys:
+            grid = self._encoder.grid(self._plan.parts[part].shards)
+            return grid.keys[grid.series[rows]]
         is_images = self._plan.preprocessing.kind == "images"
         if not (columns := ["name"] if is_images else self._plan.id_columns):
             return pl.DataFrame()

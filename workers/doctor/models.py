@@ -2,6 +2,10 @@
 
 from typing import Any
 
+from fitd.forecaster_layers import build_layers
+from fitd.preprocessing.features import Number
+from fitd.preprocessing.horizon import Horizon
+from fitd.preprocessing.panel import Panel
 from fitd.spec.base import INPUT, OUTPUT, Shape
 from fitd.spec.presets import PRESETS, Samples
 from workers.modeling.model_config import ModelConfig
@@ -13,6 +17,19 @@ _IMAGE = Samples((8, 8, 3), is_sequence=False)
 _SERIES = Samples((6, 4), is_sequence=True)
 _TOKENS = Samples((128,), is_sequence=True, vocabulary=VOCABULARY_SIZE)
 """At a multiple of 128 steps, Keras would take a TPU's own attention kernel."""
+
+_PANEL = Panel(
+    features=[Number(column=name, fill=0, mean=0, std=1) for name in ("sales", "price", "size")],
+    targets=1,
+    keys=[],
+    known=["price"],
+    static=["size"],
+    clock=None,
+    cycles=["week"],
+    window=6,
+    ahead=2,
+)
+_HORIZON = Horizon(steps=[1, 2], relative=True, every_step=False, season=3, quantiles=[0.9])
 
 _PRESETS: dict[str, tuple[Samples, dict[str, Any]]] = {
     "mlp": (_VECTOR, {"units": [16]}),
@@ -53,6 +70,10 @@ def with_dropout() -> ModelConfig:
 
 
 def _preset(name: str, dropout: float) -> ModelConfig:
+    if name == "forecaster":
+        return _model_config(
+            tuple(_PANEL.shape), "float32", build_layers(_PANEL, _HORIZON, [16], dropout)
+        )
     samples, arguments = _PRESETS[name]
     preset = PRESETS.members[name].model_validate({"preset": name, "dropout": dropout, **arguments})
     return _model_config(samples.shape, "float32", preset.hidden_layers(samples))

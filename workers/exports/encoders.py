@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from fitd.preprocessing import cells
 from fitd.preprocessing.cells import as_numerals
+from fitd.preprocessing.clock import Clock
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.features import (
     BIN_RANGE,
@@ -58,11 +59,11 @@ class GraphEncoder:
         specs = {
             f.column: tf.TensorSpec([None, f.width], tf.float32)
             if isinstance(f, Vector)
-            else tf.TensorSpec(shape, tf.float64 if _is_numeric(f) else tf.string)
+            else tf.TensorSpec(shape, cell_dtype(f))
             for f in samples.features
         }
         if isinstance(samples, Series) and samples.clock and samples.cycles:
-            specs[_time_column(samples)] = tf.TensorSpec(shape, tf.string)
+            specs[time_column(samples.clock)] = tf.TensorSpec(shape, tf.string)
         return specs
 
     def encode(self, raw: dict[str, Tensor]) -> Tensor:
@@ -71,22 +72,24 @@ class GraphEncoder:
         if isinstance(samples, Arrays | ImageColumn):
             return raw[self._array_name]
         flat = {name: tf.reshape(raw[name], [-1]) for name in self.signature()}
-        parts = [self._feature(feature, flat[feature.column]) for feature in samples.features]
-        if isinstance(samples, Series) and samples.cycles:
-            seconds = text.unix_seconds(flat[_time_column(samples)])
-            parts.append(tf.stack(_sin_cos(seconds, samples.cycles), axis=1))
+        window = samples.window if isinstance(samples, Series) else 1
+        parts = [self._feature(f, flat[f.column], window) for f in samples.features]
+        if isinstance(samples, Series) and samples.clock and samples.cycles:
+            seconds = text.unix_seconds(flat[time_column(samples.clock)])
+            parts.append(tf.stack(sin_cos(seconds, samples.cycles), axis=1))
         joined = tf.concat([tf.cast(part, samples.dtype) for part in parts], axis=1)
         return tf.reshape(joined, [-1, *samples.shape])
 
-    def _feature(self, feature: Feature, column: Tensor) -> Tensor:
+    def _feature(self, feature: Feature, column: Tensor, window: int) -> Tensor:
+        """Encode flattened cells. In a forecast, a missing one repeats another of its `window`."""
         if isinstance(feature, Number):
             values = self._numbers(feature, column)
-            return _number(feature, self._forward_fill(values, ~tf.math.is_nan(values)))
+            return _number(feature, _forward_fill(values, ~tf.math.is_nan(values), window))
         if isinstance(feature, Category):
             indices = self._category_indices(feature, column)
             if feature.first_id:
                 return tf.where(indices < 0, np.int64(0), indices + feature.first_id)[:, None]
-            return tf.one_hot(self._forward_fill(indices, indices != _MISSING), feature.width)
+            return tf.one_hot(_forward_fill(indices, indices != _MISSING, window), feature.width)
         if isinstance(feature, Vector):
             scaled = (tf.reshape(column, [-1, feature.width]) - feature.mean) / feature.std
             return tf.where(tf.math.is_nan(scaled), 0.0, scaled)
@@ -98,7 +101,7 @@ class GraphEncoder:
             return tf.minimum(counts, 1)
         if isinstance(feature, Time):
             seconds = text.unix_seconds(column)
-            parts = [(seconds - feature.mean) / feature.std, *_sin_cos(seconds, feature.cycles)]
+            parts = [(seconds - feature.mean) / feature.std, *sin_cos(seconds, feature.cycles)]
             return tf.where(
                 tf.math.is_nan(seconds)[:, None], np.float64(0), tf.stack(parts, axis=1)
             )
@@ -155,13 +158,13 @@ class GraphEncoder:
         equal = (column[:, None] == numbers) | blank
         return tf.reduce_max(tf.where(equal, tf.range(len(known)), -1), axis=1)
 
-    def _forward_fill(self, values: Tensor, present: Tensor) -> Tensor:
-        """Replace a missing value with the one before it in its window. Only forecasts do this."""
-        if not isinstance(self._inputs, Series):
-            return values
-        indices = tf.range(tf.size(values))
-        starts = present | (indices % self._inputs.window == 0)
-        return tf.gather(values[starts], tf.cumsum(tf.cast(starts, tf.int32)) - 1)
+
+def _forward_fill(values: Tensor, present: Tensor, window: int) -> Tensor:
+    """Replace a missing value with the one before it, within each run of `window` values."""
+    if window == 1:
+        return values
+    starts = present | (tf.range(tf.size(values)) % window == 0)
+    return tf.gather(values[starts], tf.cumsum(tf.cast(starts, tf.int32)) - 1)
 
 
 def tensor_names(columns: Iterable[str]) -> dict[str, str]:
@@ -186,9 +189,12 @@ def _as_column(source: Source, known: list[str]) -> pl.DataFrame:
     return column.to_frame()
 
 
-def _time_column(series: Series) -> str:
-    assert series.clock
-    first, *others = series.clock.sources
+def cell_dtype(source: Source) -> tf.DType:
+    return tf.float64 if _is_numeric(source) else tf.string
+
+
+def time_column(clock: Clock) -> str:
+    first, *others = clock.sources
     return "time" if others else first.column
 
 
@@ -223,6 +229,6 @@ def _pad_tokens(feature: Tokens, ids: tf.RaggedTensor) -> Tensor:
     return kept[:, ::-1].to_tensor(shape=[None, width])[:, ::-1]
 
 
-def _sin_cos(seconds: Tensor, cycles: list[Cycle]) -> list[Tensor]:
+def sin_cos(seconds: Tensor, cycles: list[Cycle]) -> list[Tensor]:
     angles = [2 * math.pi * seconds / CYCLE_SECONDS[cycle] for cycle in cycles]
     return [wave(angle) for angle in angles for wave in (tf.sin, tf.cos)]

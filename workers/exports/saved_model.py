@@ -10,8 +10,10 @@ import tensorflow as tf
 
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.outputs import Classes, MultiLabel, Numbers
+from fitd.preprocessing.panel import Panel
 from fitd.spec.metrics import score_key
 from workers.exports.encoders import GraphEncoder, tensor_names
+from workers.exports.panel import PanelEncoder
 from workers.exports.text import TextOps
 from workers.modeling.tensors import Tensor, one_or_list
 
@@ -19,7 +21,9 @@ from workers.modeling.tensors import Tensor, one_or_list
 def write(model: keras.Model, preprocessing: Preprocessing, path: Path) -> None:
     text, is_named = TextOps(), len(preprocessing.inputs) > 1
     encoders = [
-        GraphEncoder(one, text, name if is_named else "samples")
+        PanelEncoder(one, text)
+        if isinstance(one, Panel)
+        else GraphEncoder(one, text, name if is_named else "samples")
         for name, one in preprocessing.inputs.items()
     ]
     raw_specs = {key: spec for encoder in encoders for key, spec in encoder.signature().items()}
@@ -28,6 +32,8 @@ def write(model: keras.Model, preprocessing: Preprocessing, path: Path) -> None:
 
     def serve(raw: dict[str, Tensor]) -> dict[str, Tensor]:
         inputs, outputs = [encoder.encode(raw) for encoder in encoders], preprocessing.outputs
+        if isinstance(preprocessing.series, Panel):
+            return _forecast_outputs(model, preprocessing.first_output, inputs[0])
         values, served = (
             tf.nest.flatten(model(one_or_list(inputs), training=False)),
             dict[str, Tensor](),
@@ -85,6 +91,23 @@ def _number_outputs(output: Numbers, outputs: Tensor, x: Tensor) -> dict[str, Te
     if horizon or len(output.sources) > 1:
         return _by_column(output, values)
     return {"value": values[:, 0] if output.shape == [1] else values}
+
+
+def _forecast_outputs(
+    model: keras.Model, output: Classes | Numbers, windows: Tensor
+) -> dict[str, Tensor]:
+    """Run the model on normalized windows. Quantiles are `(windows, steps, quantiles)`."""
+    assert isinstance(output, Numbers)
+    assert output.horizon
+    horizon, ops = output.horizon, keras.ops
+    statistics = horizon.statistics(windows, ops)
+    raw = model(horizon.normalize(windows, ops), training=False)
+    levels = horizon.denormalize(raw, statistics, ops)
+    served = _by_column(output, horizon.forecast(levels, ops))
+    if horizon.quantiles:
+        quantiles = tf.stack(horizon.forecast_quantiles(levels, statistics.scale, ops), axis=2)
+        served |= {f"{name}_quantiles": one for name, one in _by_column(output, quantiles).items()}
+    return served
 
 
 def _by_column(output: Classes | Numbers, values: Tensor) -> dict[str, Tensor]:

@@ -121,13 +121,23 @@ def _flatten(prediction: Record, *, ranked: bool) -> Record:
                 flat |= {f"label_{rank}": label, f"probability_{rank}": probability}
         elif key == "probabilities":
             flat |= {f"probability_{label}": item for label, item in value.items()}
-        elif key == "values":
-            flat |= value
+        elif key in ("series", "values", "quantiles"):
+            flat |= _by_column(key, prediction)
         elif key == "value" and isinstance(value, list):
             flat |= {f"value_{index}": item for index, item in enumerate(np.ravel(value).tolist())}
         else:
             flat[key] = _json(value).decode() if isinstance(value, list | dict) else value
     return flat
+
+
+def _by_column(key: str, prediction: Record) -> Record:
+    """Return the CSV columns of a field that is keyed by the table's columns."""
+    value: Record = prediction[key]
+    if key == "series":
+        return {"input_" * (name in prediction) + name: v for name, v in _as_text(value).items()}
+    if key == "quantiles":
+        return {f"{name}_quantile_{q}": v for name, own in value.items() for q, v in own.items()}
+    return value
 
 
 def _json(body: object) -> bytes:

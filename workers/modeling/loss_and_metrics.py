@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from fitd.protocol import Scores
 from fitd.spec.metrics import score_key
 from workers.data.dataset import Batch
+from workers.modeling.forecast_scorer import ForecastScorer
 from workers.modeling.model_config import ModelConfig
 from workers.modeling.output_scorer import OutputScorer
 from workers.modeling.tensors import Tensor
@@ -47,7 +48,8 @@ class LossAndMetrics:
     def __init__(self, config: ModelConfig, model: keras.Model) -> None:
         self._outputs = config.outputs
         self._scorers = {
-            name: OutputScorer(name, one, model) for name, one in self._outputs.items()
+            name: (ForecastScorer if one.normalized_horizon else OutputScorer)(name, one, model)
+            for name, one in self._outputs.items()
         }
         self._has_several = len(self._scorers) > 1
         self._members = config.members if config.members > 1 else 0

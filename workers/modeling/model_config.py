@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from fitd.preprocessing.document import Preprocessing
+from fitd.preprocessing.horizon import Horizon
 from fitd.preprocessing.inputs import Scaling
 from fitd.preprocessing.outputs import Classes, Output
 from fitd.spec import losses
@@ -46,6 +47,12 @@ class OutputConfig(BaseModel, frozen=True):
     def num_classes(self) -> int:
         """0 if it predicts numbers."""
         return len(self.target.labels) if isinstance(self.target, Classes) else 0
+
+    @property
+    def normalized_horizon(self) -> Horizon | None:
+        """The horizon of a forecast whose windows are normalized. None for any other output."""
+        horizon = None if isinstance(self.target, Classes) else self.target.horizon
+        return horizon if horizon and horizon.normalization else None
 
     @property
     def keras_loss(self) -> losses.Loss:

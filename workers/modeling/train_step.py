@@ -64,6 +64,8 @@ class TrainStep:
         rows gives the loss that Keras reports.
         """
         inputs = [batch[input_key(name)] for name in self.config.inputs]
+        if horizon := next(iter(self.config.outputs.values())).normalized_horizon:
+            inputs = [horizon.normalize(inputs[0], ops)]
         with context.activate():
             values = keras.tree.flatten(self.model(one_or_list(inputs), training=training))
         outputs = {

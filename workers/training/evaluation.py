@@ -6,11 +6,11 @@ import numpy as np
 
 from fitd.preprocessing.outputs import Classes, Numbers
 from fitd.protocol import Scores
-from fitd.spec.base import INPUT
-from workers.data.dataset import Array, Dataset, Rows, input_key, target_key
+from workers.data.dataset import Array, Dataset, Rows, target_key
 from workers.engines.feeding import Feed
 from workers.engines.step_runner import AfterCall, StepRunner
 from workers.modeling.loss_and_metrics import MetricState
+from workers.training.backtest import Backtest, decode_forecast
 from workers.training.folds import FoldRunner
 
 Runner = StepRunner | FoldRunner
@@ -35,8 +35,8 @@ class Predictions(NamedTuple):
 
     For per-pixel or per-token classes it holds only the predicted class numbers, to save memory.
     """
-    last_known: Array | None
-    """In a forecast, `(rows, 1, targets)`: the last value of each target in the window."""
+    backtest: Backtest | None
+    """Set for a forecast, whose missing targets are NaN."""
 
     @property
     def classes(self) -> Array:
@@ -73,13 +73,10 @@ def _decode(
         return Predictions(y.astype(dtype), y_pred, None)
     if not output.horizon:
         return Predictions(output.unscale(y.reshape(raw.shape)), output.unscale(raw), None)
-    last_rows = dataset.fields[input_key(INPUT)].array[rows, None]
-    y_pred, y = output.decode(raw, last_rows), y[:, -1] if output.horizon.every_step else y
-    last_known = output.unscale(last_rows[..., : len(output.sources)])
-    return Predictions(output.unscale(y.reshape(y_pred.shape)), y_pred, last_known)
+    return Predictions(*decode_forecast(output, y, raw, dataset, rows))
 
 
 def _concatenate(pieces: list[Predictions]) -> Predictions:
-    y_true, y_pred, last_known = zip(*pieces, strict=True)
-    joined = None if last_known[0] is None else np.concatenate(last_known)
+    y_true, y_pred, backtests = zip(*pieces, strict=True)
+    joined = backtests[0] and Backtest(*map(np.concatenate, zip(*backtests, strict=True)))
     return Predictions(np.concatenate(y_true), np.concatenate(y_pred), joined)

@@ -1,6 +1,8 @@
 """Runs one job in the training process: load its data, train, evaluate, and write the artifacts."""
 
 from collections.abc import Mapping
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import keras
@@ -23,7 +25,7 @@ from workers.training.fit_loop import FitLoop
 from workers.training.folds import FoldAssignment, FoldRunner
 from workers.training.profiling import Profiler
 from workers.training.reporter import Reporter, StoppedError
-from workers.training.results import artifacts
+from workers.training.results import artifacts, quantiles
 from workers.training.results.exports import write_exports
 from workers.training.results.importance import (
     predict_on_host,
@@ -139,15 +141,25 @@ class TrainingJob:
         claim, reporter, timing = self._claim, self._reporter, self._reporter.timing
         epoch, weights = loop.final_weights()
         (folder := self._request.folder / "artifacts").mkdir()
-        saving = reporter.in_background(
-            lambda: artifacts.write_model(folder, claim, model, weights)
-        )
+
+        def start_saving() -> Future[None]:
+            return reporter.in_background(
+                partial(artifacts.write_model, folder, claim, model, weights)
+            )
+
+        # The model's files hold the calibration of its quantiles, so they must wait for that.
+        calibrates = quantiles.has_quantiles(claim) and "validation" in feeds
+        saving = None if calibrates else start_saving()
         with timing.phase("evaluate"):
             # The final scores are those of the download, which is in float32.
             if is_mixed := self._config.precision != "float32":
                 runner = self._get_runner(self._config.for_evaluation(), feeds, steps=0)
             if is_mixed or claim.spec.folds or epoch != loop.state.epoch:
                 runner.restore(weights)
+            if calibrates:
+                after_call = reporter.after_evaluation_call
+                claim = quantiles.calibrate(claim, runner, feeds["validation"], after_call)
+            saving = saving or start_saving()
             train = feeds["train"].select(loop.sampler.representative_rows())
             scorer = Scorer(claim, self._data, reporter)
             scores, part_reports, predictions = scorer.score(runner, train, feeds)

@@ -64,6 +64,8 @@ def inherit_data(document: dict[str, Any], parent: ParentJob) -> dict[str, Any]:
         del inherited["shuffle_shards"]
     if new_target:
         del inherited["task"], inherited["target"], inherited["outputs"]
+    if inherited["forecast"] and isinstance(given.get("forecast"), dict):
+        given = given | {"forecast": inherited["forecast"] | given["forecast"]}
     return {**document, "data": inherited | given}
 
 

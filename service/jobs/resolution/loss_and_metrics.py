@@ -113,7 +113,7 @@ def _resolve_output(
         # Several target columns always have a mean absolute error.
         defaults = [Accuracy(), *defaults * (len(output.sources) > 1)]
     else:
-        output, loss = _reshape_to_model(output, head), loss or losses.MeanSquaredError()
+        output, loss = _reshape_to_model(output, head), _regression_loss(loss, output)
         within_one = name in prepared.targets_within_one
         _check_regression_loss(loss, activation, targets_within_one=within_one)
         if output.unscaling and activation in _BOUNDED and not within_one:
@@ -205,6 +205,19 @@ def _shape_error(head: _Head, expected: list[int], reason: str) -> InvalidInputE
         f"The model gives outputs of shape {list(shape)}, but {reason}. {remedy}.",
         pointer=head.pointer(weighted[-1], "units") if is_dense else head.pointer(last),
     )
+
+
+def _regression_loss(given: losses.Loss | None, output: Numbers) -> losses.Loss:
+    """Return the given loss or the default, which for normalized windows predicts the median."""
+    if not (output.horizon and output.horizon.normalization):
+        return given or losses.MeanSquaredError()
+    if given and 0.5 in output.horizon.quantiles and given.type != "MeanAbsoluteError":
+        raise InvalidInputError(
+            f"The 0.5 quantile is the forecast itself, which {given.type} does not make a median. "
+            "Use mae, or leave 0.5 out of `data.forecast.quantiles`.",
+            pointer="/loss",
+        )
+    return given or losses.MeanAbsoluteError()
 
 
 def _check_regression_loss(loss: losses.Loss, activation: str, *, targets_within_one: bool) -> None:

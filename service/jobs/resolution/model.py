@@ -7,6 +7,7 @@ from fitd.errors import InvalidInputError
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.inputs import Input, Series, Table
 from fitd.preprocessing.outputs import Classes, Numbers
+from fitd.preprocessing.panel import Panel
 from fitd.spec.base import INPUT, OUTPUT, Shape, for_name
 from fitd.spec.job import JobSpec
 from fitd.spec.layers.base import Layer, Node, format_shapes
@@ -141,7 +142,7 @@ def _input_shape(name: str, declared: list[int] | None, model_input: Input) -> S
     if not declared or math.prod(declared) == math.prod(model_input.shape):
         return tuple(declared or model_input.shape)
     encoded = ""
-    if isinstance(model_input, Table | Series):
+    if isinstance(model_input, Table | Series | Panel):
         wide = [f"{f.column!r} takes {f.width}" for f in model_input.features if f.width > 1]
         encoded = " once its columns are encoded" + f" ({', '.join(wide[:5])})" * bool(wide)
     raise InvalidInputError(

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from fitd.errors import InvalidInputError
 from fitd.preprocessing.inputs import Arrays, ImageColumn, Input, Series
 from fitd.preprocessing.outputs import Classes, Numbers
+from fitd.preprocessing.panel import Panel
 from fitd.spec import losses
 from fitd.spec.base import INPUT, Shape, for_name
 from fitd.spec.job import JobSpec
@@ -20,7 +21,18 @@ from fitd.spec.layers.core import Activation, Dense, Dropout, Identity
 from fitd.spec.layers.merging import Concatenate
 from fitd.spec.layers.reshaping import Reshape
 from fitd.spec.model import FromApplication
-from fitd.spec.presets import Cnn, Mlp, Preset, Resnet, Rnn, Samples, Tabular, Transformer
+from fitd.spec.presets import (
+    Cnn,
+    Forecaster,
+    Mlp,
+    Preset,
+    Resnet,
+    Rnn,
+    Samples,
+    Tabular,
+    Transformer,
+)
+from service.jobs.resolution.forecaster import forecaster_layers
 from service.preparation.interface import PreparedData
 
 _MIN_IMAGE_SIDE = 16
@@ -35,6 +47,8 @@ def expand_preset(
     Also return the preset, which is chosen to suit the data if none is given.
     """
     inputs, outputs = prepared.preprocessing.inputs, prepared.preprocessing.outputs
+    if isinstance(preset, Forecaster):
+        return forecaster_layers(preset, prepared), preset
     per_position = False
     if len(inputs) > 1:
         hidden, preset = _build_towers(preset, inputs, shapes), preset or Mlp()
@@ -123,7 +137,7 @@ def _describe_samples(
 ) -> Samples:
     """Describe a model's only input. `per_position` says that all its outputs are."""
     output = prepared.preprocessing.first_output
-    is_sequence = isinstance(model_input, Series) or len(shape) == 1
+    is_sequence = isinstance(model_input, Series | Panel) or len(shape) == 1
     causal = isinstance(output, Numbers) and bool(output.horizon and output.horizon.every_step)
     if causal and isinstance(preset, Cnn | FromApplication):
         raise InvalidInputError(

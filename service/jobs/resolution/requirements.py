@@ -13,7 +13,7 @@ from fitd.spec.layers.graph import Call, layers_after
 from fitd.spec.layers.normalization import Normalization
 from fitd.spec.layers.reshaping import Resizing
 from fitd.spec.model import FromApplication, Stack
-from fitd.spec.presets import Cnn, Preset, Resnet, Rnn, Tabular, Transformer
+from fitd.spec.presets import Cnn, Forecaster, Preset, Resnet, Rnn, Tabular, Transformer
 from service.preparation.interface import InputRequirements, Requirements, TargetRequirements
 from service.weights.records import is_weights_id
 
@@ -61,6 +61,7 @@ def _input_requirements(spec: JobSpec, name: str, calls: Sequence[Call]) -> Inpu
         ids="if_suited" if can_take_ids else "never",
         scales_itself=isinstance(first, Rescaling | Normalization),
         full_range=isinstance(model, FromApplication) or isinstance(first, Application),
+        normalized_windows=isinstance(model, Forecaster),
         first_weights=weighted and (weighted.shares or weighted.name) if spec.data.inputs else None,
     )
     if not (call and isinstance(first, Embedding)):

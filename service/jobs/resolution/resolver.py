@@ -27,7 +27,13 @@ from fitd.spec.parsing import parse
 from service.context import Service
 from service.datasets import intake
 from service.jobs import stored
-from service.jobs.resolution import inheritance, model_checks, training_defaults, uploaded_weights
+from service.jobs.resolution import (
+    inheritance,
+    model_checks,
+    training_defaults,
+    uploaded_weights,
+)
+from service.jobs.resolution.forecaster import with_forecast_defaults
 from service.jobs.resolution.inheritance import ParentJob
 from service.jobs.resolution.keras_json.translation import translate_keras_json
 from service.jobs.resolution.loss_and_metrics import resolve_outputs
@@ -137,6 +143,7 @@ def _complete(
     if parent:
         spec, new_outputs = _inherit_training(spec, parent, prepared.preprocessing.outputs)
     spec = with_table_defaults(spec.model_copy(update={"folds": prepared.folds}), prepared, limits)
+    spec = with_forecast_defaults(spec, prepared, limits)
     model, nodes = resolve_model(spec, prepared, limits)
     warnings, inherited, uploaded, loaded = list(prepared.warnings), None, None, set[str]()
     if parent:

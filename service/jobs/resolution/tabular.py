@@ -8,7 +8,12 @@ from fitd.preprocessing.outputs import Classes
 from fitd.spec.job import JobSpec
 from fitd.spec.optimizers import Adam, AdamW
 from fitd.spec.presets import Tabular
-from service.jobs.resolution.training_defaults import Recipe, apply_recipe, training_rows
+from service.jobs.resolution.training_defaults import (
+    Recipe,
+    apply_recipe,
+    power_of_two,
+    training_rows,
+)
 from service.limits import Limits
 from service.preparation.interface import PreparedData
 
@@ -45,15 +50,11 @@ def _for_table(rows: int, has_classes: bool) -> tuple[Tabular, Recipe]:
     more. Weight decay shrinks the weights to about a third within `decay_steps`.
     """
     input_dropout, decay_steps = (0.1, 200) if has_classes else (0, 1000)
-    rate, width = 0.006, _power_of_two(4 * math.sqrt(rows), 32, 128)
+    rate, width = 0.006, power_of_two(4 * math.sqrt(rows), 32, 128)
     optimizer = AdamW(learning_rate=rate, beta_2=0.95, weight_decay=1 / (rate * decay_steps))
     recipe = Recipe(_batch_size(rows), min(rows, 2000), optimizer, max_epochs=200, min_epochs=16)
     return Tabular(units=[width, width], dropout=0.05, input_dropout=input_dropout), recipe
 
 
 def _batch_size(rows: int) -> int:
-    return _power_of_two(1.5 * math.sqrt(rows), 32, 1024)
-
-
-def _power_of_two(near: float, low: int, high: int) -> int:
-    return int(min(max(2 ** round(math.log2(near)), low), high))
+    return power_of_two(1.5 * math.sqrt(rows), 32, 1024)

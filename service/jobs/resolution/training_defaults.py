@@ -100,6 +100,10 @@ def apply_recipe(spec: JobSpec, recipe: Recipe, prepared: PreparedData, limits: 
     return spec.model_copy(update=update)
 
 
+def power_of_two(near: float, low: int, high: int) -> int:
+    return int(min(max(2 ** round(math.log2(near)), low), high))
+
+
 def training_rows(prepared: PreparedData) -> int:
     """Return the rows that a model trains on. With folds, they are about those of one member."""
     rows = prepared.parts["train"].rows

@@ -18,6 +18,7 @@ from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Number, Vector
 from fitd.preprocessing.inputs import Series, Table
 from fitd.preprocessing.outputs import Classes
+from fitd.preprocessing.panel import Panel
 from fitd.protocol import StoredFile, UploadedWeights
 from fitd.spec.job import JobSpec
 from fitd.spec.layers import graph
@@ -175,7 +176,7 @@ def warn_of_preprocessing(spec: JobSpec, preprocessing: Preprocessing) -> list[N
                 'reach the model. If it was trained on them as they are, set "scale": "none".'
             )
             warnings.append(Notice(code="rescaled_input", message=message))
-        if isinstance(one, Series):
+        if isinstance(one, Series | Panel):
             encoded += [feature.column for feature in one.features]
         elif isinstance(one, Table):
             encoded += [f.column for f in one.features if not isinstance(f, Number | Vector)]

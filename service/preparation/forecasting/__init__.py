@@ -1,1 +1,1 @@
-"""Preparing a table that holds a time series, for a job with `data.forecast`."""
+"""Preparing a table that holds one or many time series, for a job with `data.forecast`."""

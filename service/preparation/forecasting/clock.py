@@ -21,9 +21,12 @@ from fitd.preprocessing.clock import (
     microseconds,
 )
 from fitd.preprocessing.columns import Source
+from fitd.preprocessing.grid import number_series
 
 _DAYLIGHT_SAVING = DAY / 24
 _MAX_STEPS_PER_ROW = 4
+_MIN_TIMES = 3
+_MIN_FRACTION_OF_SINGLE_STEPS = 0.05
 _MIN_FRACTION_ON_GRID = 0.9
 _MIN_OPEN_FRACTION = 0.1
 """A time of the week is open if it has over this fraction of the rows of the fullest time."""
@@ -36,11 +39,38 @@ class _WeeklyPattern(NamedTuple):
     steps_per_week: int
 
 
+def fit_shared_clock(sources: list[Source], table: pl.DataFrame, keys: list[Source]) -> Clock:
+    """Fit one clock for all the series that `keys` tell apart.
+
+    Their times together show the steps best, since one series may have many gaps. But if series
+    keep to times of their own, such as different days of the week, the longest one decides.
+    """
+    clock = fit_clock(sources, table)
+    if not keys:
+        return clock
+    series = number_series(table, keys)
+    rows = pl.DataFrame({"series": series, "time": clock.read(table)}).drop_nulls().unique()
+    sizes = rows["series"].value_counts().sort("count", "series", descending=True)
+    longest, length = sizes.row(0)
+    if length < _MIN_TIMES:
+        raise InvalidInputError(
+            "No series has more than two rows. Name only the columns that stay the same within "
+            "a series, such as the store and the item.",
+            pointer="/data/forecast/series",
+        )
+    if clock.step:
+        ticks = rows.with_columns(tick=clock.ticks(rows["time"])).drop_nans("tick").sort("tick")
+        distances = ticks.select(pl.col("tick").diff().over("series")).drop_nulls().to_numpy()
+        if np.mean(distances < 1.5 * clock.step) >= _MIN_FRACTION_OF_SINGLE_STEPS:
+            return clock
+    return fit_clock(sources, table.filter(series == longest))
+
+
 def fit_clock(sources: list[Source], table: pl.DataFrame) -> Clock:
     """Fit the clock of the time columns `sources`. It has no step if the rows come unevenly."""
     clock = Clock(sources=sources, form=_infer_form(sources, table))
     times = clock.read(table).drop_nulls().unique().sort()
-    if len(times) < 3:
+    if len(times) < _MIN_TIMES:
         raise _time_column_error("Fewer than three rows have a time.")
     if clock.form != "number":
         clock = clock.model_copy(update={"time_of_day": _infer_time_of_day(clock, times)})

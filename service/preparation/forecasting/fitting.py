@@ -1,4 +1,4 @@
-"""Splitting a time series, and fitting the preprocessing of its windows."""
+"""Splitting time series, and fitting the preprocessing of their windows."""
 
 from pathlib import Path
 
@@ -8,23 +8,28 @@ import polars as pl
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing import row_checks
-from fitd.preprocessing.columns import Source
+from fitd.preprocessing.clock import Clock
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Category, Number, unix_seconds
-from fitd.preprocessing.inputs import Series, history_length
-from fitd.preprocessing.outputs import Horizon, Numbers, same_targets
+from fitd.preprocessing.grid import Grid, Indices, arrange
+from fitd.preprocessing.horizon import Horizon
+from fitd.preprocessing.inputs import Series
+from fitd.preprocessing.outputs import Numbers, same_targets
+from fitd.preprocessing.panel import Panel
 from fitd.spec.base import INPUT, OUTPUT
-from fitd.spec.data import Text
 from fitd.spec.forecast import Forecast
 from service.preparation import splits
 from service.preparation.forecasting import windows
-from service.preparation.forecasting.clock import fit_clock
+from service.preparation.forecasting.clock import fit_shared_clock
+from service.preparation.forecasting.columns import ForecastColumns
+from service.preparation.forecasting.panel import PanelFitter
+from service.preparation.forecasting.repeats import require_distinct_series
+from service.preparation.forecasting.seasons import find_season
+from service.preparation.forecasting.window_length import choose_window
 from service.preparation.interface import PreparationRequest, PreparedData
-from service.preparation.tables import data_checks, encoders
-from service.preparation.tables.columns import JobColumns, locate_cell_errors, warn_left_out
+from service.preparation.tables import encoders
+from service.preparation.tables.columns import locate_cell_errors
 from service.preparation.tables.targets import fit_numeric_targets, require_numbers
-
-_MIN_DEFAULT_WINDOW = 24
 
 
 def check_forecast_options(request: PreparationRequest) -> None:
@@ -45,53 +50,43 @@ def check_forecast_options(request: PreparationRequest) -> None:
 def fit_forecast(
     request: PreparationRequest, plan: splits.SplitPlan, split_file: Path
 ) -> PreparedData:
-    """Prepare a table that holds one time series."""
-    forecast, pool, warnings = request.data.forecast, plan.pool, plan.warnings
-    assert forecast
-    columns = JobColumns(request.data, pool, warnings)
-    time_names = columns.match_all(forecast.time, "forecast", "time")
-    feature_names = columns.feature_names(time_names, warnings)
-    table = pool.read([*columns.targets, *time_names, *feature_names])
-    targets = [columns.source(name) for name in columns.targets]
-    require_numbers(targets, table, "/data/target")
+    """Prepare a table that holds one or many time series."""
+    pool, warnings, forecast = plan.pool, plan.warnings, _choose_scaling(request)
+    columns = ForecastColumns(request.data, pool, warnings)
+    table = pool.read(columns.names)
+    require_numbers(columns.targets, table, "/data/target")
 
-    inherited = request.inherited and request.inherited.series
+    inherited = request.inherited.series if request.inherited else None
     with locate_cell_errors(pool):
-        clock = inherited.clock if isinstance(inherited, Series) else None
-        if time_names and not clock:
-            clock = fit_clock([columns.source(name) for name in time_names], table)
+        clock = inherited.clock if inherited else None
+        if columns.time and not clock:
+            clock = fit_shared_clock(columns.time, table, columns.keys)
         if clock:
-            windows.require_one_series(pool, clock, targets)
-            warnings += row_checks.check_times(clock, table)
-        times, arranged = Series(features=[], clock=clock, cycles=[], window=1).arrange(table)
-        ranges = windows.split_by_time(history_length(arranged, targets), plan.fractions, forecast)
-        train = arranged.head(ranges["train"].stop)
+            require_distinct_series(pool, clock, columns.targets, columns.keys)
+        grid = arrange(table, clock, columns.keys)
+        if clock:
+            warnings += row_checks.check_times(clock, table, grid, columns.keys)
+        series, output = _fit(request, forecast, plan, columns, clock, grid)
+        grid = series.arrange(table)
+        windows.check_cells(series, grid)
 
-        window = _choose_window(
-            forecast, request.requirements.inputs[INPUT].shape or [], len(train)
-        )
-        output = _fit_output(request, targets, train, window, warnings)
-        features = _fit_features(columns, feature_names, train, output, warnings)
-        cycles = []
-        if times is not None and clock and clock.form != "number":
-            cycles = encoders.find_cycles(unix_seconds(times.head(len(train))))
-        series = Series(features=features, clock=clock, cycles=cycles, window=window)
-        if request.inherited and isinstance(inherited, Series):
-            if not same_targets(output, request.inherited.first_output):
-                message = "A forecast must keep the earlier job's targets. Leave out `data.target`."
-                raise InvalidInputError(message, pointer="/data/target")
-            series, output = inherited, request.inherit_output(OUTPUT, output)
-        series.encode(times, arranged)  # This refuses any cell that a worker could not read.
-
-    preprocessing = Preprocessing.unnamed(series, output)
-    ends = windows.window_ends(series, output, arranged)
-    parts = windows.assign_to_parts(pool, ends, ranges, forecast)
-    parts |= {p: windows.all_windows(rows, preprocessing) for p, rows in plan.predefined.items()}
-    if skipped := len(arranged) - window + 1 - forecast.steps[-1] - len(ends):
-        message = f"{skipped} windows are left out, since a value that they predict is missing."
-        warnings.append(Notice(code="missing_target", message=message, count=skipped))
     assert output.horizon
-    completed = forecast.model_dump() | {"window": window, "relative": output.horizon.relative}
+    preprocessing, ends = (
+        Preprocessing.unnamed(series, output),
+        windows.window_ends(series, output, grid),
+    )
+    history = windows.Spans(grid.starts, grid.history_stops(columns.targets))
+    spans = windows.split_by_time(history, plan.fractions, forecast.steps)
+    parts = windows.assign_to_parts(pool, grid, ends, spans, output.horizon)
+    parts |= {p: windows.all_windows(rows, preprocessing) for p, rows in plan.predefined.items()}
+    warnings += _warn_of_unused(series, grid, history, ends, forecast.steps[-1])
+    if forecast.quantiles and "validation" not in parts:
+        message = (
+            "Without validation windows the quantiles cannot be calibrated, and their intervals "
+            "may be too narrow. Give `data.validation_split` a value above 0."
+        )
+        warnings.append(Notice(code="quantiles_not_calibrated", message=message))
+    completed = forecast.model_dump() | {"window": series.window, "season": output.horizon.season}
     return PreparedData(
         preprocessing=preprocessing,
         parts=splits.write_split(splits.order_parts(parts), preprocessing, split_file),
@@ -100,69 +95,144 @@ def fit_forecast(
     )
 
 
-def _choose_window(forecast: Forecast, input_shape: list[int], train_steps: int) -> int:
-    """Return the window's length: the spec's, or else the model's, or else a default."""
-    ahead = forecast.steps[-1]
-    default = max(min(max(2 * ahead, _MIN_DEFAULT_WINDOW), train_steps // 4), 1)
-    window = forecast.window or (input_shape[0] if len(input_shape) == 2 else default)
-    if train_steps < window + ahead + 1:
-        raise InvalidInputError(
-            f"The training rows cover {train_steps} steps, too few for a window of {window} and "
-            f"{ahead} steps ahead. Shorten the window or the horizon, or hold out less.",
-            pointer="/data/forecast/window",
+def _choose_scaling(request: PreparationRequest) -> Forecast:
+    """Return `data.forecast` with values for `normalize` and `relative`.
+
+    The default model is the `forecaster`, on normalized windows, unless the job rules those out.
+    """
+    forecast, requirements = request.data.forecast, request.requirements
+    assert forecast
+    in_own_units, is_default = (
+        requirements.targets[OUTPUT].in_own_units,
+        requirements.model == "default",
+    )
+    is_forecaster = requirements.inputs[INPUT].normalized_windows
+    normalize = forecast.normalize
+    if request.inherited:
+        normalize = isinstance(request.inherited.series, Panel)
+    elif normalize is None:
+        is_ruled_out = forecast.train_every_step or in_own_units or requirements.trained_elsewhere
+        normalize = (
+            bool(forecast.normalizing_field) or is_forecaster or (is_default and not is_ruled_out)
         )
-    return window
+    if is_forecaster and (forecast.train_every_step or not normalize):
+        raise InvalidInputError(
+            "The preset `forecaster` needs normalized windows, which `train_every_step`, "
+            '"normalize": false or the job in `init_from` rules out. Use the preset `gru`.',
+            pointer="/model/preset",
+        )
+    if normalize and in_own_units:
+        raise InvalidInputError(
+            "This loss needs the target in its own units, and each window is normalized, which "
+            "already weighs small and large series alike. Use mae, mse or huber.",
+            pointer="/loss",
+        )
+    relative = is_default or is_forecaster if forecast.relative is None else forecast.relative
+    return forecast.model_copy(update={"normalize": normalize, "relative": relative})
 
 
-def _fit_output(
+def _fit(
     request: PreparationRequest,
-    targets: list[Source],
-    train: pl.DataFrame,
-    window: int,
-    warnings: list[Notice],
-) -> Numbers:
-    """Fit an output of shape `(steps * targets,)`, or `(window, steps * targets)` at every step."""
-    forecast = request.data.forecast or Forecast()
-    relative = forecast.relative
+    forecast: Forecast,
+    plan: splits.SplitPlan,
+    columns: ForecastColumns,
+    clock: Clock | None,
+    grid: Grid,
+) -> tuple[Series | Panel, Numbers]:
+    """Fit the input and the output on the training rows of a grid that has no padding."""
+    history = windows.Spans(grid.starts, grid.history_stops(columns.targets))
+    starts, stops = windows.split_by_time(history, plan.fractions, forecast.steps)["train"]
+    first_target = columns.targets[0].numbers(grid.table).to_numpy()
+    by_series = [first_target[start:stop] for start, stop in zip(starts, stops, strict=True)]
+    season = forecast.season or find_season(clock, by_series)
+    input_shape = request.requirements.inputs[INPUT].shape or []
+    window = choose_window(forecast, input_shape, stops - starts, season)
+
+    train_rows, warnings = grid.steps_before(stops), plan.warnings
+    output = fit_numeric_targets(request, OUTPUT, columns.targets, grid.table[train_rows], warnings)
+    series: Series | Panel
+    normalization = None
+    if forecast.normalize:
+        fitter = PanelFitter(columns, grid, train_rows)
+        series, normalization = fitter.fit(clock, window, forecast.steps[-1], warnings)
+        output = output.model_copy(update={"unscaling": None})
+    else:
+        series = _fit_series(columns, clock, grid, train_rows, output, window, warnings)
     horizon = Horizon(
         steps=forecast.steps,
-        relative=request.requirements.model == "default" if relative is None else relative,
+        relative=bool(forecast.relative),
         every_step=forecast.train_every_step,
+        season=season,
+        normalization=normalization,
+        quantiles=forecast.quantiles,
     )
-    shape = [*([window] if horizon.every_step else []), len(horizon.steps) * len(targets)]
-    output = fit_numeric_targets(request, OUTPUT, targets, train, warnings)
-    return output.model_copy(update={"shape": shape, "horizon": horizon})
+    values = len(horizon.steps) * horizon.levels * len(columns.targets)
+    shape = [window, values] if horizon.every_step else [values]
+    output = output.model_copy(update={"shape": shape, "horizon": horizon})
+    return _inherit(request, output) or (series, output)
 
 
-def _fit_features(
-    columns: JobColumns,
-    names: list[str],
-    train: pl.DataFrame,
+def _inherit(request: PreparationRequest, output: Numbers) -> tuple[Series | Panel, Numbers] | None:
+    """Return the input and the output with the scaling of the job in `init_from`, if any."""
+    if not (request.inherited and request.inherited.series):
+        return None
+    earlier = request.inherited.first_output
+    if not same_targets(output, earlier):
+        message = "A forecast must keep the earlier job's targets. Leave out `data.target`."
+        raise InvalidInputError(message, pointer="/data/target")
+    assert isinstance(earlier, Numbers)
+    assert earlier.horizon
+    assert output.horizon
+    horizon = output.horizon.model_copy(update={"normalization": earlier.horizon.normalization})
+    fields = {"unscaling": earlier.unscaling, "horizon": horizon}
+    return request.inherited.series, output.model_copy(update=fields)
+
+
+def _fit_series(
+    columns: ForecastColumns,
+    clock: Clock | None,
+    grid: Grid,
+    train_rows: Indices,
     output: Numbers,
+    window: int,
     warnings: list[Notice],
-) -> list[Number | Category]:
-    """Fit the encoders of a step: first the targets, scaled as the output is, and then `names`."""
+) -> Series:
+    """Fit the encoders of a step: first the targets, scaled as the output is, and then the rest."""
     features: list[Number | Category] = []
+    train: pl.DataFrame = grid.table[train_rows]
     for index, target in enumerate(output.sources):
         unscaling = output.unscaling
         mean, std = (unscaling.offset[index], unscaling.scale[index]) if unscaling else (0, 1)
         fill = float(np.nanmedian(target.numbers(train).to_numpy()))
         features.append(Number(**dict(target), fill=fill, mean=mean, std=std))
-    unused = []
-    for name in names:
-        source, kind = columns.source(name), columns.type(name)
-        kind = "category" if kind == "tags" else kind
-        is_usable = kind not in ("vector", "image")
-        feature = is_usable and encoders.fit_encoder(source, kind, train[:, [name]], Text())
-        if isinstance(feature, Number):
-            features.append(feature.model_copy(update={"flag_missing": False}))
-            warnings += data_checks.warn_of_sentinel(name, feature.numbers(train))
-        elif isinstance(feature, Category):
-            features.append(feature)
-        else:
-            unused.append(name)
-    remedy = "If one holds the time, name it in `data.forecast.time`."
-    warnings += warn_left_out(
-        unused, "they are constant, or hold text, times, lists or images", remedy
-    )
-    return features
+    for feature in columns.fit_encoders(train, warnings):
+        unflagged = {"flag_missing": False} if isinstance(feature, Number) else {}
+        features.append(feature.model_copy(update=unflagged))
+    cycles = []
+    if grid.times is not None and clock and clock.form != "number":
+        cycles = encoders.find_cycles(unix_seconds(grid.times.gather(train_rows)))
+    return Series(features=features, clock=clock, cycles=cycles, window=window)
+
+
+def _warn_of_unused(
+    series: Series | Panel, grid: Grid, history: windows.Spans, ends: Indices, ahead: int
+) -> list[Notice]:
+    """Return warnings about the windows and the series that no part has."""
+    warnings, lengths = [], history.stops - history.starts
+    if isinstance(series, Series):
+        skipped = len(grid.table) - series.window + 1 - ahead - len(ends)
+    else:
+        is_inside = ends + ahead < history.stops[grid.series[ends]]
+        skipped = int(np.maximum(lengths - ahead, 0).sum() - is_inside.sum())
+    if skipped:
+        message = f"{skipped} windows are left out, since a value that they predict is missing."
+        warnings.append(Notice(code="missing_target", message=message, count=skipped))
+    if count := int((is_short := lengths <= ahead).sum()):
+        first = int(is_short.argmax())
+        message = (
+            f"{count:,} series are no longer than the horizon, so they are neither trained on nor "
+            f"scored. They can still be forecast. The history{grid.describe(first)} has "
+            f"{lengths[first]} steps."
+        )
+        warnings.append(Notice(code="short_series", message=message, count=count))
+    return warnings

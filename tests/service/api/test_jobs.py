@@ -195,7 +195,15 @@ def test_predicting_without_a_worker_is_refused_at_once(api, spec, worker):
 
 def test_the_catalog_lists_what_a_spec_may_name(api):
     catalog = api.json("GET", "/v1/catalog")
-    assert catalog["presets"] == ["mlp", "cnn", "lstm", "gru", "resnet", "transformer"]
+    assert catalog["presets"] == [
+        "mlp",
+        "cnn",
+        "lstm",
+        "gru",
+        "resnet",
+        "transformer",
+        "forecaster",
+    ]
     assert "Bidirectional" in catalog["layers"]
     assert catalog["limits"]["layers"] == 1000
     assert catalog["schema"]["$defs"]["Dense"]["required"] == ["units"]

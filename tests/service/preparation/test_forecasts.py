@@ -14,7 +14,7 @@ MONDAY = datetime(2024, 1, 1)
 
 
 class ZeroModel:
-    """Stands in for the default model, whose output is a change. It forecasts the last value."""
+    """Stands in for a model whose output is a change. It forecasts the last value."""
 
     def __init__(self, shape):
         self.shape = shape
@@ -24,7 +24,7 @@ class ZeroModel:
 
 
 def job_spec(dataset, target="y", **forecast):
-    forecast = {"time": "t", "horizon": 7, "window": 4, **forecast}
+    forecast = {"time": "t", "horizon": 7, "window": 4, "normalize": False, **forecast}
     return {"data": {"dataset": dataset, "target": target, "forecast": forecast}}
 
 
@@ -206,7 +206,7 @@ def test_a_utc_offset_changes_no_step(fit, zone, dates):
 
 
 def test_a_series_is_split_in_time_order_with_no_target_shared(prepare):
-    forecast = {"time": "when", "window": 12, "horizon": 6}
+    forecast = {"time": "when", "window": 12, "horizon": 6, "normalize": False}
     job, preprocessing, split = prepare(tides(), target="level", test_split=0.2, forecast=forecast)
     targets = {part: set(np.add.outer(ends, range(1, 7)).ravel()) for part, ends in split.items()}
 
@@ -223,7 +223,9 @@ def test_a_series_is_split_in_time_order_with_no_target_shared(prepare):
 def test_disorder_duplicates_and_gaps_in_a_series_are_reported(prepare):
     rows = tides()
     rows = [*rows[:100], *rows[103:], rows[50]][::-1]
-    job, _, split = prepare(rows, target="level", forecast={"time": "when", "window": 4})
+    job, _, split = prepare(
+        rows, target="level", forecast={"time": "when", "window": 4, "normalize": False}
+    )
     counts = {warning["code"]: warning["count"] for warning in job["warnings"]}
     assert (counts["duplicate_times"], counts["time_gaps"], counts["missing_target"]) == (1, 3, 3)
     assert "rows_sorted" in counts

@@ -8,6 +8,7 @@ import polars as pl
 from fitd.preprocessing.cells import as_strings
 from fitd.preprocessing.outputs import Classes, MultiLabel, Numbers
 from fitd.protocol import Part
+from fitd.spec.base import OUTPUT
 from fitd.spec.metrics import score_key
 from workers.data.dataset import Rows
 from workers.training.evaluation import Predictions
@@ -25,24 +26,56 @@ def predictions_table(
     predictions: Mapping[str, Predictions],
     outputs: Mapping[str, Classes | Numbers],
 ) -> pl.DataFrame:
-    """Return the lines for one part. `ids` is for `rows`, and `times` for every stored row.
-
-    A forecast has a line for each window and step, which names the row that it predicts.
-    """
-    columns: dict[str, object] = {}
+    """Return the lines for one part. `ids` is for `rows`, and `times` for every stored row."""
     first = next(iter(outputs.values()))
     if isinstance(first, Numbers) and first.horizon:
-        columns["step"] = np.tile(first.horizon.steps, len(rows))
-        rows = np.add.outer(rows, first.horizon.steps).ravel()
+        assert times is not None
+        return _forecast_table(part, rows, times, ids, predictions[OUTPUT], first)
+    columns: dict[str, object] = {}
     for name, output in outputs.items():
         own = _output_columns(predictions[name], output, len(rows))
         columns |= {score_key(key, name, outputs): values for key, values in own.items()}
+    split = pl.repeat(part, len(rows), eager=True)
+    return _with_ids({"row": rows + 1, "split": split, **columns}, ids, _RESERVED_PREFIXES)
+
+
+def _forecast_table(
+    part: Part,
+    ends: Rows,
+    times: pl.Series,
+    keys: pl.DataFrame,
+    predictions: Predictions,
+    output: Numbers,
+) -> pl.DataFrame:
+    """Return a line for each window and step that has its targets, at the time that it predicts."""
+    horizon, backtest = output.horizon, predictions.backtest
+    assert horizon
+    assert backtest
+    rows = np.add.outer(ends, horizon.steps).ravel()
+    columns = {
+        times.name: times.gather(rows),
+        "split": pl.repeat(part, len(rows), eager=True),
+        "step": np.tile(horizon.steps, len(ends)),
+        **_output_columns(predictions, output, len(rows)),
+    }
+    if horizon.quantiles:
+        values = horizon.forecast_quantiles(backtest.levels, backtest.scale)
+        for index, source in enumerate(output.sources[:_MAX_OUTPUTS]):
+            suffix = f"_{source.column}" if len(output.sources) > 1 else ""
+            for quantile, own in zip(horizon.quantiles, values, strict=True):
+                columns[f"quantile_{quantile}{suffix}"] = own[..., index].ravel()
+    keys = keys.select(pl.all().gather(np.repeat(np.arange(len(ends)), len(horizon.steps))))
+    table = _with_ids(columns, keys, (*_RESERVED_PREFIXES, "quantile_"))
+    return table.filter(~np.isnan(predictions.y_true).any(axis=2).ravel())
+
+
+def _with_ids(
+    columns: dict[str, object], ids: pl.DataFrame, reserved_prefixes: tuple[str, ...]
+) -> pl.DataFrame:
     for column in ids:
-        is_taken = column.name in (*columns, "row", "split")
-        is_taken |= column.name.startswith(_RESERVED_PREFIXES)
+        is_taken = column.name in columns or column.name.startswith(reserved_prefixes)
         columns["input_" * is_taken + column.name] = as_strings(column)
-    location = {"row": rows + 1} if times is None else {"time": times.gather(rows)}
-    return pl.DataFrame({**location, "split": pl.repeat(part, len(rows), eager=True), **columns})
+    return pl.DataFrame(columns)
 
 
 def _output_columns(

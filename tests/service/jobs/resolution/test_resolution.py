@@ -128,7 +128,7 @@ def test_every_preset_fits_every_shape_of_sample(api, subtests):
     for shape in [(12,), (8, 5), (20, 20, 3)]:
         x, y = blobs(30, shape)
         dataset = upload_arrays(api, x=x, y=y)
-        for preset in PRESETS.members:
+        for preset in PRESETS.members.keys() - {"forecaster"}:  # That takes only forecasts.
             with subtests.test(preset, shape=shape):
                 resolved = validate(api, dataset, model={"preset": preset})
                 assert resolved["summary"]["layers"][-1]["output_shape"] == [3]
