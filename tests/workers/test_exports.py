@@ -11,6 +11,7 @@ from fitd.preprocessing.document import Preprocessing
 from fitd.spec.job import ResolvedSpec
 from tests.support.numeric import assert_allclose
 from tests.support.samples import as_csv, blobs, customers, tides, upload, upload_arrays
+from tests.support.series import store_sales
 from workers.modeling.model_config import ModelConfig
 
 
@@ -132,6 +133,34 @@ def test_a_forecast_with_a_gap_in_its_window(api, exported):
     for name in ("level", "flow"):
         expected = [[step["values"][name] for step in bundle.predict(rows)] for rows in windows]
         assert_allclose(answers[name], expected, atol=1e-4, rtol=1e-7)
+
+
+def test_many_series_with_known_columns_and_a_short_history(api, exported):
+    table = store_sales(days=40).cast({"date": str})
+    forecast = {
+        "time": "date",
+        "series": ["store", "item"],
+        "known": ["promotion", "price"],
+        "window": 8,
+        "horizon": 2,
+        "quantiles": [0.1, 0.9],
+    }
+    data = {"dataset": upload(api, table.write_csv().encode()), "target": "sales"}
+    bundle, serve = exported(data=data | {"forecast": forecast}, model={"preset": "mlp"})
+    windows = [table[start : start + 10].to_dicts() for start in (0, 200)]
+    windows[0][3]["sales"] = windows[0][4]["price"] = None
+    windows[1][:5] = [dict.fromkeys(table.columns)] * 5
+    for row in (*windows[0][8:], *windows[1][8:]):
+        row["sales"] = None
+
+    def column(name, numeric):
+        steps = {"promotion": slice(10), "price": slice(10), "sales": slice(8), "date": slice(8)}
+        return [column_of(rows)(name, numeric)[steps.get(name, -1)] for rows in windows]
+
+    answers, steps = serve(column), bundle.predict([*windows[0], *windows[1][5:]])
+    expected = [[s["values"]["sales"], *s["quantiles"]["sales"].values()] for s in steps]
+    served = np.dstack([answers["sales"], answers["sales_quantiles"]]).reshape(4, 3)
+    assert_allclose(served, expected, atol=1e-3, rtol=1e-4)
 
 
 def test_arrays_with_a_mask(api, exported):

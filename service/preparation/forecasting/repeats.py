@@ -57,9 +57,15 @@ def _find_keys(times: pl.Series, candidates: pl.DataFrame) -> list[str]:
     groups, keys = times.rank("dense").cast(pl.Int64), []
     allowed_repeats = (1 - _MIN_REPEATS_EXPLAINED) * (len(times) - times.n_unique())
     codes = {column.name: column.rank("dense").fill_null(0) for column in candidates.iter_columns()}
+    # A key's values last, so each has rows at most times. A price or a count comes and goes.
+    lasting = {
+        name: (groups * (len(times) + 1) + code).n_unique() / code.n_unique()
+        for name, code in codes.items()
+    }
     for _ in range(_MAX_KEY_COLUMNS):
         subgroups = {name: groups * (len(times) + 1) + code for name, code in codes.items()}
-        best = max(codes, key=lambda name: (subgroups[name].n_unique(), -codes[name].n_unique()))
+        gains = {name: subgroups[name].n_unique() - groups.n_unique() for name in codes}
+        best = max(codes, key=lambda name: (gains[name] * lasting[name], lasting[name]))
         keys.append(best)
         groups = subgroups[best].rank("dense").cast(pl.Int64)
         if len(times) - groups.n_unique() <= allowed_repeats:

@@ -196,6 +196,7 @@ def test_predicting_without_a_worker_is_refused_at_once(api, spec, worker):
 def test_the_catalog_lists_what_a_spec_may_name(api):
     catalog = api.json("GET", "/v1/catalog")
     assert catalog["presets"] == [
+        "tabular",
         "mlp",
         "cnn",
         "lstm",
