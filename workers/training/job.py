@@ -200,14 +200,16 @@ class TrainingJob:
     ) -> dict[str, Any]:
         """`model` must have the final `weights`."""
         claim, config = self._claim, self._config.one_member()
-        if isinstance(runner, FoldRunner):
+        if folds := runner.assignment if isinstance(runner, FoldRunner) else None:
             member = get_export_model(config, member_seed(claim.spec.seed, 0))
-            predict = predict_out_of_fold(member, config, weights, runner.assignment)
+            predict = predict_out_of_fold(member, config, weights, folds)
         else:
             predict = predict_on_host(model, config)
         datasets = {part: feed.dataset for part, feed in feeds.items()}
         trained_rows = steps * claim.batch_size * (claim.spec.folds or 1)
-        return report_importance(claim, config, predict, datasets, trained_rows, self._reporter)
+        return report_importance(
+            claim, config, predict, datasets, trained_rows, self._reporter, folds
+        )
 
     def _report_json(self, result: Result, part_reports: Mapping[Part, Any]) -> dict[str, Any]:
         """Return the content of `report.json`."""
