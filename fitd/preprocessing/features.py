@@ -19,9 +19,6 @@ Cycle = Literal["day", "week", "year"]
 UNKNOWN = 1
 """The id of a token that is not in the vocabulary."""
 
-BIN_RANGE = 1 / 3
-"""How far a bin's value rises. Stored models depend on it. More would overfit small tables."""
-
 # The patterns use plain character ranges, so that every regex engine reads them alike.
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each of their characters
 # is a token. So is each symbol.
@@ -63,11 +60,27 @@ class Tokenizer(BaseModel, frozen=True):
         return ids.to_numpy(), lengths.to_numpy()
 
 
+class Bins(BaseModel, frozen=True):
+    """The piecewise-linear encoding of a number (Gorishniy, Rubachev and Babenko, 2022).
+
+    Each bin's value rises from 0 to 1 between its two edges, so a dense layer can make any
+    piecewise-linear function of the number. It is then centred by `means`, and scaled.
+    """
+
+    edges: list[float]
+    means: list[float]
+    scale: float
+
+    def encode(self, values: Array) -> Array:
+        shares = (values[:, None] - self.edges[:-1]) / np.diff(self.edges)
+        return np.asarray((shares.clip(0, 1) - self.means) * self.scale)
+
+
 class Number(Source, frozen=True):
     """Standardizes a number, as `(asinh(x / squash) - mean) / std`.
 
     A missing number becomes `fill`. With `flag_missing`, a second value is 1 if it was missing.
-    With `edges`, a value for each bin follows.
+    With `bins`, a value for each bin follows.
     """
 
     type: Literal["number"] = "number"
@@ -80,22 +93,17 @@ class Number(Source, frozen=True):
     seen: tuple[float, float] | None = None
     """The minimum and the maximum in the training rows."""
 
-    edges: list[float] = Field([], exclude_if=lambda edges: not edges)
-    """The ends of quantile bins. Each bin's value rises linearly from -1/6 to 1/6 across it, so a
-    dense layer can learn any piecewise-linear function of the number (Gorishniy et al. 2022).
-    """
+    bins: Bins | None = Field(None, exclude_if=lambda bins: bins is None)
 
     @property
     def width(self) -> int:
-        return 1 + self.flag_missing + len(self.edges[1:])
+        return 1 + self.flag_missing + (len(self.bins.means) if self.bins else 0)
 
     def encode(self, table: pl.DataFrame) -> Array:
         numbers = self.numbers(table)
         values = (numbers.fill_null(self.fill) if numbers.has_nulls() else numbers).to_numpy()
         others = [numbers.is_null().to_numpy()] if self.flag_missing else []
-        if self.edges:
-            shares = (values[:, None] - self.edges[:-1]) / np.diff(self.edges)
-            others.append((shares.clip(0, 1) - 0.5) * BIN_RANGE)
+        others += [self.bins.encode(values)] if self.bins else []
         if self.squash:
             values = np.arcsinh(values / self.squash)
         return np.column_stack([(values - self.mean) / self.std, *others])

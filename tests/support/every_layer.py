@@ -97,6 +97,8 @@ def device_matrix():
     """Every layer, every preset and the doctor's other models, in each precision, by name."""
     configs = {name: config_of(name) for name in MODELS} | doctor_models.configs()
     configs["recurrent options"] = make_config([*RECURRENT_OPTIONS, dense(3, "softmax")], (3, 2))
+    tabular = [layer("Dropout", rate=0.1), dense(8, "relu"), dense(3, "softmax")]
+    configs["stacked folds"] = make_config(tabular, (5,), optimizer="adamw", members=3)
     return {
         f"{name}, {precision}": each.model_copy(update={"precision": precision})
         for name, each in configs.items()

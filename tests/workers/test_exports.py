@@ -81,30 +81,41 @@ def test_a_table_with_gaps_strangers_and_other_spellings(api, exported):
     assert serve(column_of(rows))["value"] == pytest.approx(expected, rel=1e-6)
 
 
+TEXTS = [
+    "It's a GREAT film, <i>really</i> great!",
+    "ΟΔΟΣ και οδός",
+    "这部电影很好 ｶﾞ ﬁne",
+    "?",
+    "cafe\u0301 or CAF\u00c9",
+    "İyi  film\n5$",
+]
+REVIEWS = [{"text": f"{text} take {n} of it", "label": n % 3} for n, text in enumerate(TEXTS * 12)]
+
+
+def test_tf_idf_in_any_script(api, exported):
+    data = {"dataset": upload(api, as_csv(REVIEWS)), "target": "label", "types": {"text": "text"}}
+    bundle, serve = exported(data=data)
+    assert bundle._preprocessing.inputs["input"].features[0].type == "tf_idf"
+    rows = [{"text": text} for text in [*TEXTS, "", "films", "great take", "zzz"]]
+    expected = np.array([list(each["probabilities"].values()) for each in bundle.predict(rows)])
+    assert_allclose(serve(column_of(rows))["probabilities"], expected, atol=1e-6, rtol=1e-7)
+
+
 @pytest.mark.parametrize("side", ["pre", "post"])
 def test_text_in_any_script(api, exported, side, tmp_path):
     from ai_edge_litert.interpreter import Interpreter
 
     from workers.exports import tflite
 
-    texts = [
-        "It's a GREAT film, <i>really</i> great!",
-        "ΟΔΟΣ και οδός",
-        "这部电影很好 ｶﾞ ﬁne",
-        "?",
-        "cafe\u0301 or CAF\u00c9",
-        "İyi  film\n5$",
-    ]
-    rows = [{"text": f"{text} take {n} of it", "label": n % 3} for n, text in enumerate(texts * 12)]
     text = {"sequence_length": 6, "padding": side, "truncating": side}
     data = {
-        "dataset": upload(api, as_csv(rows)),
+        "dataset": upload(api, as_csv(REVIEWS)),
         "target": "label",
         "types": {"text": "text"},
         "text": text,
     }
     bundle, serve = exported(data=data, model={"preset": "lstm", "units": 4})
-    rows = [{"text": text} for text in [*texts, "", "film"]]
+    rows = [{"text": text} for text in [*TEXTS, "", "film"]]
     expected = np.array([list(each["probabilities"].values()) for each in bundle.predict(rows)])
     assert_allclose(serve(column_of(rows))["probabilities"], expected, atol=1e-6, rtol=1e-7)
 

@@ -19,7 +19,6 @@ from fitd.preprocessing.cells import as_numerals
 from fitd.preprocessing.clock import Clock
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.features import (
-    BIN_RANGE,
     CYCLE_SECONDS,
     Category,
     Cycle,
@@ -202,9 +201,9 @@ def _number(feature: Number, values: Tensor) -> Tensor:
     missing = tf.math.is_nan(values)
     values = tf.where(missing, np.float64(feature.fill), values)
     others = [tf.cast(missing, tf.float64)[:, None]] if feature.flag_missing else []
-    if feature.edges:
-        shares = (values[:, None] - np.array(feature.edges[:-1])) / np.diff(feature.edges)
-        others.append((tf.clip_by_value(shares, 0, 1) - 0.5) * BIN_RANGE)
+    if bins := feature.bins:
+        shares = (values[:, None] - np.array(bins.edges[:-1])) / np.diff(bins.edges)
+        others.append((tf.clip_by_value(shares, 0, 1) - np.array(bins.means)) * bins.scale)
     if feature.squash:
         values = tf.asinh(values / feature.squash)
     return tf.concat([(values[:, None] - feature.mean) / feature.std, *others], axis=1)

@@ -36,9 +36,10 @@ def read_validation(answer: dict[str, Any]) -> tuple[ResolvedSpec, ModelConfig, 
     if preprocessing.sample_weight:
         fields[SAMPLE_WEIGHT] = FieldLayout(shape=(), dtype="float32")
     images = augmented_inputs(preprocessing.inputs) if spec.data.augment else []
+    in_folds = answer["rows"]["validation"] if spec.folds else 0  # They are training rows too.
     data = DataLayout(
         fields=fields,
-        stored_rows=sum(answer["rows"].values()),
+        stored_rows=sum(answer["rows"].values()) - in_folds,
         largest_part=max(answer["rows"].values()),
         augmented=tuple(map(input_key, images)),
     )

@@ -14,6 +14,7 @@ from fitd.errors import InvalidInputError
 from fitd.preprocessing import features, lists
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.features import (
+    Bins,
     Category,
     Cycle,
     Feature,
@@ -31,6 +32,8 @@ from fitd.spec.data import Text
 
 MAX_TERMS = 8192
 _HEAVY_SKEW = 2
+_BIN_SCALE = 1 / 3
+"""Beside the standardized number, bins are small, so that a model learns the smooth part first."""
 _FEW_CATEGORIES, _MAX_CATEGORIES, _MIN_ROWS_PER_CATEGORY = 32, 256, 5
 _MAX_TEXTS_TO_SAMPLE = 200_000
 _MAX_DEFAULT_SEQUENCE_LENGTH = 512
@@ -95,7 +98,12 @@ def add_bins(number: Number, table: pl.DataFrame, bins: int) -> Number:
     distinct, counts = np.unique(values, return_counts=True)
     ranks = np.minimum(counts, math.ceil(len(values) / bins)).cumsum()
     edges = np.unique(distinct[ranks.searchsorted(np.linspace(0, ranks[-1], bins + 1))])
-    return number.model_copy(update={"edges": edges.tolist()}) if len(edges) > 2 else number
+    if len(edges) < 3:
+        return number
+    plain = Bins(edges=edges.tolist(), means=[0] * (len(edges) - 1), scale=1)
+    means = plain.encode(values).mean(axis=0).round(4).tolist()
+    fitted = Bins(edges=plain.edges, means=means, scale=_BIN_SCALE)
+    return number.model_copy(update={"bins": fitted})
 
 
 def mean_and_std(values: NDArray[Any]) -> tuple[float, float]:

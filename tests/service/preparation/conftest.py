@@ -22,7 +22,8 @@ def prepare(api, worker):
         split = worker.call("GET", f"/jobs/{job['id']}/files/{plan['split']['sha256']}").content
         revalidated = api.json("POST", "/v1/jobs/validate", json=job["spec"])
         assert revalidated["spec"] == job["spec"]
-        parts = {part: row_numbers(rows) for part, rows in np.load(io.BytesIO(split)).items()}
+        stored = np.load(io.BytesIO(split)).items()
+        parts = {part: rows if part == "folds" else row_numbers(rows) for part, rows in stored}
         return job, plan["preprocessing"], parts
 
     return prepare

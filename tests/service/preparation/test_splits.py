@@ -9,14 +9,15 @@ def test_splits_are_stratified_and_disjoint_and_depend_only_on_split_seed(api, p
     rows = [{"x": n % 7, "y": "rare" if n < 20 else "usual"} for n in range(200)]
     rows.append({"x": 1, "y": "once"})
     dataset = upload(api, as_csv(rows))
-    split = prepare(dataset, target="y", test_split=0.2)[2]
+    data = {"target": "y", "validation_split": 0.1, "test_split": 0.2}
+    split = prepare(dataset, **data)[2]
 
     assert [len(split[part]) for part in ("train", "validation", "test")] == [141, 20, 40]
     assert sorted(np.concatenate(list(split.values()))) == list(range(201))
     assert (split["test"] < 20).sum() in (3, 4)
     assert 200 in split["train"]
-    assert (prepare(dataset, target="y", test_split=0.2)[2]["test"] == split["test"]).all()
-    reseeded = prepare(dataset, target="y", test_split=0.2, split_seed=1)[2]
+    assert (prepare(dataset, **data)[2]["test"] == split["test"]).all()
+    reseeded = prepare(dataset, **data, split_seed=1)[2]
     assert (reseeded["test"] != split["test"]).any()
 
 

@@ -50,7 +50,7 @@ def test_leaks_sentinels_and_missing_targets_give_warnings(api, prepare):
     assert "'refund'" in messages(job, "target_leak")
     assert '{"age": [-200]}' in messages(job, "likely_sentinel")
     assert "rows 5" in messages(job, "missing_target")
-    assert 4 not in np.concatenate(list(split.values()))
+    assert 4 not in [*split["train"], *split["validation"]]
     corrected, *_ = prepare(
         dataset, target="churn", missing_values={"age": [-200]}, exclude=["refund"]
     )
@@ -99,8 +99,9 @@ def test_raw_cells_are_encoded_like_stored_ones(api, prepare):
     ]
     rows[3]["x"] = "-"
     dataset = upload(api, as_csv(rows, delimiter=";"), decimal=",")
+    replace = {"x": {"1.005": None, "?": 0}}
     job, preprocessing, _ = prepare(
-        dataset, target="y", types={"dose": "category"}, replace={"x": {"1.005": None, "?": 0}}
+        dataset, target="y", types={"dose": "category"}, replace=replace, bins=0
     )
     assert preprocessing["input"]["features"][0]["mean"] == pytest.approx(1.02, abs=0.01)
     assert "['?']" in messages(job, "replace_unused")
