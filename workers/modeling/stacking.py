@@ -12,6 +12,11 @@ from fitd.spec import optimizers
 from fitd.spec.layers import calls, core, merging, reshaping
 from fitd.spec.layers.base import Layer, Node
 
+_WITHOUT_WEIGHTS = (
+    core.Identity, core.Activation, core.ReLU, core.LeakyReLU, core.ELU, core.Softmax,
+    core.Rescaling, core.Dropout, core.AlphaDropout, core.GaussianDropout, core.GaussianNoise,
+    reshaping.Flatten, reshaping.Reshape, merging.Concatenate, calls.Operation,
+)  # fmt: skip
 _COUPLING_ARGUMENTS = ("activity_regularizer", "kernel_constraint", "bias_constraint")
 
 
@@ -21,14 +26,10 @@ def why_not_stackable(node: Node) -> str | None:
     match layer:
         case core.Dense() | core.EinsumDense():
             return next((name for name in _COUPLING_ARGUMENTS if getattr(layer, name, None)), None)
-        case core.Elementwise():
-            suits = not (layer.input_rank or isinstance(layer, core.PReLU | core.Masking))
         case merging.ElementwiseMerge():
             suits = len({len(shape) for shape in node.input_shapes}) == 1
-        case reshaping.Flatten() | reshaping.Reshape() | merging.Concatenate() | calls.Operation():
-            suits = True
         case _:
-            suits = False
+            suits = type(layer) in _WITHOUT_WEIGHTS
     return None if suits else layer.type
 
 

@@ -98,7 +98,7 @@ def test_scores_are_out_of_fold_the_download_is_the_mean_and_resuming_is_exact(
     from workers.modeling.ensemble import get_layer_weights
     from workers.modeling.model_config import ModelConfig
 
-    spec = small_spec(api, layer, {"type": "Dropout", "rate": 0.2}, keep="best", epochs=4)
+    spec = small_spec(api, layer, {"type": "Dropout", "rate": 0.2}, keep="best", epochs=8)
     job = LocalJob(api, worker, spec | {"optimizer": ADAM | {"learning_rate": 0.4}}, tmp_path)
     outcome, claim = job.run(one), job.claim
     result = outcome.ending.result
@@ -137,7 +137,7 @@ def test_scores_are_out_of_fold_the_download_is_the_mean_and_resuming_is_exact(
 
     stopped = job.run(one, stop_at_ping=9)
     assert isinstance(stopped.ending, HandedBack)
-    assert 0 < len(stopped.history) < 4
+    assert 0 < len(stopped.history) < 8
     resumed = job.run(one, checkpoint=stopped.checkpoints[0])
     assert stopped.history | resumed.history == outcome.history
     assert (resumed.ending.result.scores, resumed.ending.result.folds) == (
