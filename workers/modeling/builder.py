@@ -67,10 +67,10 @@ def build_export_model(config: ModelConfig, seed: int, name: str = "model") -> k
 
 def build_training_model(config: ModelConfig, substitutes: Substitutes) -> keras.Model:
     """Build a model with the same weights, in the job's precision. It needs a `StepContext`."""
-    options = _BuildOptions(config.precision, substitutes)
-    model = (
-        _build_model(config, options) if config.members == 1 else _build_stacked(config, options)
-    )
+    if config.members > 1:
+        model = _build_interleaved(config, substitutes)
+    else:
+        model = _build_model(config, _BuildOptions(config.precision, substitutes))
     patch_layers(model)
     return model
 
@@ -89,45 +89,39 @@ def _build_model(config: ModelConfig, options: _BuildOptions, name: str = "model
     return _connect(name, inputs, nodes, outputs, options, sequential=sequential)
 
 
-def _build_stacked(config: ModelConfig, options: _BuildOptions) -> keras.Model:
-    """Build a model that gives row `i` of a batch to the member `i % members`."""
-    members, inputs, nodes = config.members, _build_inputs(config), config.nodes()
+def build_stacked_model(
+    config: ModelConfig,
+    fronts: Mapping[str, Sequence[_Function]],
+    backs: Mapping[str, Sequence[_Function]],
+    *,
+    members_first: bool,
+    substitutes: Substitutes | None = None,
+) -> keras.Model:
+    """Build the layers of `config.members` members, as `stacking.stack` rewrites them.
+
+    `fronts` add the members' axis to each input, and `backs` remove it from each output.
+    """
+    inputs, nodes = _build_inputs(config), config.nodes()
+    for name, front in fronts.items():
+        inputs[name].front.extend(front)
+    back = {layer: backs[name] for name, layer in config.model.output_layers(nodes).items()}
+    stacked = [stacking.stack(node, config.members, members_first=members_first) for node in nodes]
+    options = _BuildOptions(config.precision, substitutes or {})
+    return _connect("model", inputs, stacked, list(back), options, sequential=False, back=back)
+
+
+def _build_interleaved(config: ModelConfig, substitutes: Substitutes) -> keras.Model:
+    """Build a stacked model that gives row `i` of a batch to the member `i % members`."""
 
     def to_members(rows: Tensor) -> Tensor:
-        return ops.swapaxes(ops.reshape(rows, (-1, members, *rows.shape[1:])), 0, 1)
+        return ops.swapaxes(ops.reshape(rows, (-1, config.members, *rows.shape[1:])), 0, 1)
 
     def to_rows(values: Tensor) -> Tensor:
         return ops.reshape(ops.swapaxes(values, 0, 1), (-1, *values.shape[2:]))
 
-    for one in inputs.values():
-        one.front.append(to_members)
-    stacked = [stacking.stack(node, members, members_first=True) for node in nodes]
-    outputs = list(config.model.output_layers(nodes).values())
-    back = {output: [to_rows] for output in outputs}
-    return _connect("model", inputs, stacked, outputs, options, sequential=False, back=back)
-
-
-def build_stacked_mean(config: ModelConfig, members: int) -> keras.Model:
-    """Build a model that gives each row to all members, and returns the mean of their outputs."""
-    inputs, nodes, layers = _build_inputs(config), config.nodes(), keras.layers
-    for name, shape in config.input_shapes.items():
-        repeat = layers.RepeatVector(members)
-        reshaped = [layers.Flatten(), repeat, layers.Reshape((members, *shape))]
-        inputs[name].front.extend(reshaped if len(shape) > 1 else [repeat])
-    outputs, back = config.model.output_layers(nodes), {}
-    for name, shape in config.output_shapes.items():
-        last = {"name": mean_layer_name(name)}
-        back[outputs[name]] = [layers.GlobalAveragePooling1D(**last)]
-        if len(shape) > 1:
-            mean = [layers.Reshape((members, -1)), layers.GlobalAveragePooling1D()]
-            back[outputs[name]] = [*mean, layers.Reshape(shape, **last)]
-    stacked = [stacking.stack(node, members, members_first=False) for node in nodes]
-    options = _BuildOptions("float32", {})
-    return _connect("model", inputs, stacked, list(back), options, sequential=False, back=back)
-
-
-def mean_layer_name(output: str) -> str:
-    return f"fitd_{output}_mean"
+    fronts = {name: [to_members] for name in config.inputs}
+    backs = {name: [to_rows] for name in config.outputs}
+    return build_stacked_model(config, fronts, backs, members_first=True, substitutes=substitutes)
 
 
 def _build_inputs(config: ModelConfig) -> dict[str, _Input]:

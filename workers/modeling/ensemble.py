@@ -8,8 +8,9 @@ from collections.abc import Mapping
 
 import keras
 
+from fitd.spec.base import Shape
 from workers.data.dataset import Array
-from workers.modeling import builder
+from workers.modeling.builder import build_export_model, build_stacked_model
 from workers.modeling.model_config import ModelConfig
 from workers.modeling.stacking import why_not_stackable
 from workers.modeling.tensors import on_host, one_or_list
@@ -18,17 +19,9 @@ from workers.modeling.variable_paths import weights_by_path
 
 def build_ensemble(member: ModelConfig, members: int) -> keras.Model:
     """Build the averaged model. Its weights mean nothing until `set_member_weights` is called."""
+    is_nested = any(map(why_not_stackable, member.nodes()))
     with on_host():
-        if not any(map(why_not_stackable, member.nodes())):
-            return builder.build_stacked_mean(member, members)
-        models = [builder.build_export_model(member, 0, _member_name(i)) for i in range(members)]
-        inputs = [keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in models[0].inputs]
-        by_member = [keras.tree.flatten(model(one_or_list(inputs))) for model in models]
-        means = [
-            keras.layers.Average(name=builder.mean_layer_name(name))(list(values))
-            for name, values in zip(member.outputs, zip(*by_member, strict=True), strict=True)
-        ]
-        return keras.Model(one_or_list(inputs), one_or_list(means), name="model")
+        return _build_nested(member, members) if is_nested else _build_stacked(member, members)
 
 
 def set_member_weights(ensemble: keras.Model, weights: Mapping[str, Array]) -> None:
@@ -52,5 +45,36 @@ def _nested_members(ensemble: keras.Model) -> list[keras.Model]:
     return [layer for layer in ensemble.layers if isinstance(layer, keras.Model)]
 
 
-def _member_name(index: int) -> str:
-    return f"fold_{index + 1}"
+def _build_nested(member: ModelConfig, members: int) -> keras.Model:
+    models = [build_export_model(member, 0, f"fold_{index + 1}") for index in range(members)]
+    inputs = [keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in models[0].inputs]
+    by_member = [keras.tree.flatten(model(one_or_list(inputs))) for model in models]
+    means = [
+        keras.layers.Average(name=f"fitd_{name}_mean")(list(values))
+        for name, values in zip(member.outputs, zip(*by_member, strict=True), strict=True)
+    ]
+    return keras.Model(one_or_list(inputs), one_or_list(means), name="model")
+
+
+def _build_stacked(member: ModelConfig, members: int) -> keras.Model:
+    inputs, outputs = member.input_shapes, member.output_shapes
+    fronts = {n: _repeat_layers(f"fitd_{n}_members", inputs[n], members) for n in inputs}
+    backs = {n: _mean_layers(f"fitd_{n}_mean", outputs[n], members) for n in outputs}
+    config = member.for_evaluation().model_copy(update={"members": members})
+    return build_stacked_model(config, fronts, backs, members_first=False)
+
+
+def _repeat_layers(name: str, shape: Shape, members: int) -> list[keras.Layer]:
+    repeat = keras.layers.RepeatVector(members, name=name)
+    if len(shape) == 1:
+        return [repeat]
+    flatten = keras.layers.Flatten(name=f"{name}_flat")
+    return [flatten, repeat, keras.layers.Reshape((members, *shape), name=f"{name}_shaped")]
+
+
+def _mean_layers(name: str, shape: Shape, members: int) -> list[keras.Layer]:
+    if len(shape) == 1:
+        return [keras.layers.GlobalAveragePooling1D(name=name)]
+    flatten = keras.layers.Reshape((members, -1), name=f"{name}_flat")
+    mean = keras.layers.GlobalAveragePooling1D(name=f"{name}_pooled")
+    return [flatten, mean, keras.layers.Reshape(shape, name=name)]
