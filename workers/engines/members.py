@@ -72,7 +72,7 @@ class StackedMembers:
         # The members share the optimizer's scalars, such as the number of steps.
         shapes = {path: self.runner.train_step.variables[path].shape for path in state}
         self.runner.restore(
-            {p: v.reshape(shapes[p]) if shapes[p] else v[0] for p, v in state.items()}
+            {p: v.reshape(shapes[p]) if len(shapes[p]) else v[0] for p, v in state.items()}
         )
 
     def weights(self) -> dict[str, Array]:
