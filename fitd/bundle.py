@@ -16,7 +16,7 @@ from fitd.predictions import Predictions, log_warnings
 from fitd.predictor import Predictor
 from fitd.preprocessing.document import Preprocessing
 
-VERSION = 2
+VERSION = 3
 
 
 class Bundle:

@@ -16,7 +16,7 @@ from fitd.preprocessing.document import Preprocessing
 from fitd.spec.base import OUTPUT, Shape
 from fitd.spec.job import Accelerator, Precision, ResolvedSpec
 
-VERSION = 4
+VERSION = 5
 VERSION_HEADER = "Fitd-Protocol"
 LEASE_HEADER = "Fitd-Lease"
 

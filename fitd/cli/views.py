@@ -91,14 +91,15 @@ def print_result(job: "Job") -> None:
     assert job.finished_at
     seconds = (job.finished_at - (job.started_at or job.created_at)).total_seconds()
     stop = _STOP_REASONS.get(job.result["stop_reason"], "")
-    output.print_line(
-        f"Succeeded in {formatting.duration(seconds)}{stop}, with the weights of epoch "
-        f"{job.result['epoch']}.",
-        "green",
-    )
+    kept, folds = f"the weights of epoch {job.result['epoch']}", job.result.get("folds")
+    if folds:
+        kept = f"the mean of {len(folds['members'])} models. Validation is out of fold"
+    output.print_line(f"Succeeded in {formatting.duration(seconds)}{stop}, with {kept}.", "green")
     parts, counts = job.result["scores"], job.result["rows"]
     names = list(dict.fromkeys(name for scores in parts.values() for name in scores))
     rows = [[part, counts.get(part), *map(scores.get, names)] for part, scores in parts.items()]
+    if folds:
+        rows.insert(2, ["  std by fold", None, *map(folds["std"].get, names)])
     output.print_table(["PART", "ROWS", *names], rows)
 
 

@@ -1,7 +1,7 @@
 """Type annotations for the API's JSON. At run time the values are plain dicts."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 Json = dict[str, Any]
 Scores = dict[str, float | None]
@@ -69,6 +69,17 @@ class Device(TypedDict):
     precision: str
 
 
+class Fold(TypedDict):
+    rows: int
+    epoch: int
+    scores: Scores
+
+
+class Folds(TypedDict):
+    members: list[Fold]
+    std: Scores
+
+
 class Result(TypedDict):
     epoch: int
     stop_reason: str
@@ -76,6 +87,7 @@ class Result(TypedDict):
     host_wait_share: float | None
     rows: dict[str, int]
     scores: dict[str, Scores]
+    folds: NotRequired[Folds]
 
 
 class Epoch(TypedDict):

@@ -19,8 +19,8 @@ class Preprocessing(BaseModel, frozen=True):
     Version 1 has just those two.
     """
 
-    version: Literal[1, 2] = 2
-    """Version 2 only adds fields, whose defaults give the behaviour of version 1."""
+    version: Literal[1, 2, 3] = 3
+    """Each version only adds fields and encodings. The defaults give the earlier behaviour."""
     inputs: dict[str, Input]
     """In the order in which the model takes them. Likewise `outputs`."""
     outputs: dict[str, Output]

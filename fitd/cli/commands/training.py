@@ -21,6 +21,7 @@ _FIELD_BY_FLAG = {
     "model": "model",
     "init_from": "init_from",
     "epochs": "epochs",
+    "folds": "folds",
     "batch_size": "batch_size",
     "learning_rate": "optimizer.learning_rate",
     "seed": "seed",
@@ -43,7 +44,8 @@ _set_option = options.dict_option(
 @click.option("--exclude", metavar="COLUMN", multiple=True, help="A column not to learn from.")
 @click.option("--model", metavar="PRESET", help="Such as mlp or cnn.  [default: suits the data]")
 @weights.init_from_option
-@click.option("--epochs", type=int, help="Epochs to train.  [default: until it stops improving]")
+@click.option("--epochs", type=int, help="Epochs to train.  [default: suits the data]")
+@click.option("--folds", type=int, help="Average this many copies.  [default: 8 for a table]")
 @click.option("--batch-size", type=int, help="Rows in each step.  [default: suits the data]")
 @click.option("--learning-rate", type=float, help="The optimizer's rate.  [default: Keras's]")
 @click.option("--seed", type=int, help="The random seed.  [default: drawn and recorded]")
