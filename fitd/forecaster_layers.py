@@ -5,7 +5,7 @@ are added:
 
 linear    A linear map from the window to the horizon.
 seasonal  A linear map from the same phase of earlier seasons, which few rows suffice to learn.
-mlp       An MLP on the window, and on a summary of the other columns.
+mlp       An MLP on the window's recent steps, and on a summary of the other columns.
 known     A small MLP on each step ahead, which sees that step's known columns.
 
 Every path starts at zero, so an untrained model repeats the center of its window.
@@ -29,20 +29,27 @@ from fitd.spec.layers.reshaping import (
 )
 
 _STEP_UNITS, _DECODED_UNITS, _DECODER_UNITS = 16, 8, 32
-_RECENT_STEPS = 24
+_LATEST_STEPS = 6
+"""How far back the MLP reads the other columns. With more, it overfits a single series."""
 _STATIC_DROPOUT = 0.2
 """A new series has none of the static categories, so the model must not count on them."""
 
 
-def build_layers(panel: Panel, horizon: Horizon, units: list[int], dropout: float) -> list[Layer]:
-    """Return the whole model, from `(window, channels)` to the output that `Horizon` describes."""
-    return _Builder(panel, horizon).build(units, dropout)
+def build_layers(
+    panel: Panel, horizon: Horizon, units: list[int], dropout: float, recent_steps: int
+) -> list[Layer]:
+    """Return the whole model, from `(window, channels)` to the output that `Horizon` describes.
+
+    The MLP reads only the window's last `recent_steps`.
+    """
+    return _Builder(panel, horizon, min(recent_steps, panel.window)).build(units, dropout)
 
 
 class _Builder:
     """Collects the layers. Each method returns the name of the last layer that it added."""
 
-    def __init__(self, panel: Panel, horizon: Horizon) -> None:
+    def __init__(self, panel: Panel, horizon: Horizon, recent_steps: int) -> None:
+        self._recent_steps = recent_steps
         self._panel, self._horizon, self._channels = panel, horizon, panel.channels
         self._targets, self._steps = panel.targets, len(horizon.steps)
         self._layers: list[Layer] = [Reshape(name="window", target_shape=[*panel.shape, 1])]
@@ -52,8 +59,10 @@ class _Builder:
         history, context = self._slice("targets", channels.targets), list[str]()
         if channels.covariates:
             history, context = self._read_covariates(history)
+        older = Cropping1D(cropping=[self._panel.window - self._recent_steps, 0])
+        recent = self._add("recent", history, older, Permute(dims=[2, 1]))
         history = self._add("history", history, Permute(dims=[2, 1]))
-        hidden = self._encode(history, context, units, dropout)
+        hidden = self._encode(recent, context, units, dropout)
 
         by_step = Reshape(target_shape=[self._targets, self._steps, -1])
         paths = [self._add("mlp", hidden, _zeros(self._steps * levels), by_step)]
@@ -83,17 +92,24 @@ class _Builder:
         return self._add(name, "window", Cropping2D(cropping=margins), shape)
 
     def _read_covariates(self, targets: str) -> tuple[str, list[str]]:
-        """Return the targets without what the other columns explain, and summaries of those."""
-        channels, length = self._channels, self._panel.window
-        rows = self._slice("rows", range(channels.covariates.stop))
+        """Return the targets without what known columns explain, and summaries of all columns.
+
+        Otherwise last week's promotion would be forecast again for next week.
+        """
+        channels, window = self._channels, self._panel.window
+        length = window if channels.ahead else min(_LATEST_STEPS, window)
+        rows = self._slice("rows", range(channels.covariates.stop), length)
         rows = self._add("row_features", rows, Dense(units=_STEP_UNITS, activation="relu"))
-        explained = self._add("explained", rows, _zeros(self._targets))
-        recent = Cropping1D(cropping=[max(length - _RECENT_STEPS, 0), 0])
+        older = Cropping1D(cropping=[max(length - _LATEST_STEPS, 0), 0])
         summaries = [
-            self._add("recent_features", rows, recent, Flatten()),
-            self._add("mean_features", rows, GlobalAveragePooling1D()),
+            self._add("latest_features", rows, older, Flatten()),
+            self._add("covariates", self._slice("last_row", channels.covariates, 1), Flatten()),
         ]
-        return self._add("adjusted", [targets, explained], Add()), summaries
+        if channels.ahead:
+            summaries.append(self._add("mean_features", rows, GlobalAveragePooling1D()))
+            explained = self._add("explained", rows, _zeros(self._targets))
+            targets = self._add("adjusted", [targets, explained], Add())
+        return targets, summaries
 
     def _encode(self, history: str, context: list[str], units: list[int], dropout: float) -> str:
         """Return the MLP's hidden state, `(targets, units[-1])`."""

@@ -35,11 +35,20 @@ class WindowNormalization(BaseModel, frozen=True):
     """Each target's scale in a window that holds only zeros."""
     non_negative: list[bool]
     """Whether each target had no negative value in training. Its forecasts then have none."""
+    steady: dict[int, tuple[float, float]] = {}
+    """The mean and deviation of each target, by index, that has kept to one level.
+
+    That deviation is the scale of all its windows, and their level is measured from that mean.
+    """
     centered: dict[int, int] = {}
     """Channels, each with the channel whose mean over the window is subtracted from it."""
     static_start: int
     ahead_start: int
     """Where these two groups of `Channels` start."""
+
+    def steady_statistics(self) -> Tensor:
+        """Return `steady` as the means and the deviations, with zeros for the other targets."""
+        return _floats([self.steady.get(i, (0, 0)) for i in range(len(self.variation))]).T
 
 
 class Horizon(BaseModel, frozen=True):
@@ -80,13 +89,16 @@ class Horizon(BaseModel, frozen=True):
         deviation = ops.sqrt(_mean_where(observed, ops.square(values - mean), ops))
         seen = ops.maximum(ops.sum(observed, axis=1, keepdims=True), 1.0)
         scale = deviation + variation * ops.abs(mean) / seen
+        _, steady_scale = self.normalization.steady_statistics()
+        scale = scale * _floats(steady_scale == 0) + steady_scale
         center = values[:, -1:] if self.relative else mean
         return WindowStatistics(center, ops.where(scale > 0, scale, fallback))
 
     def normalize(self, windows: Tensor, ops: Any = np) -> Tensor:
         """Return the model's input for encoded windows. Without `normalization` they are that.
 
-        Whatever lies before a series' first value becomes 0, except for what is static or ahead.
+        The steps before a short series' first value repeat its whole seasons, so that the model
+        finds the same patterns as in a full window.
         """
         if not (normalization := self.normalization):
             return windows
@@ -94,8 +106,8 @@ class Horizon(BaseModel, frozen=True):
         center, scale = self.statistics(windows, ops)
         observed, steps = windows[..., count : 2 * count], np.arange(length, dtype=np.int32)
         first = ops.expand_dims(ops.argmax(observed, axis=1), 1)
-        started = ops.where(first <= steps[:, None], ops.ones_like(observed), 0.0)
-        any_started = ops.max(started, axis=2, keepdims=True)
+        earliest = ops.min(first, axis=2, keepdims=True)
+        started = ops.where(earliest <= steps[:, None], ops.ones_like(observed[..., :1]), 0.0)
 
         def channels(start: int, stop: int) -> Tensor:
             values = windows[..., start:stop]
@@ -103,20 +115,32 @@ class Horizon(BaseModel, frozen=True):
             if not any(sources):
                 return values
             columns = [windows[..., (source or 0) : (source or 0) + 1] for source in sources]
-            means = _mean_where(any_started, ops.concatenate(columns, axis=2), ops)
+            means = _mean_where(started, ops.concatenate(columns, axis=2), ops)
             return values - means * _floats([source is not None for source in sources])
 
         static, ahead = normalization.static_start, normalization.ahead_start
         is_future = _floats(steps >= length - self.steps[-1])[:, None]
         parts = [
-            (windows[..., :count] - center) / scale * started,
+            self._extend_back((windows[..., :count] - center) / scale, first, ops),
             observed,
-            ops.arcsinh(center / scale) * started,
-            channels(3 * count, static) * any_started,
+            ops.arcsinh((center - normalization.steady_statistics()[0]) / scale)
+            * ops.ones_like(observed),
+            self._extend_back(channels(3 * count, static), earliest, ops),
             windows[..., static:ahead],
             channels(ahead, width) * is_future,
         ]
         return ops.concatenate([part for part in parts if part.shape[2]], axis=2)
+
+    def _extend_back(self, values: Tensor, first: Tensor, ops: Any) -> Tensor:
+        """Fill the steps before `first` from whole seasons later, or with 0 if there is none."""
+        length, width = values.shape[1:]
+        if not width:
+            return values
+        steps = np.arange(length, dtype=np.int32)[:, None]
+        period = ops.maximum((length - first) // self.season, 1) * self.season
+        sources = ops.where(first <= steps, steps, first + (-first + steps) % period)
+        repeated = ops.take_along_axis(values, ops.minimum(sources, length - 1), axis=1)
+        return ops.where(sources < length, repeated, 0.0)
 
     def denormalize(self, outputs: Tensor, statistics: WindowStatistics, ops: Any = np) -> Tensor:
         """Return the model's outputs in the targets' units, as `(rows, steps, levels, targets)`."""

@@ -137,6 +137,17 @@ def test_the_forecast_guide_predicts_the_weekend_peak(run_in_python):
     assert sales == pytest.approx([118] * 5 + [158] * 2, abs=12)
 
 
+def test_the_store_guide_predicts_the_promotion_and_a_new_store(run_in_python):
+    found = run_in_python(GUIDES / "store-sales.md")
+    assert found["backtest"]["mase"] < 0.6 * found["backtest"]["baseline"]["mase"]
+    assert 0.75 < found["backtest"]["coverage"] < 0.9
+    week = [200, 200, 400, 200, 200, 300, 300]
+    assert_allclose([day["values"]["sales"] for day in found["milk"][:7]], week, rtol=0.15)
+    new = [day["values"]["sales"] / 2 for day in found["new"] if day["series"]["item"] == "milk"]
+    assert_allclose(new[:7], week, rtol=0.25)
+    assert [one["code"] for one in found["new"].warnings] == ["unseen_category", "short_history"]
+
+
 @pytest.mark.long
 def test_the_team_guide_runs_a_service_with_tokens_and_a_worker(cluster):
     run_in_shell(code_blocks(GUIDES / "running-for-a-team.md"), cluster)

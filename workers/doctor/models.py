@@ -72,7 +72,7 @@ def with_dropout() -> ModelConfig:
 def _preset(name: str, dropout: float) -> ModelConfig:
     if name == "forecaster":
         return _model_config(
-            tuple(_PANEL.shape), "float32", build_layers(_PANEL, _HORIZON, [16], dropout)
+            tuple(_PANEL.shape), "float32", build_layers(_PANEL, _HORIZON, [16], dropout, 4)
         )
     samples, arguments = _PRESETS[name]
     preset = PRESETS.members[name].model_validate({"preset": name, "dropout": dropout, **arguments})

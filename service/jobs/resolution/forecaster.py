@@ -8,12 +8,15 @@ from fitd.preprocessing.outputs import Numbers
 from fitd.preprocessing.panel import Panel
 from fitd.spec.job import JobSpec
 from fitd.spec.layers.base import Layer
-from fitd.spec.optimizers import Adam
+from fitd.spec.optimizers import AdamW
 from fitd.spec.presets import Forecaster
 from service.jobs.resolution.training_defaults import Recipe, apply_recipe, power_of_two
 from service.limits import Limits
 from service.preparation.interface import PreparedData
 
+_MIN_RECENT_STEPS = 12
+_WINDOWS_PER_RECENT_STEP = {"one": 1000, "many": 250}
+"""An MLP that reads many steps of few windows learns them by heart, above all of one series."""
 _EPOCHS = 20
 """An epoch is this share of the run, and not a pass, since windows overlap and are very many."""
 
@@ -37,7 +40,12 @@ def _for_windows(windows: int) -> tuple[Forecaster, Recipe]:
     width = power_of_two(math.sqrt(windows), 32, 512)
     batch_size = power_of_two(math.sqrt(windows) / 2, 32, 256)
     steps = min(max(round(12 * math.sqrt(windows)), 600), 8000)
-    recipe = Recipe(batch_size, steps, Adam(learning_rate=1e-3), max_epochs=10 * _EPOCHS)
+    recipe = Recipe(
+        batch_size,
+        steps,
+        AdamW(learning_rate=0.4 / max(width, 128), weight_decay=0.1),
+        max_epochs=10 * _EPOCHS,
+    )
     return Forecaster(units=[width, width], dropout=0.1), recipe
 
 
@@ -51,4 +59,7 @@ def forecaster_layers(preset: Forecaster, prepared: PreparedData) -> list[Layer]
         )
     assert isinstance(output, Numbers)
     assert output.horizon
-    return build_layers(panel, output.horizon, preset.units or [], preset.dropout or 0)
+    horizon, windows = output.horizon, prepared.parts["train"].rows
+    affordable = windows // _WINDOWS_PER_RECENT_STEP["many" if panel.keys else "one"]
+    recent_steps = max(affordable, horizon.season, horizon.steps[-1], _MIN_RECENT_STEPS)
+    return build_layers(panel, horizon, preset.units or [], preset.dropout or 0, recent_steps)

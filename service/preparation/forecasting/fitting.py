@@ -1,5 +1,6 @@
 """Splitting time series, and fitting the preprocessing of their windows."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,8 @@ def fit_forecast(
         grid = arrange(table, clock, columns.keys)
         if clock:
             warnings += row_checks.check_times(clock, table, grid, columns.keys)
+        if columns.keys and request.data.validation_split is None:
+            plan = _without_impossible_validation(plan, grid, columns, forecast)
         series, output = _fit(request, forecast, plan, columns, clock, grid)
         grid = series.arrange(table)
         windows.check_cells(series, grid)
@@ -131,6 +134,22 @@ def _choose_scaling(request: PreparationRequest) -> Forecast:
     return forecast.model_copy(update={"normalize": normalize, "relative": relative})
 
 
+def _without_impossible_validation(
+    plan: splits.SplitPlan, grid: Grid, columns: ForecastColumns, forecast: Forecast
+) -> splits.SplitPlan:
+    """Return the plan without its default validation part, if every series is too short for one."""
+    history = windows.Spans(grid.starts, grid.history_stops(columns.targets))
+    spans = windows.split_by_time(history, plan.fractions, forecast.steps).get("validation")
+    if spans is None or (spans.stops > spans.starts).any():
+        return plan
+    message = (
+        "Every series is too short to hold out a horizon and still train, so there are no "
+        "validation windows. For a backtest, shorten the horizon."
+    )
+    plan.warnings.append(Notice(code="short_series", message=message, count=len(grid.starts)))
+    return replace(plan, fractions={p: f for p, f in plan.fractions.items() if p != "validation"})
+
+
 def _fit(
     request: PreparationRequest,
     forecast: Forecast,
@@ -145,8 +164,7 @@ def _fit(
     first_target = columns.targets[0].numbers(grid.table).to_numpy()
     by_series = [first_target[start:stop] for start, stop in zip(starts, stops, strict=True)]
     season = forecast.season or find_season(clock, by_series)
-    input_shape = request.requirements.inputs[INPUT].shape or []
-    window = choose_window(forecast, input_shape, stops - starts, season)
+    window = choose_window(request, forecast, stops - starts, season)
 
     train_rows, warnings = grid.steps_before(stops), plan.warnings
     output = fit_numeric_targets(request, OUTPUT, columns.targets, grid.table[train_rows], warnings)

@@ -24,6 +24,7 @@ _MAX_SPREAD_WITHIN_SERIES = 0.5
 """A column is centered on each window if it varies less than this within series, as prices do."""
 _MIN_VARIATION, _MAX_VARIATION = 1e-3, 1.0
 _SMALL_SERIES_QUANTILE = 0.1
+_MAX_STEADY_CHANGE = 0.2
 
 
 @dataclass(frozen=True)
@@ -79,16 +80,20 @@ class PanelFitter:
         """Return whether the column has one value in each series, and not just on a few days."""
         if len(self.grid.starts) == 1 or feature.column in self.columns.known:
             return False
-        values = feature.labels(self.grid.table)
-        counts = self._by_series(values, distinct=pl.n_unique("value"), filled=pl.len())
-        rows = np.bincount(self.grid.series[self.train_rows], self._has_row[self.train_rows])
-        is_filled = 2 * counts["filled"].sum() > rows[counts["series"]].sum()
-        # A value that each series has only once describes the series, as in a report's first row.
-        return counts["distinct"].max() == 1 and bool(is_filled or counts["filled"].max() == 1)
-
-    @property
-    def _has_row(self) -> np.ndarray:
-        return self.grid.rows.is_not_null().to_numpy()
+        cells = pl.DataFrame({"value": feature.labels(self.grid.table), "series": self.grid.series})
+        counts = (
+            cells.filter(self.grid.rows.is_not_null())
+            .group_by("series")
+            .agg(
+                distinct=pl.col("value").drop_nulls().n_unique(),
+                filled=pl.count("value"),
+                rows=pl.len(),
+            )
+            .filter(pl.col("filled") > 0)
+        )
+        # It may also be given just once, as in the first row of each group in a report.
+        is_filled = 2 * counts["filled"].sum() > counts["rows"].sum() or counts["filled"].max() == 1
+        return counts["distinct"].max() == 1 and is_filled
 
     def _fit_static(self, feature: Number | Category) -> list[Number | Category]:
         """Return the encoder of a static column, or none if it only gives each series a name.
@@ -160,10 +165,25 @@ class PanelFitter:
             variation=variation,
             fallback_scale=fallback,
             non_negative=non_negative,
+            steady={} if panel.keys else self._find_steady(),
             centered={at[n]: now[n] for at in (now, later) for n in centered if n in at},
             static_start=channels.static.start,
             ahead_start=channels.ahead.start,
         )
+
+    def _find_steady(self) -> dict[int, tuple[float, float]]:
+        """Return the mean and deviation of each target that is alike in both halves of training.
+
+        Such a target, as a temperature is, tends to return to its mean.
+        """
+        steady = {}
+        for index, target in enumerate(self.columns.targets):
+            values = target.numbers(self.grid.table).gather(self.train_rows).drop_nulls().to_numpy()
+            (early, late), deviation = np.array_split(values, 2), float(values.std())
+            change = max(abs(early.mean() - late.mean()), abs(early.std() - late.std()))
+            if change < _MAX_STEADY_CHANGE * deviation:
+                steady[index] = (float(values.mean()), deviation)
+        return steady
 
 
 def _first_channels(features: list[Number | Category], start: int) -> dict[str, int]:

@@ -4,23 +4,28 @@ import numpy as np
 
 from fitd.errors import InvalidInputError
 from fitd.preprocessing.grid import Indices
+from fitd.spec.base import INPUT
 from fitd.spec.forecast import Forecast
+from service.preparation.interface import PreparationRequest
 
 _MIN_WINDOW = 24
 _HORIZONS, _SEASONS, _MAX_NORMALIZED_WINDOW = 4, 14, 512
 """Two weeks of hours are 14 seasons, and show the week as well as the day."""
 
 
-def choose_window(forecast: Forecast, input_shape: list[int], lengths: Indices, season: int) -> int:
+def choose_window(
+    request: PreparationRequest, forecast: Forecast, lengths: Indices, season: int
+) -> int:
     """Return the spec's window, or else the model's, or else a default.
 
     `lengths` has the number of training steps in each series.
     """
     ahead, longest = forecast.steps[-1], int(lengths.max())
+    input_shape = request.requirements.inputs[INPUT].shape or []
     window = forecast.window or (input_shape[0] if len(input_shape) == 2 else None)
     if forecast.normalize:
         window = window or _default_for_normalized(forecast, lengths, season)
-        needed = max(window, ahead + 2)
+        needed = ahead + 1 if request.inherited else max(window, ahead + 1)
     else:
         window = window or max(min(max(2 * ahead, _MIN_WINDOW), longest // 4), 1)
         needed = window + ahead + 1

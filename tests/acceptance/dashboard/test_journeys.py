@@ -89,12 +89,16 @@ def test_upload_train_watch_cancel_compare_and_download(page, api, tmp_path):
 def test_a_forecast_is_drawn_against_the_truth(page, api):
     target = f'{MARKUP}, "m"'
     rows = [{"when": r["when"], "flow": r["flow"], target: r["level"]} for r in samples.tides()]
-    forecast = {"time": "when", "window": 12, "horizon": 2}
+    rows = [{**row, "port": "Brest"} for row in rows] + [
+        {**row, "port": "Cork", target: row[target] + 50} for row in rows[:300]
+    ]
+    forecast = {"time": "when", "series": "port", "window": 12, "horizon": 2}
     data = {"dataset": samples.upload(api, samples.as_csv(rows)), "target": ["flow", target]}
     spec = {"data": {**data, "forecast": forecast}, "model": {"preset": "mlp"}, "epochs": 1}
     page.goto(f"/#/jobs/{api.submit(spec)}")
     findings = card(page, "Validation rows")
     findings.get_by_label("Target").select_option(label=target)
+    findings.get_by_label("Series").select_option("Cork")
     findings.get_by_role("img", name="forecast against the truth").press("End")
     readout = findings.locator(".readout")
     expect(readout).to_contain_text(rows[-1]["when"].replace("T", " "))

@@ -113,13 +113,15 @@ def test_what_the_model_gets_and_how_its_forecasts_are_named(api, subtests, monk
         bundle.predict(rows.with_columns(pl.col("sales") * 1e6, pl.col("price") * 3))
         assert_allclose(bundle.model.windows, windows, atol=0.02)
 
-    with subtests.test("a new series with two days of history"):
-        new = rows.tail(5).with_columns(item=pl.lit("new"))
+    with subtests.test("a new series with nine days of history repeats its first week"):
+        new = rows.tail(12).with_columns(item=pl.lit("new"))
         answer = bundle.predict(pl.concat([rows, new]))
         assert answer[-1]["series"] == {"store": 2, "item": "new"}
         assert [w["code"] for w in answer.warnings] == ["unseen_category", "short_history"]
-        assert not bundle.model.windows[-1, :-2, : channels.static.start].any()
-        assert bundle.model.windows[-1, -2:, channels.observed].all()
+        window = bundle.model.windows[-1]
+        assert window[:, channels.observed[0]].tolist() == [0] * 5 + [1] * 9
+        repeated = [*channels.targets, *channels.covariates]
+        assert_allclose(window[:5, repeated], window[7:12, repeated])
 
     for bad, words in [
         (rows.head(-1), "store=2, item=item-3 reach 2 steps"),
@@ -157,7 +159,7 @@ def test_mistakes_are_refused_with_their_remedy(api, subtests):
         ({"series": [*KEYS, "date"]}, {}, "/data/forecast/series", "holds the time"),
         ({"known": "sales"}, {}, "/data/forecast/known", "is a target"),
         ({"window": 2}, {}, "/data/forecast/window", "Give 3 or more"),
-        ({"horizon": 30}, {}, "/data/forecast/horizon", "`data.validation_split` to 0"),
+        ({"horizon": 60}, {}, "/data/forecast/window", "longest series cover 60 steps"),
         ({"quantiles": [10, 0.9]}, {}, "/data/forecast/quantiles/0", "0.999"),
         ({"quantiles": [0.5]}, {"loss": "mse"}, "/loss", "Use mae"),
         ({"train_every_step": True}, {}, "/data/forecast/train_every_step", "Leave this out"),
@@ -167,6 +169,24 @@ def test_mistakes_are_refused_with_their_remedy(api, subtests):
             spec = {"data": data | {"forecast": FORECAST | forecast}, **job}
             _, found, detail = refusal(api.post("/v1/jobs/validate", json=spec))
             assert (found, words in detail) == (pointer, True), detail
+
+
+def test_series_that_are_too_short_to_validate_are_trained_on(api):
+    *_, validated = bundle_of(api, SALES, horizon=30, quantiles=[0.9])
+    assert codes(validated) == ["short_series", "quantiles_not_calibrated"]
+    assert (validated["rows"], validated["spec"]["data"]["validation_split"]) == ({"train": 240}, 0)
+
+
+def test_a_steady_series_keeps_one_scale_and_a_growing_one_does_not(api):
+    table = SALES.head(60).select("date", sales=pl.int_range(60) % 3, growing=pl.int_range(60))
+    spec = spec_of(api, table, series=None, known=[])
+    spec["data"]["target"] = ["growing", "sales"]
+    document = api.json("POST", "/v1/jobs/validate", json=spec)["preprocessing"]
+    horizon = Preprocessing.model_validate(document).first_output.horizon
+    windows = np.float32([[[0, 0, 1, 1], [10, 10, 1, 1]], [[0, 0, 1, 1], [20, 20, 1, 1]]])
+    scale = horizon.statistics(windows).scale[:, 0]
+    assert_allclose(scale[1] / scale[0], [2, 1], rtol=1e-6)
+    assert_allclose(scale[:, 1], np.std([0, 1, 2]), rtol=1e-6)
 
 
 def test_only_the_forecaster_and_the_new_fields_normalize_windows(api):

@@ -96,6 +96,12 @@ function dataFields(draft, datasets) {
       pointer: "/data/forecast/time",
       options: [["", "File order"], ...(names ?? [])],
     },
+    {
+      label: "Series",
+      pointer: "/data/forecast/series",
+      options: [["", "One series"], ...(names ?? [])],
+      hint: "The column that tells series apart",
+    },
     { label: "Window", pointer: "/data/forecast/window", numeric: true, hint: "Rows to look back" },
     {
       label: "Horizon",

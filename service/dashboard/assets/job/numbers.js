@@ -37,6 +37,8 @@ export function numberFindings(findings, part, { predictions, ...chosen }, set) 
     : Object.values(findings.targets ?? {})[0];
   const steps = own?.steps ?? [];
   const step = chosen.step ?? String(steps.at(-1)?.step);
+  const allSeries = predictions && steps.length > 0 ? seriesOf(predictions, part) : [];
+  const series = allSeries.includes(chosen.series) ? chosen.series : allSeries[0];
   const picker = (name, label, value, options) =>
     options.length > 1 &&
     h(
@@ -60,8 +62,9 @@ export function numberFindings(findings, part, { predictions, ...chosen }, set) 
           step,
           steps.map((each) => each.step),
         ),
+      picker("series", "Series", series, allSeries),
     ),
-    targets.length > 0 && steps.length > 0 && forecast(predictions, part, target, step),
+    targets.length > 0 && steps.length > 0 && forecast(predictions, part, target, step, series),
     h(
       "div.columns",
       targets.length > 0 && !steps.length && scatter(predictions, part, target),
@@ -73,9 +76,24 @@ export function numberFindings(findings, part, { predictions, ...chosen }, set) 
   ];
 }
 
-function columnsOf({ header, rows }, part, target, step) {
+/** A function that names the series of a forecast's line. Its keys are the last columns. */
+function seriesNamer(header) {
+  const keys = header.findLastIndex((name) => /^(prediction|quantile_)/.test(name)) + 1;
+  return (row) => row.slice(keys).join(", ");
+}
+
+function seriesOf({ header, rows }, part) {
+  const split = header.indexOf("split");
+  const whole = rows.filter((row) => row[split] === part && row.length === header.length);
+  return [...new Set(whole.map(seriesNamer(header)))];
+}
+
+function columnsOf({ header, rows }, part, target, step, series) {
   const [split, ahead] = [header.indexOf("split"), header.indexOf("step")];
-  const kept = rows.filter((row) => row[split] === part && (ahead < 0 || row[ahead] === step));
+  const name = seriesNamer(header);
+  const kept = rows.filter(
+    (row) => row[split] === part && (ahead < 0 || (row[ahead] === step && name(row) === series)),
+  );
   const numbers = (index) => kept.map((row) => parseFloat(row[index]));
   return {
     places: kept.map((row) => row[0]),
@@ -84,8 +102,8 @@ function columnsOf({ header, rows }, part, target, step) {
   };
 }
 
-function forecast(predictions, part, target, step) {
-  const { places, truth, prediction } = columnsOf(predictions, part, target, step);
+function forecast(predictions, part, target, step, series) {
+  const { places, truth, prediction } = columnsOf(predictions, part, target, step, series);
   const time = /^\d{4}-\d\d-/.test(places[0]);
   const xs = places.map((place) => (time ? Date.parse(`${place}Z`) : Number(place)));
   return chart({

@@ -6,7 +6,7 @@ import { card, tile } from "../parts/basics.js";
 import { table } from "../parts/table.js";
 import { PARTS, elapsed } from "./summary.js";
 
-const ERRORS = new Set(["mae", "rmse"]);
+const ERRORS = new Set(["mae", "rmse", "mase", "smape"]);
 const STOPS = {
   epochs: "ran every epoch",
   early_stopping: "stopped early",
