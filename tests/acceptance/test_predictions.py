@@ -155,7 +155,7 @@ def test_a_forecast_of_one_series_scaled_as_a_whole(api, predict, every_step):
     history, targets = tides(640), ["level", "flow"]
     forecast = {"time": "when", "window": 12, "horizon": [1, 6], "train_every_step": every_step}
     recent = history[600:621]
-    data = {"target": targets, "forecast": forecast | {"normalize": False}}
+    data = {"target": targets, "forecast": forecast | {"normalize": False, "season": 1}}
     job = table_job(api, history[:600], recent, data, epochs=15)
 
     errors = []
