@@ -13,7 +13,7 @@ import sys
 import numpy as np
 import pytest
 
-from fitd.spec.base import INPUT
+from fitd.spec.base import INPUT, OUTPUT
 from fitd.spec.layers import LAYERS
 from fitd.spec.layers.graph import walk
 from fitd.spec.presets import PRESETS
@@ -87,7 +87,8 @@ def job_of(api, spec):
 
 def data_for(config, dtype=None, rows=2000):
     x = FieldLayout(shape=config.inputs[INPUT].shape, dtype=dtype or config.inputs[INPUT].dtype)
-    fields = {X: x, Y: FieldLayout(shape=(), dtype="int32")}
+    shape = () if config.num_classes else config.output_shapes[OUTPUT]
+    fields = {X: x, Y: FieldLayout(shape=shape, dtype=config.dtype_of(Y))}
     return DataLayout(fields=fields, stored_rows=rows, largest_part=2000)
 
 

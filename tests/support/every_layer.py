@@ -3,6 +3,9 @@
 Each is a chain, so a new layer must suit its neighbours' shapes.
 """
 
+from fitd.forecaster_layers import build_layers
+from fitd.preprocessing.horizon import WindowNormalization
+from fitd.preprocessing.outputs import Numbers
 from tests.support.training import dense, make_config
 from workers.doctor import models as doctor_models
 
@@ -93,12 +96,29 @@ RECURRENT_OPTIONS = [
 ]
 
 
+def forecast_config():
+    """The `forecaster` as a job trains it: on normalized windows, and with the pinball loss."""
+    panel, channels = doctor_models.PANEL, doctor_models.PANEL.channels
+    normalization = WindowNormalization(
+        variation=[0.5],
+        fallback_scale=[1],
+        non_negative=[True],
+        centered=dict.fromkeys([*channels.covariates, *channels.ahead], channels.covariates[0]),
+        static_start=channels.static.start,
+        ahead_start=channels.ahead.start,
+    )
+    horizon = doctor_models.HORIZON.model_copy(update={"normalization": normalization})
+    output = Numbers(sources=panel.features[:1], shape=[4], horizon=horizon)
+    return make_config(build_layers(panel, horizon, [8], 0.1, 4), panel.shape, 0, output=output)
+
+
 def device_matrix():
     """Every layer, every preset and the doctor's other models, in each precision, by name."""
     configs = {name: config_of(name) for name in MODELS} | doctor_models.configs()
     configs["recurrent options"] = make_config([*RECURRENT_OPTIONS, dense(3, "softmax")], (3, 2))
     tabular = [layer("Dropout", rate=0.1), dense(8, "relu"), dense(3, "softmax")]
     configs["stacked folds"] = make_config(tabular, (5,), optimizer="adamw", members=3)
+    configs["normalized windows"] = forecast_config()
     return {
         f"{name}, {precision}": each.model_copy(update={"precision": precision})
         for name, each in configs.items()

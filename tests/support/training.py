@@ -43,7 +43,7 @@ def make_config(layers, shape, classes=3, sample_dtype="float32", **fields):
 
 
 def make_dataset(x, y, **other_arrays):
-    y = y.astype(np.int32) if y.dtype.kind == "i" else y.astype(np.float32).reshape(-1, 1)
+    y = y.astype(np.int32) if y.dtype.kind == "i" else y.astype(np.float32).reshape(len(y), -1)
     arrays = {X: x, Y: y, **other_arrays}
     fields = {name: Field(uuid.uuid4().hex, a, a.shape[1:]) for name, a in arrays.items()}
     return ArrayDataset(fields, rows=np.arange(len(x), dtype=np.int32))

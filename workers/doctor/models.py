@@ -18,7 +18,7 @@ _SERIES = Samples((6, 4), is_sequence=True)
 _TOKENS = Samples((128,), is_sequence=True, vocabulary=VOCABULARY_SIZE)
 """At a multiple of 128 steps, Keras would take a TPU's own attention kernel."""
 
-_PANEL = Panel(
+PANEL = Panel(
     features=[Number(column=name, fill=0, mean=0, std=1) for name in ("sales", "price", "size")],
     targets=1,
     keys=[],
@@ -29,7 +29,7 @@ _PANEL = Panel(
     window=6,
     ahead=2,
 )
-_HORIZON = Horizon(steps=[1, 2], relative=True, every_step=False, season=3, quantiles=[0.9])
+HORIZON = Horizon(steps=[1, 2], relative=True, every_step=False, season=3, quantiles=[0.9])
 
 _PRESETS: dict[str, tuple[Samples, dict[str, Any]]] = {
     "mlp": (_VECTOR, {"units": [16]}),
@@ -72,7 +72,7 @@ def with_dropout() -> ModelConfig:
 def _preset(name: str, dropout: float) -> ModelConfig:
     if name == "forecaster":
         return _model_config(
-            tuple(_PANEL.shape), "float32", build_layers(_PANEL, _HORIZON, [16], dropout, 4)
+            tuple(PANEL.shape), "float32", build_layers(PANEL, HORIZON, [16], dropout, 4)
         )
     samples, arguments = _PRESETS[name]
     preset = PRESETS.members[name].model_validate({"preset": name, "dropout": dropout, **arguments})

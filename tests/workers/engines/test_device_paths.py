@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fitd.spec.base import INPUT
+from fitd.spec.base import INPUT, OUTPUT
 from tests.support import every_layer
 from tests.support.numeric import assert_allclose
 from tests.support.training import X, assert_close, dense, make_config, make_dataset, train
@@ -56,6 +56,8 @@ def random_dataset(config, rows=20):
     if config.inputs[INPUT].dtype == "int32":
         x = random.integers(1, 9, x.shape, np.int32)
         x[:, :1] = x[0] = 0
+    if not config.num_classes:
+        return make_dataset(x, random.normal(size=(rows, *config.output_shapes[OUTPUT])))
     return make_dataset(x, np.arange(rows) % 3)
 
 
