@@ -32,6 +32,7 @@ PANEL = Panel(
 HORIZON = Horizon(steps=[1, 2], relative=True, every_step=False, season=3, quantiles=[0.9])
 
 _PRESETS: dict[str, tuple[Samples, dict[str, Any]]] = {
+    "tabular": (_VECTOR, {"units": [16], "input_dropout": 0}),
     "mlp": (_VECTOR, {"units": [16]}),
     "cnn": (_IMAGE, {"filters": [8], "units": 16, "batch_normalization": True}),
     "lstm": (_SERIES, {"units": [8]}),
