@@ -55,7 +55,7 @@ def test_each_side_of_an_interval_is_widened_or_narrowed_until_it_is_true():
 
 def test_zeros_inside_an_interval_do_not_narrow_it():
     y = np.repeat([0.0, 1, 2, 3], [3000, 500, 400, 100])
-    found = calibrated(horizon_of([0.1, 0.9], non_negative=True), [0.02, 0.01, 1], y)
+    found = calibrated(horizon_of([0.1, 0.9], non_negative=True), [0.02, 0.019, 1], y)
     assert_allclose(found, [0, 2], atol=0.01)
 
 
