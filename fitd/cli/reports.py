@@ -16,7 +16,7 @@ Json = Mapping[str, Any]
 Sections = Mapping[str, Json]
 """One output's section of the report, for each held-out part."""
 
-_SCORES = ("accuracy", "roc_auc", "average_precision", "mae", "rmse")
+_SCORES = ("accuracy", "roc_auc", "average_precision", "mae", "rmse", "mase", "smape", "coverage")
 _CLASS_FIGURES = ("rows", "precision", "recall", "f1", "roc_auc", "average_precision")
 _THRESHOLD_FIGURES = ("precision", "recall", "f1", "accuracy")
 _CALIBRATION_FIGURES = ("expected_calibration_error", "brier_score", "log_loss")
