@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 
 import fitd
 from fitd.preprocessing.inputs import augmented_inputs
-from fitd.protocol import Part, Result, Succeeded
-from workers.data.dataset import Array, input_key
+from fitd.preprocessing.panel import Panel
+from fitd.protocol import Claim, Part, Result, Succeeded
+from workers.data.dataset import Array, Rows, input_key
 from workers.data.job_data import JobData
 from workers.engines.compile_config import round_up
 from workers.engines.engine import AugmentConfig, Engine
@@ -37,6 +39,7 @@ from workers.training.warm_start import WarmStart
 
 REPORT_VERSION = 1
 _BOTTLENECK_SECONDS, _BOTTLENECK_SHARE = 2, 0.3
+_MAX_SCORED_WINDOWS = 2**16
 
 Feeds = Mapping[Part, Feed]
 
@@ -160,7 +163,7 @@ class TrainingJob:
                 after_call = reporter.after_evaluation_call
                 claim = quantiles.calibrate(claim, runner, feeds["validation"], after_call)
             saving = saving or start_saving()
-            train = feeds["train"].select(loop.sampler.representative_rows())
+            train = feeds["train"].select(_rows_to_score(claim, loop.sampler.representative_rows()))
             scorer = Scorer(claim, self._data, reporter)
             scores, part_reports, predictions = scorer.score(runner, train, feeds)
             folds = None
@@ -252,3 +255,10 @@ class TrainingJob:
                 f"Training waited for its batches {share:.0%} of the time. Augment less, use "
                 "smaller images, or give the worker more cores or a faster --cache-dir.",
             )
+
+
+def _rows_to_score(claim: Claim, rows: Rows) -> Rows:
+    """Return the training rows, or a sample of a `Panel`'s, whose windows overlap and are many."""
+    if not isinstance(claim.data.preprocessing.series, Panel) or len(rows) <= _MAX_SCORED_WINDOWS:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, _MAX_SCORED_WINDOWS, replace=False))
