@@ -14,6 +14,8 @@ from tests.support.numeric import assert_allclose
 from tests.support.samples import assert_finite, upload
 from tests.support.series import store_sales
 
+pytestmark = pytest.mark.long
+
 KEYS = ["store", "item"]
 FORECAST = {
     "time": "date",
@@ -64,7 +66,6 @@ def test_answers_agree_with_the_backtest_the_scores_and_the_bundle(api, keras, d
     assert list(offline[0]["quantiles"]["sales"]) == ["0.1", "0.9"]
 
 
-@pytest.mark.long
 def test_a_paused_job_ends_the_same_and_is_evaluated_exported_and_continued(api, download):
     spec = spec_of(api, store_sales(), epochs=4, steps_per_epoch=1500)
     straight = api.train({**spec, "exports": ["saved_model", "tflite"]})
