@@ -1,5 +1,6 @@
 """Presets: common architectures, which expand to a list of layers that suits the data."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -16,7 +17,7 @@ from fitd.spec.layers import (
     recurrent,
     reshaping,
 )
-from fitd.spec.layers.arguments import ActivationFunction
+from fitd.spec.layers.arguments import ActivationFunction, Constant
 from fitd.spec.layers.base import Layer
 
 InputShape = Annotated[list[Count], Field(min_length=1, max_length=5)]
@@ -77,8 +78,23 @@ class Tabular(Preset):
     input_dropout: Fraction | None = Field(None, description="The same, for the encoded columns.")
 
     def hidden_layers(self, samples: Samples) -> list[Layer]:
-        mlp = Mlp(units=self.units or [], dropout=self.dropout or 0)
-        return [*_dropout(self.input_dropout or 0), *mlp.hidden_layers(samples)]
+        """Return the MLP, with a learned scale for each input value in front of it.
+
+        The scales pick out the useful columns and bins. They are stored at a tenth of their size,
+        so that they learn ten times as fast as the other weights (Holzmüller et al., 2024).
+        """
+        layers: list[Layer] = [reshaping.Flatten()] if len(samples.shape) > 1 else []
+        layers += _dropout(self.input_dropout or 0)
+        if self.units:
+            scales = core.EinsumDense(
+                equation="bf,f->bf",
+                output_shape=math.prod(samples.shape),
+                kernel_initializer=Constant(value=0.1),
+            )
+            layers += [scales, core.Rescaling(scale=10)]
+        for units in self.units or []:
+            layers += [core.Dense(units=units, activation="relu"), *_dropout(self.dropout or 0)]
+        return layers
 
 
 class Cnn(Preset):

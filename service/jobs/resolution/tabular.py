@@ -49,11 +49,12 @@ def _for_table(rows: int, has_classes: bool) -> tuple[Tabular, Recipe]:
     Labels are noisier than numbers, and a confident mistake costs more, so they are regularized
     more. Weight decay shrinks the weights to about a third within `decay_steps`.
     """
-    input_dropout, decay_steps = (0.1, 200) if has_classes else (0, 1000)
+    input_dropout, dropout, decay_steps = (0.1, 0.1, 250) if has_classes else (0, 0.05, 1000)
     rate, width = 0.006, power_of_two(4 * math.sqrt(rows), 32, 128)
-    optimizer = AdamW(learning_rate=rate, beta_2=0.95, weight_decay=1 / (rate * decay_steps))
-    recipe = Recipe(_batch_size(rows), min(rows, 2000), optimizer, max_epochs=200, min_epochs=16)
-    return Tabular(units=[width, width], dropout=0.05, input_dropout=input_dropout), recipe
+    optimizer = AdamW(learning_rate=rate, beta_2=0.95, weight_decay=round(1 / rate / decay_steps, 2))
+    steps = min(rows**2 // 50, 2500)
+    recipe = Recipe(_batch_size(rows), steps, optimizer, max_epochs=200, min_epochs=16)
+    return Tabular(units=[width, width], dropout=dropout, input_dropout=input_dropout), recipe
 
 
 def _batch_size(rows: int) -> int:
