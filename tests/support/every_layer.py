@@ -6,6 +6,7 @@ Each is a chain, so a new layer must suit its neighbours' shapes.
 from fitd.forecaster_layers import build_layers
 from fitd.preprocessing.horizon import WindowNormalization
 from fitd.preprocessing.outputs import Numbers
+from fitd.spec.presets import Samples, Tabular
 from tests.support.training import dense, make_config
 from workers.doctor import models as doctor_models
 
@@ -66,6 +67,7 @@ VECTORS = [
 SEQUENCES = [
     layer("Embedding", input_dim=9, output_dim=4),
     layer("EinsumDense", equation="bsf,fd->bsd", output_shape=[3, 4], bias_axes="sd"),
+    layer("EinsumDense", equation="bsf,s->bsf", output_shape=[3, 4], activation="tanh"),
     layer("MultiHeadAttention", num_heads=2, key_dim=2, dropout=0.1, use_causal_mask=True),
     layer("TimeDistributed", layer=dense(4)),
     layer("Attention", use_scale=True, inputs=["time_distributed", "embedding"]),
@@ -116,7 +118,8 @@ def device_matrix():
     """Every layer, every preset and the doctor's other models, in each precision, by name."""
     configs = {name: config_of(name) for name in MODELS} | doctor_models.configs()
     configs["recurrent options"] = make_config([*RECURRENT_OPTIONS, dense(3, "softmax")], (3, 2))
-    tabular = [layer("Dropout", rate=0.1), dense(8, "relu"), dense(3, "softmax")]
+    hidden = Tabular(units=[8], input_dropout=0.1).hidden_layers(Samples((5,), is_sequence=True))
+    tabular = [*hidden, dense(3, "softmax")]
     configs["stacked folds"] = make_config(tabular, (5,), optimizer="adamw", members=3)
     configs["normalized windows"] = forecast_config()
     return {

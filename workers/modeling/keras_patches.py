@@ -42,6 +42,7 @@ _TARGETS = {
     "layers.Normalization.finalize_state": ["adapt_mean", "adapt_variance", "_broadcast_shape"],
     "layers.Normalization.call": ["invert"],
     "layers.TimeDistributed.call": ["inputs"],
+    "layers.EinsumDense.call": ["kernel", "bias", "activation"],
 }
 if _ON_TENSORFLOW:
     _TARGETS["Optimizer._backend_update_step"] = ["_all_reduce_sum_gradients"]
@@ -134,6 +135,21 @@ def patch_layers(root: keras.Layer) -> None:
             case keras.layers.TimeDistributed(layer=keras.layers.Dense() as dense):
                 # Keras would call it once for each time step, but Dense takes them all at once.
                 layer.call = lambda inputs, dense=dense, **_: dense.call(inputs)
+            case keras.layers.EinsumDense(bias_axes=None) if shape := _broadcast_shape(layer):
+                # As an einsum, this would be a matrix product of size 1 for each weight.
+                layer.call = partial(_scale, layer, shape)
+
+
+def _broadcast_shape(layer: keras.layers.EinsumDense) -> list[int] | None:
+    """Return the kernel's shape for a plain multiplication, if that is all that the layer does."""
+    inputs, kernel, outputs = layer.equation.replace("->", ",").split(",")
+    if inputs != outputs or "." in inputs or [a for a in inputs if a in kernel] != list(kernel):
+        return None
+    return [layer.kernel.shape[kernel.index(axis)] if axis in kernel else 1 for axis in inputs]
+
+
+def _scale(layer: keras.layers.EinsumDense, shape: list[int], inputs: Tensor, **_: Any) -> Tensor:
+    return layer.activation(inputs * ops.reshape(layer.kernel, shape))
 
 
 def _next_seed(ordered: bool = True, *, unsigned: bool) -> Tensor:

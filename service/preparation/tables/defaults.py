@@ -9,7 +9,7 @@ _MAX_ROWS_FOR_FOLDS = 100_000
 """With more rows, one model is nearly as good as several, which would take far longer."""
 _MAX_ROWS_FOR_TF_IDF = 20_000
 """With more texts, a convolution on their tokens is as good, and needs less memory."""
-_MAX_BINS, _MAX_BINNED_WIDTH, _MAX_BINNED_VALUES = 64, 400, 2**28
+_MAX_BINS, _MAX_BINNED_WIDTH, _MAX_BINNED_VALUES = 64, 256, 2**28
 
 
 def suits_folds(request: PreparationRequest) -> bool:
