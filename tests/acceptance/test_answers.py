@@ -37,7 +37,7 @@ def orders(count):
 @pytest.fixture(scope="module")
 def job(shared_cluster):
     data = {"dataset": upload(shared_cluster.api, as_csv(orders(240))), "target": "kind"}
-    return shared_cluster.api.train({"data": data, "epochs": 5, "seed": 0})
+    return shared_cluster.api.train({"data": data | {"test_split": 0.1}, "epochs": 5, "seed": 0})
 
 
 @pytest.fixture(scope="module")
@@ -215,7 +215,9 @@ def test_an_answer_past_the_limit_is_refused_unless_top_k_shortens_it(post):
 
 
 def test_predictions_csv_names_each_row_and_gives_every_class(api, post, job):
-    held_out = csv_rows(api.get(f"/v1/jobs/{job['id']}/artifacts/predictions.csv"))
+    lines = csv_rows(api.get(f"/v1/jobs/{job['id']}/artifacts/predictions.csv"))
+    held_out = [line for line in lines if line["split"] == "test"]  # The others are out of fold.
+    assert (len(lines), len(held_out)) == (240, 24)
     rows = [orders(240)[int(line["row"]) - 1] for line in held_out]
     assert [line["order_id"] for line in held_out] == [row["order_id"] for row in rows]
     written = [float(line[f"probability_{kind}"]) for line in held_out for kind in KINDS]

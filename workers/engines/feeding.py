@@ -74,14 +74,15 @@ class Feed:
     def _local_rows(self, batches: Rows) -> tuple[Rows, Array]:
         """Return this host's rows of each batch, and their mask.
 
-        Padding is replaced by a real row of the batch, so that the model only sees valid inputs.
+        Padding is replaced by the batch's first real row, so that the model only sees valid inputs.
         """
         size = round_up(batches.shape[1], self.replicas)
         padded = np.pad(batches, [(0, 0), (0, size - batches.shape[1])], constant_values=PADDING)
         per_replica, local = size // self.replicas, self.local_replicas
         rows = padded[:, local.start * per_replica : local.stop * per_replica]
         mask = rows != PADDING
-        return np.where(mask, rows, batches.max(axis=1, keepdims=True)), mask
+        first = np.take_along_axis(batches, (batches != PADDING).argmax(axis=1)[:, None], axis=1)
+        return np.where(mask, rows, first), mask
 
 
 def resident_array(fields: Sequence[Field], layout: FieldLayout) -> Array:

@@ -35,8 +35,6 @@ class MemberResults(NamedTuple):
 class Members(Protocol):
     """The methods that are not described are as in `StepRunner`."""
 
-    runner: StepRunner
-
     def restore(self, state: Mapping[str, Array]) -> None: ...
 
     def weights(self) -> dict[str, Array]: ...
@@ -57,6 +55,12 @@ class Members(Protocol):
         """Have each member evaluate its column of `rows`, which may end in padding."""
 
 
+def run_members(runner: StepRunner, count: int) -> Members:
+    """Return `count` members on a runner whose model is either all of them, or one."""
+    is_stacked = runner.train_step.config.members > 1
+    return StackedMembers(runner, count) if is_stacked else MembersInTurn(runner, count)
+
+
 def member_seed(seed: int, member: int) -> int:
     """Return the seed of a member's initial weights and order of rows."""
     return int(np.random.SeedSequence([seed, member]).generate_state(1)[0])
@@ -66,20 +70,20 @@ class StackedMembers:
     """Members in one stacked model. Row `i` of each of its batches is for member `i % members`."""
 
     def __init__(self, runner: StepRunner, members: int) -> None:
-        self.runner, self._count = runner, members
+        self._runner, self._count = runner, members
 
     def restore(self, state: Mapping[str, Array]) -> None:
         # The members share the optimizer's scalars, such as the number of steps.
-        shapes = {path: self.runner.train_step.variables[path].shape for path in state}
-        self.runner.restore(
+        shapes = {path: self._runner.train_step.variables[path].shape for path in state}
+        self._runner.restore(
             {p: v.reshape(shapes[p]) if len(shapes[p]) else v[0] for p, v in state.items()}
         )
 
     def weights(self) -> dict[str, Array]:
-        return self.runner.weights()
+        return self._runner.weights()
 
     def optimizer_state(self) -> dict[str, Array]:
-        state = self.runner.optimizer_state()
+        state = self._runner.optimizer_state()
         return {path: v if v.ndim else np.full(self._count, v) for path, v in state.items()}
 
     def train(
@@ -88,12 +92,12 @@ class StackedMembers:
         count, batch_size, _ = steps.row_numbers.shape
         padding = [(0, 0), (0, round_up(batch_size, feed.replicas) - batch_size), (0, 0)]
         rows = np.pad(steps.row_numbers, padding, constant_values=PADDING).reshape(count, -1)
-        return self.runner.train(feed, replace(steps, row_numbers=rows), metric_state)
+        return self._runner.train(feed, replace(steps, row_numbers=rows), metric_state)
 
     def evaluate(
         self, feed: Feed, rows: Rows, after_call: AfterCall, *, outputs: bool
     ) -> MemberResults:
-        total, values = _evaluate(self.runner, feed.select(rows.ravel()), after_call, outputs)
+        total, values = _evaluate(self._runner, feed.select(rows.ravel()), after_call, outputs)
         by_member = {name: v.reshape(*rows.shape, *v.shape[1:]) for name, v in values.items()}
         return MemberResults(total, total[-self._count :], by_member)
 
@@ -105,22 +109,22 @@ class MembersInTurn:
     """
 
     def __init__(self, runner: StepRunner, members: int) -> None:
-        self.runner = runner
+        self._runner = runner
         self._states: list[dict[str, Array]] = [{} for _ in range(members)]
         self._steps_per_turn = 1
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        members, variables = range(len(self._states)), self.runner.train_step.variables
+        members, variables = range(len(self._states)), self._runner.train_step.variables
         self._states = [
             {path: v[member].reshape(variables[path].shape) for path, v in state.items()}
             for member in members
         ]
 
     def weights(self) -> dict[str, Array]:
-        return self._stack(self.runner.train_step.weights)
+        return self._stack(self._runner.train_step.weights)
 
     def optimizer_state(self) -> dict[str, Array]:
-        return self._stack(self.runner.train_step.optimizer_variables)
+        return self._stack(self._runner.train_step.optimizer_variables)
 
     def train(
         self, feed: Feed, steps: TrainingSteps, metric_state: MetricState
@@ -138,10 +142,10 @@ class MembersInTurn:
                     learning_rates=steps.learning_rates[done : done + count],
                     seed=member_seed(steps.seed, member),
                 )
-                self.runner.restore(state)
-                calls += self.runner.train(feed, turn, sums[member])
+                self._runner.restore(state)
+                calls += self._runner.train(feed, turn, sums[member])
                 sums[member] = calls[-1].metric_state
-                state |= self.runner.weights() | self.runner.optimizer_state()
+                state |= self._runner.weights() | self._runner.optimizer_state()
             seconds, done = time.perf_counter() - started, done + count
             training = sum(call.seconds for call in calls)
             wanted = max(_MIN_ROUND_SECONDS, _TRAINING_PER_SWAP * (seconds - training))
@@ -154,9 +158,9 @@ class MembersInTurn:
     ) -> MemberResults:
         totals, values = [], dict[str, Array]()
         for member, state in enumerate(self._states):
-            self.runner.restore(state)
+            self._runner.restore(state)
             own = rows[rows[:, member] != PADDING, member]
-            total, own_values = _evaluate(self.runner, feed.select(own), after_call, outputs)
+            total, own_values = _evaluate(self._runner, feed.select(own), after_call, outputs)
             totals.append(total)
             for name, v in own_values.items():
                 values.setdefault(name, np.zeros((*rows.shape, *v.shape[1:]), v.dtype))

@@ -21,8 +21,10 @@ from workers.inference import bodies
 from workers.inference.stored_rows import StoredRows
 from workers.lru_cache import LRUCache
 from workers.messages import Infer
+from workers.modeling.ensemble import get_member_weights
 from workers.modeling.model_config import ModelConfig
-from workers.training.evaluation import evaluate
+from workers.training.evaluation import Runner, evaluate
+from workers.training.folds import FoldAssignment, FoldRunner
 
 _EVALUATION_BATCH_SIZE = 32
 
@@ -64,8 +66,14 @@ class ModelRunner:
         preprocessing = question.data.preprocessing
         config = ModelConfig.from_spec(spec, preprocessing, "float32").for_evaluation()
         feed = self._engine.load(config, data.datasets(self._engine.max_whole_bytes))["test"]
+        runner: Runner
         runner = self._engine.runner(config, feed.layout, _EVALUATION_BATCH_SIZE, steps=0)
-        runner.restore(dict(zip(runner.train_step.weights, model.keras.get_weights(), strict=True)))
+        if spec.folds:
+            runner = FoldRunner(runner, FoldAssignment.without_rows(spec.folds), lambda _: None)
+            runner.restore(get_member_weights(model.keras))
+        else:
+            paths = runner.train_step.weights
+            runner.restore(dict(zip(paths, model.keras.get_weights(), strict=True)))
         scores = runner.loss_and_metrics.result(evaluate(runner, feed), unscaled=True)
         return {"rows": len(feed.dataset), "scores": scores}
 

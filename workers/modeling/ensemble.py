@@ -7,6 +7,7 @@ with an axis for the members. Otherwise it holds a nested model for each: `fold_
 from collections.abc import Mapping
 
 import keras
+import numpy as np
 
 from fitd.spec.base import Shape
 from workers.data.dataset import Array
@@ -14,7 +15,7 @@ from workers.modeling.builder import build_export_model, build_stacked_model
 from workers.modeling.model_config import ModelConfig
 from workers.modeling.stacking import why_not_stackable
 from workers.modeling.tensors import on_host, one_or_list
-from workers.modeling.variable_paths import weights_by_path
+from workers.modeling.variable_paths import read_values, weights_by_path
 
 
 def build_ensemble(member: ModelConfig, members: int) -> keras.Model:
@@ -32,6 +33,14 @@ def set_member_weights(ensemble: keras.Model, weights: Mapping[str, Array]) -> N
             variable.assign(weights[path][index])
     for path, variable in {} if nested else weights_by_path(ensemble).items():
         variable.assign(weights[path].reshape(variable.shape))
+
+
+def get_member_weights(ensemble: keras.Model) -> dict[str, Array]:
+    """Return the weights as `set_member_weights` takes them."""
+    if not (nested := _nested_members(ensemble)):
+        return read_values(weights_by_path(ensemble))
+    by_member = [read_values(weights_by_path(model)) for model in nested]
+    return {path: np.stack([own[path] for own in by_member]) for path in by_member[0]}
 
 
 def get_layer_weights(ensemble: keras.Model, layer: str, member: int) -> list[Array]:

@@ -7,6 +7,7 @@ the one member that left them out. All other rows get the mean of the members' o
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from fitd.protocol import Fold, Folds, Scores
 from workers.data.dataset import PADDING, Array, Dataset, Rows, input_key
 from workers.data.sampling import BatchSampler
 from workers.engines.feeding import Feed
-from workers.engines.members import Members, member_seed
-from workers.engines.step_runner import AfterCall, CallResult
+from workers.engines.members import member_seed, run_members
+from workers.engines.step_runner import AfterCall, CallResult, StepRunner
 from workers.modeling.loss_and_metrics import MetricState
 from workers.modeling.tensors import on_host
 
@@ -31,6 +32,11 @@ class FoldAssignment:
     """The validation rows, in ascending order."""
     folds: Array
     """The fold of each of them."""
+
+    @classmethod
+    def without_rows(cls, count: int) -> Self:
+        """Return the assignment for data that none of the members has trained on."""
+        return cls(count, np.empty(0, np.int32), np.empty(0, np.uint8))
 
     def rows_of(self, fold: int) -> Rows:
         return np.compress(self.folds == fold, self.rows)
@@ -72,11 +78,13 @@ class FoldSampler:
 class FoldRunner:
     """Stands in for a `StepRunner`. `after_call` is called after each call of an evaluation."""
 
-    def __init__(self, members: Members, assignment: FoldAssignment, after_call: AfterCall) -> None:
+    def __init__(
+        self, runner: StepRunner, assignment: FoldAssignment, after_call: AfterCall
+    ) -> None:
+        members = run_members(runner, assignment.count)
         self.assignment, self._members, self._after_call = assignment, members, after_call
-        self.train_step = members.runner.train_step
-        self.loss_and_metrics = members.runner.loss_and_metrics
-        self.description = members.runner.description
+        self.train_step, self.loss_and_metrics = runner.train_step, runner.loss_and_metrics
+        self.description = runner.description
         self.restore, self.train = members.restore, members.train
         self.weights, self.optimizer_state = members.weights, members.optimizer_state
         values = sum(map(math.prod, self.train_step.config.output_shapes.values()))

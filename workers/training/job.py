@@ -17,7 +17,7 @@ from workers.data.job_data import JobData
 from workers.engines.compile_config import round_up
 from workers.engines.engine import AugmentConfig, Engine
 from workers.engines.feeding import Feed
-from workers.engines.members import MembersInTurn, StackedMembers, member_seed
+from workers.engines.members import member_seed
 from workers.messages import Finished, Train
 from workers.modeling.export_model import get_export_ensemble, get_export_model
 from workers.modeling.model_config import ModelConfig
@@ -102,9 +102,8 @@ class TrainingJob:
             return self._engine.runner(config, layout, self._claim.batch_size, steps)
         turns = folds // config.members
         runner = self._engine.runner(config, layout, self._claim.batch_size, steps * turns)
-        members = MembersInTurn(runner, folds) if turns > 1 else StackedMembers(runner, folds)
         assignment = FoldAssignment(folds, feeds["validation"].dataset.rows, self._data.folds())
-        return FoldRunner(members, assignment, self._reporter.after_evaluation_call)
+        return FoldRunner(runner, assignment, self._reporter.after_evaluation_call)
 
     def _start_fresh(self, model: keras.Model, runner: Runner) -> Checkpoint:
         """Return the state of a new job, which is its initial weights at step 0."""

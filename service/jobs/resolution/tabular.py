@@ -51,7 +51,9 @@ def _for_table(rows: int, has_classes: bool) -> tuple[Tabular, Recipe]:
     """
     input_dropout, dropout, decay_steps = (0.1, 0.1, 250) if has_classes else (0, 0.05, 1000)
     rate, width = 0.006, power_of_two(4 * math.sqrt(rows), 32, 128)
-    optimizer = AdamW(learning_rate=rate, beta_2=0.95, weight_decay=round(1 / rate / decay_steps, 2))
+    optimizer = AdamW(
+        learning_rate=rate, beta_2=0.95, weight_decay=round(1 / rate / decay_steps, 2)
+    )
     steps = min(rows**2 // 50, 2400)
     recipe = Recipe(_batch_size(rows), steps, optimizer, max_epochs=200, min_epochs=16)
     return Tabular(units=[width, width], dropout=dropout, input_dropout=input_dropout), recipe

@@ -57,5 +57,5 @@ def test_nan_and_a_crash_each_fail_their_check_and_the_others_go_on():
         device=types.SimpleNamespace(accelerator="gpu", backend="jax"), run_task=run_task
     )
     checks = list(verification.run(process, process))
-    assert [check.passed for check in checks] == [False] * 18
+    assert [check.passed for check in checks] == [False] * 22
     assert "did not run. Unknown output type" in checks[1].message

@@ -28,7 +28,7 @@ def test_each_scales_its_input_as_keras_does(keras):
 
 def test_weights_come_from_kerass_cache_or_the_error_says_where_from(keras, tmp_path, monkeypatch):
     from workers.modeling.builder import build_export_model
-    from workers.training.warm_start import initial_weights
+    from workers.training.warm_start import WarmStart
 
     monkeypatch.setenv("KERAS_HOME", str(tmp_path))
     monkeypatch.setattr("keras.src.backend.config._KERAS_DIR", str(tmp_path))
@@ -41,11 +41,11 @@ def test_weights_come_from_kerass_cache_or_the_error_says_where_from(keras, tmp_
     model = build_export_model(config, seed=0)
     assert model.count_params() == config.count_params()
     with pytest.raises(UnavailableError, match=r"https://.*no_top\.h5"):
-        initial_weights(model, config, None, {})
+        WarmStart(config, None, {}).weights(model)
 
     published = keras.applications.MobileNet((32, 32, 3), include_top=False, weights=None)
     published.save(tmp_path / "models/mobilenet_1_0_224_tf_no_top.h5")
-    loaded = list(initial_weights(model, config, None, {}).values())
+    loaded = list(WarmStart(config, None, {}).weights(model).values())
     for actual, expected in zip(
         loaded[:-2], published.get_weights(), strict=True
     ):  # Less the head's.

@@ -20,7 +20,7 @@ FILE = StoredFile(key="tensors", sha256="0" * 64, bytes=0)
 @pytest.fixture
 def start_from(export_model, tmp_path):
     """A function that returns the weights that a job starts with, given a Keras model's file."""
-    from workers.training.warm_start import initial_weights
+    from workers.training.warm_start import WarmStart
 
     def start_from(trained, config, fresh=None):
         trained.save_weights(tmp_path / "model.weights.h5")
@@ -29,7 +29,7 @@ def start_from(export_model, tmp_path):
         upload = Upload("wts_any", FILE, contents, None)
         uploaded = match_layers(upload, spec, config.model, config.nodes(), [])
         paths = {FILE: tmp_path / reader.TENSORS_FILE}
-        return list(initial_weights(export_model(config), config, uploaded, paths).values())
+        return list(WarmStart(config, uploaded, paths).weights(export_model(config)).values())
 
     return start_from
 

@@ -95,7 +95,7 @@ def test_scores_are_out_of_fold_the_download_is_the_mean_and_resuming_is_exact(
     one, keras, api, worker, tmp_path, layer, way
 ):
     from workers.modeling.builder import build_export_model
-    from workers.modeling.ensemble import get_layer_weights
+    from workers.modeling.ensemble import get_layer_weights, get_member_weights, set_member_weights
     from workers.modeling.model_config import ModelConfig
 
     spec = small_spec(api, layer, {"type": "Dropout", "rate": 0.2}, keep="best", epochs=8)
@@ -116,6 +116,8 @@ def test_scores_are_out_of_fold_the_download_is_the_mean_and_resuming_is_exact(
         by_member.append(np.asarray(member(X)))
     mean = np.mean(by_member, axis=0)
     assert_allclose(model(X), mean, atol=1e-6)
+    set_member_weights(model, {p: w[[1] * FOLDS] for p, w in get_member_weights(model).items()})
+    assert_allclose(model(X), by_member[1], atol=1e-6)
 
     split = np.load(job._paths[claim.data.split])
     rows, folds, test = split["validation"], split["folds"], split["test"]
