@@ -14,6 +14,7 @@ fit_table     A table is split at random, by group or by time. Each feature gets
 fit_forecast  A time series is split by time. A sample is a window of consecutive rows.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 from fitd.errors import InvalidInputError
@@ -41,6 +42,8 @@ _OPTIONS_BY_KIND = {
 }  # fmt: skip
 _UNIT_WARNINGS = ("percent_as_fraction", "out_of_range")
 
+_Fit = Callable[[PreparationRequest, splits.SplitPlan, Path], PreparedData]
+
 
 def prepare_training(request: PreparationRequest, split_file: Path) -> PreparedData:
     """Split the data and fit its preprocessing. Write each part's row numbers to `split_file`."""
@@ -50,16 +53,29 @@ def prepare_training(request: PreparationRequest, split_file: Path) -> PreparedD
     if request.data.forecast:
         check_forecast_options(request)
         fit = fit_forecast
-    folds, are_optional = request.requirements.folds, request.requirements.folds_are_optional
-    folds = None if are_optional and not suits_folds(request) else folds
-    try:
-        prepared = fit(request, splits.plan_split(request, folds), split_file)
-    except InvalidInputError as error:
-        if not (are_optional and error.code == "too_few_for_folds"):
-            raise
-        prepared = fit(request, splits.plan_split(request), split_file)
+    folds, prepared = request.requirements.folds, None
+    if folds and request.requirements.folds_are_optional:
+        prepared, folds = _try_default_folds(fit, request, split_file), None
+    prepared = prepared or fit(request, splits.plan_split(request, folds), split_file)
     prepared.warnings += _check_datasets(request, prepared.preprocessing)
     return prepared
+
+
+def _try_default_folds(
+    fit: _Fit, request: PreparationRequest, split_file: Path
+) -> PreparedData | None:
+    """Prepare the data with folds that the spec did not ask for, unless they do not suit it."""
+    if not suits_folds(request):
+        return None
+    try:
+        prepared = fit(request, splits.plan_split(request, request.requirements.folds), split_file)
+    except InvalidInputError as error:
+        if error.code != "too_few_for_folds":
+            raise
+        return None
+    # A text may have turned out to be the only useful column, and its model would train in turn.
+    has_tokens = any(one.ids_below for one in prepared.preprocessing.inputs.values())
+    return None if has_tokens and not request.inherited else prepared
 
 
 def _check_request(request: PreparationRequest) -> None:

@@ -62,7 +62,7 @@ def resolve_model(
             f"shape {format_shapes(list(shapes.values()))}. {error.detail}",
             pointer=f"/model/{form}",
         ) from None
-    model_checks.check_size(nodes, limits, trains=spec.epochs != 0)
+    model_checks.check_size(nodes, limits, trains=spec.epochs != 0, folds=spec.folds)
     return stack, nodes
 
 

@@ -36,14 +36,16 @@ def _count_layers(layer: Any) -> int:
     return _count_layers(layer.get("layer"))
 
 
-def check_size(nodes: Sequence[Node], limits: Limits, *, trains: bool) -> None:
+def check_size(nodes: Sequence[Node], limits: Limits, *, trains: bool, folds: int | None) -> None:
     """Refuse a model that has nothing to train, or too many parameters or activations."""
     if trains and not any(map(_has_trainable_weights, nodes)):
         raise InvalidInputError(
             "The model has no weights to train. Add a Dense layer, or make one `trainable`.",
             pointer="/model",
         )
-    _check_limit(sum(node.parameters for node in nodes), limits, "parameters", "/model")
+    parameters = sum(node.parameters for node in nodes)
+    _check_limit(parameters, limits, "parameters", "/model")
+    _check_limit(parameters * (folds or 1), limits, "parameters", "/folds")
     _check_limit(graph.activations(nodes), limits, "activations", "/model")
 
 

@@ -20,19 +20,20 @@ from service.weights.records import is_weights_id
 _DEFAULT_FOLDS = 8
 
 
-def requirements_of(spec: JobSpec) -> Requirements:
+def requirements_of(spec: JobSpec, inherited_folds: int | None) -> Requirements:
     model, data = spec.model, spec.data
     _check_input_shape(spec)
     calls = model.connect(data.input_names) if isinstance(model, Stack) else []
     is_tabular = isinstance(model, Tabular | None) and not spec.init_from
-    has_default_folds = is_tabular and "folds" not in spec.model_fields_set and spec.data.can_fold
+    default_folds = _DEFAULT_FOLDS if is_tabular else inherited_folds
+    has_default_folds = "folds" not in spec.model_fields_set and spec.data.can_fold
     return Requirements(
         model="default" if model is None else "preset" if isinstance(model, Preset) else "given",
         inputs={name: _input_requirements(spec, name, calls) for name in data.input_names},
         targets={name: _target_requirements(spec, name, calls) for name in data.output_names},
         trained_elsewhere=is_weights_id(spec.init_from),
         tabular=is_tabular,
-        folds=_DEFAULT_FOLDS if has_default_folds else spec.folds,
+        folds=default_folds if has_default_folds else spec.folds,
         folds_are_optional=has_default_folds,
     )
 

@@ -87,8 +87,6 @@ async def resolve(
     if parent:
         inheritance.check_data_unchanged(spec.data, parent)
         spec = inheritance.inherit_fields(spec, parent, "model", "batch_size")
-        if "folds" not in spec.model_fields_set and spec.data.can_fold:
-            spec = inheritance.inherit_fields(spec, parent, "folds")
     upload = await uploaded_weights.find(service, spec) if is_weights_id(spec.init_from) else None
     given = spec.model_fields_set
     with ExitStack() as stack:
@@ -125,7 +123,7 @@ async def _build_request(
         data=spec.data.model_copy(update=ids),
         train=train,
         held_out=held_out,
-        requirements=requirements_of(spec),
+        requirements=requirements_of(spec, parent.spec.folds if parent else None),
         inherited=parent and parent.preprocessing,
     )
 

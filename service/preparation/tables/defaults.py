@@ -13,11 +13,13 @@ _MAX_BINS, _MAX_BINNED_WIDTH, _MAX_BINNED_VALUES = 64, 256, 2**28
 
 
 def suits_folds(request: PreparationRequest) -> bool:
-    """Return whether a job gets folds by default. Its spec is known to give no validation rows."""
+    """Return whether a job takes the default or inherited folds, if it names no other split."""
     profile = request.train.profile
-    if profile.kind != "table" or "validation" in profile.parts:
+    if "validation" in profile.parts:
         return False
-    if profile.shards or profile.parts["train"] > _MAX_ROWS_FOR_FOLDS:
+    if request.inherited:
+        return True
+    if profile.kind != "table" or profile.shards or profile.parts["train"] > _MAX_ROWS_FOR_FOLDS:
         return False
     columns = JobColumns(request.data, request.train.part("train", "/data/dataset"), [])
     named = [name for names in columns.named_inputs().values() for name in names]

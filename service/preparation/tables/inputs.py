@@ -73,7 +73,8 @@ class InputFitter:
         """Give the numbers quantile bins, if `data.bins` or the preset `tabular` asks for them."""
         tables = {n: t for n, t in inputs.items() if isinstance(t, Table) and not t.ids_below}
         numbers = sum(isinstance(f, Number) for table in tables.values() for f in table.features)
-        if (bins := self._data.bins) is None and self._request.requirements.tabular and numbers:
+        wants_bins = self._request.requirements.tabular and not any(map(self._keeps_units, tables))
+        if (bins := self._data.bins) is None and wants_bins and numbers:
             bins = self.filled_in["bins"] = defaults.count_bins(len(self._train), numbers)
 
         def with_bins(feature: Feature) -> Feature:

@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from tests.support.samples import as_csv, customers, refusal, tides, upload, upload_arrays
+from tests.support.samples import (
+    as_csv,
+    blobs,
+    codes,
+    customers,
+    refusal,
+    tides,
+    upload,
+    upload_arrays,
+)
 
 
 def test_folds_are_even_and_stratified_and_leave_a_lone_row_to_every_member(api, prepare):
@@ -66,3 +75,32 @@ def test_folds_that_cannot_be_made_are_refused_with_a_remedy(api, subtests):
         with subtests.test(words):
             _, pointer, detail = refusal(api.post("/v1/jobs", json={"data": data, "folds": folds}))
             assert (pointer, words in detail) == ("/folds", True), detail
+
+
+def test_a_text_that_is_read_as_tokens_gets_no_folds_beside_a_useless_column(api):
+    rows = [{"note": row["note"], "country": "NZ", "y": row["churn"]} for row in customers(60)]
+    data = {"dataset": upload(api, as_csv(rows)), "target": "y"}
+    for text, folds in [(None, 8), ({"sequence_length": 8}, None)]:
+        found = api.json("POST", "/v1/jobs/validate", json={"data": data | {"text": text}})
+        assert found["spec"]["folds"] == folds
+
+
+def test_inherited_folds_give_way_to_validation_rows_and_to_few_rows(api, worker):
+    parent = api.submit({"data": {"dataset": upload_arrays(api)}, "folds": 8})
+    worker.claim()
+    worker.succeed()
+    x, y = blobs(6)
+    few = {"dataset": upload_arrays(api, x=x, y=y)}
+    for data, folds in [({}, 8), ({"validation_split": 0.2}, None), (few, None)]:
+        found = api.json("POST", "/v1/jobs/validate", json={"init_from": parent, "data": data})
+        assert (found["spec"]["folds"], "members_left_out" in codes(found)) == (folds, not folds)
+
+
+def test_the_limit_on_parameters_counts_every_member(serve):
+    api = serve({"parameters": 40})
+    spec = {"data": {"dataset": upload_arrays(api)}, "model": {"preset": "mlp", "units": []}}
+    assert api.submit(spec | {"folds": 2})
+    assert refusal(api.post("/v1/jobs", json=spec | {"folds": 3}))[:2] == (
+        "limit_exceeded",
+        "/folds",
+    )
