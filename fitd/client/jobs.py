@@ -364,7 +364,7 @@ class Job(Resource):
 
         Example:
 
-        >>> job.model().input_shape
+        >>> job.model().output_shape
         (None, 1)
         """
         return self.bundle().model

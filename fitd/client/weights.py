@@ -29,7 +29,7 @@ class Weights(Resource):
 
     >>> weights = client.upload_weights(job.download("model.keras"))
     >>> weights.has_model, weights.tensors[0]["name"]
-    (True, 'layers/dense/vars/0')
+    (True, 'layers/einsum_dense/vars/0')
     """
 
     _collection = "weights"

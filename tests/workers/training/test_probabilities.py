@@ -98,7 +98,7 @@ def test_many_classes_have_curves_for_the_positive_and_the_most_common(report):
     assert content["classes"][7]["average_precision"] is None
 
 
-@pytest.mark.parametrize(("kind", "positive"), zip(KINDS, [1, 2, 1], strict=True))
+@pytest.mark.parametrize(("kind", "positive"), [*zip(KINDS, [1, 2, 1], strict=True)])
 def test_the_threshold_has_the_best_f1_and_is_scored_on_other_rows(curves, kind, positive):
     (validation, output), (test, _) = (draw(*KINDS[kind], seed=seed) for seed in (0, 1))
     if output.positive is None:
