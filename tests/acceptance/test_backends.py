@@ -202,7 +202,7 @@ def test_the_doctor_times_and_verifies_a_device(cluster, backend):
     replicas = {"tensorflow": 2, "jax": 8}[backend]
     flags = ["--accelerator=cpu", f"--replicas={replicas}", f"--backend={backend}"]
     report = cluster.run("doctor", *flags, "--bench", "--verify")
-    assert (report.returncode, report.stdout.count("Passed ")) == (0, 18), report.stdout
+    assert (report.returncode, report.stdout.count("Passed ")) == (0, 22), report.stdout
     assert "TFLOP/s cold" in report.stdout
 
 

@@ -216,11 +216,12 @@ def look_up_gpu_kernels(engine, config, data):
         return trace
 
     program = runner._program
-    program.distribute(feed.resident, next(feed.blocks(split_into_batches(data.rows, 16), 1)), 1)
+    batches = split_into_batches(data.rows, 16 * config.members)
+    program.distribute(feed.resident, next(feed.blocks(batches, 1)), 1)
     program.train_function, program.evaluate_function = map(
         instead_of_running, (program.train_function, program.evaluate_function)
     )
-    steps = TrainingSteps(0, split_into_batches(data.rows, 16), np.ones(2), 0, None)
+    steps = TrainingSteps(0, batches, np.ones(2), 0, None)
     for calls in (
         runner.train(feed, steps, runner.loss_and_metrics.initial_state()),
         runner.evaluate(feed),

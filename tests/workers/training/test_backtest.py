@@ -9,9 +9,8 @@ from fitd.preprocessing.outputs import Numbers
 from tests.support.numeric import assert_allclose
 from workers.data.dataset import ArrayDataset, Field
 from workers.training.backtest import Backtest, decode_forecast
-from workers.training.evaluation import Predictions
-from workers.training.results.quantiles import fit_widening
-from workers.training.results.regression import regression_report
+
+pytestmark = pytest.mark.usefixtures("keras")  # The results' modules import it.
 
 ROWS = 4000
 
@@ -30,6 +29,8 @@ def horizon_of(quantiles, *, non_negative=False, **fields):
 
 def calibrated(horizon, levels, y):
     """Return the quantiles of a model that always gives `levels`, once calibrated on `y`."""
+    from workers.training.results.quantiles import fit_widening
+
     levels = np.tile(np.reshape(levels, (1, 1, -1, 1)), (len(y), 1, 1, 1))
     backtest = Backtest(None, None, levels, np.ones((len(y), 1, 1)))
     widening = fit_widening(horizon, backtest, y.reshape(-1, 1, 1), len(y))
@@ -67,6 +68,9 @@ def test_a_flat_window_has_a_scale():
 
 
 def test_the_report_of_two_series_against_figures_worked_out_by_hand():
+    from workers.training.evaluation import Predictions
+    from workers.training.results.regression import regression_report
+
     values = np.array([np.nan, 1, 3, 2, 6, 4, 8, 5, np.nan, 10, 20, np.nan, 40], np.float32)
     x = np.column_stack([np.nan_to_num(values), ~np.isnan(values), 0 * np.isnan(values)])
     horizon = horizon_of([0.1, 0.9], steps=[1, 2, 3], season=2)
