@@ -94,11 +94,10 @@ def _require_full_window(series: Series, covered: int) -> None:
 def _require_targets(grid: Grid, windows: Indices, targets: Sequence[Source]) -> None:
     """Refuse a series in whose window, which is a row of `windows`, a target has no value."""
     for target in targets:
-        is_empty = target.numbers(grid.table).is_null().to_numpy()[windows].all(axis=1)
-        if is_empty.any():
+        if (series := _find_empty_series(grid, windows, target)) is not None:
             raise InvalidInputError(
                 f"{target.column!r} is empty in the last {windows.shape[1]} steps"
-                f"{grid.describe(int(is_empty.argmax()))}. Send its history.",
+                f"{grid.describe(series)}. Send its history.",
                 pointer="/rows",
             )
 
@@ -121,14 +120,18 @@ def _require_future(panel: Panel, grid: Grid, stops: Indices) -> None:
         )
     future = stops[:, None] + np.arange(panel.ahead)
     for feature in panel.known_features:
-        if isinstance(feature, Number) and not feature.flag_missing:
-            is_empty = feature.numbers(grid.table).is_null().to_numpy()[future].all(axis=1)
-            if is_empty.any():
-                raise InvalidInputError(
-                    f"{feature.column!r} is empty in the future rows"
-                    f"{grid.describe(int(is_empty.argmax()))}. {remedy}",
-                    pointer="/rows",
-                )
+        is_required = isinstance(feature, Number) and not feature.flag_missing
+        if is_required and (series := _find_empty_series(grid, future, feature)) is not None:
+            raise InvalidInputError(
+                f"{feature.column!r} is empty in the future rows{grid.describe(series)}. {remedy}",
+                pointer="/rows",
+            )
+
+
+def _find_empty_series(grid: Grid, rows: Indices, column: Source) -> int | None:
+    """Return the first series that has no number in its `rows`, which are `(series, steps)`."""
+    is_empty = column.numbers(grid.table).is_null().to_numpy()[rows].all(axis=1)
+    return int(is_empty.argmax()) if is_empty.any() else None
 
 
 def _quantiles(output: Numbers, raw: Array, windows: Array) -> Array:

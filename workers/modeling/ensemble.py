@@ -4,7 +4,7 @@ It is made of Keras's own layers. If the members' layers can be stacked, it has 
 with an axis for the members. Otherwise it holds a nested model for each: `fold_1`, `fold_2`, …
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import keras
 import numpy as np
@@ -39,7 +39,11 @@ def get_member_weights(ensemble: keras.Model) -> dict[str, Array]:
     """Return the weights as `set_member_weights` takes them."""
     if not (nested := _nested_members(ensemble)):
         return read_values(weights_by_path(ensemble))
-    by_member = [read_values(weights_by_path(model)) for model in nested]
+    return stack_weights([read_values(weights_by_path(model)) for model in nested])
+
+
+def stack_weights(by_member: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    """Join each member's weights by path, with the members on axis 0."""
     return {path: np.stack([own[path] for own in by_member]) for path in by_member[0]}
 
 

@@ -109,8 +109,9 @@ class FoldRunner:
         totals = np.zeros((count, len(self.loss_and_metrics.initial_state())))
         for rows in self._chunks(feed.dataset.rows):
             _, outputs = self._out_of_fold(feed, rows)
+            row_folds = self.assignment.folds_of(rows)
             for fold in range(count):
-                own = self.assignment.folds_of(rows) == fold
+                own = row_folds == fold
                 own_outputs = {name: values[own] for name, values in outputs.items()}
                 totals[fold] += self._measure(feed.dataset, rows[own], own_outputs)
         scores = [self.loss_and_metrics.result(total, unscaled=True) for total in totals]

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 
 import keras
-import numpy as np
 
 from fitd import bundle
 from fitd.protocol import Inheritance, StoredFile, UploadedWeights
@@ -16,7 +15,7 @@ from workers.engines.members import member_seed
 from workers.modeling import uploaded_weights
 from workers.modeling.applications import load_pretrained_weights
 from workers.modeling.builder import build_export_model
-from workers.modeling.ensemble import get_layer_weights
+from workers.modeling.ensemble import get_layer_weights, stack_weights
 from workers.modeling.model_config import ModelConfig
 from workers.modeling.tensors import on_host
 from workers.modeling.variable_paths import read_values, weights_by_path
@@ -53,7 +52,7 @@ class WarmStart:
             self.weights(build_export_model(self.config, member_seed(seed, member)), member)
             for member in range(count)
         ]
-        return {path: np.stack([own[path] for own in by_member]) for path in by_member[0]}
+        return stack_weights(by_member)
 
     def _inherit(self, layer: str, member: int) -> list[Array]:
         """Return the weights of the parent's layer: those of the same member, if it had folds."""
