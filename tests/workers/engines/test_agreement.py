@@ -3,6 +3,8 @@
 Rounding differences grow, so runs are at most 20 steps, with smooth activations and no dropout.
 """
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -78,6 +80,36 @@ def test_the_loop_gives_what_fit_gives(
         assert run.runner.loss_and_metrics.result(run.metric_state) == pytest.approx(
             last_epoch, abs=1e-5
         )
+
+
+@pytest.mark.parametrize(("vocabulary", "is_folded"), [(9, True), (99, False)])
+def test_an_embedding_before_recurrent_layers_trains_as_in_fit(
+    keras, one, export_model, monkeypatch, vocabulary, is_folded
+):
+    """A batch has 80 tokens. The table gets its gradient from two layers, and from its penalty."""
+    embedding = {"input_dim": vocabulary, "output_dim": 4, "embeddings_regularizer": "l2"}
+    layers = [
+        {"type": "Embedding", **embedding},
+        {"type": "LSTM", "units": 3},
+        {"type": "GRU", "units": 2, "go_backwards": True, "inputs": "embedding"},
+        {"type": "Concatenate", "inputs": ["lstm", "gru"]},
+        HEAD,
+    ]
+    x, y = np.random.default_rng(0).integers(vocabulary, size=(27, 5)), np.arange(27) % 3
+    config = make_config(layers, (5,), sample_dtype="int32", optimizer="sgd")
+    model = export_model(config)
+    if on_tensorflow := one.device.backend == "tensorflow":
+        from workers.engines.tensorflow.recurrence import Tokens
+
+        projection = mock.create_autospec(Tokens.projection, side_effect=Tokens.projection)
+        monkeypatch.setattr(Tokens, "projection", projection)
+    run = train(one, config, make_dataset(x.astype(np.int32), y), model.get_weights(), 16, 3, 1)
+
+    model.compile(keras.optimizers.SGD(1.0), "sparse_categorical_crossentropy")
+    model.fit(x, y, 16, 3, verbose=0, shuffle=False)
+    assert_close(run.weights(), model.get_weights(), 1e-5)
+    if on_tensorflow:
+        assert projection.called == is_folded
 
 
 @pytest.mark.parametrize("max_data_bytes", [2**20, 1], ids=["resident", "streamed"])

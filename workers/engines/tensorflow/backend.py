@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from fitd.protocol import Device
 from fitd.spec.job import Accelerator
-from fitd.spec.layers.core import Dropout
+from fitd.spec.layers.core import Dropout, Embedding
 from fitd.spec.layers.recurrent import GRU, LSTM
 from workers.data.dataset import Array
 from workers.engines.compile_config import CompileConfig
@@ -123,7 +123,12 @@ class TensorFlowBackend:
         if not is_single_cpu or config.model.precision != "float32":
             return {}
         dropouts: Substitutes = {Dropout: dropout.Dropout} if config.mode == "xla" else {}
-        return {LSTM: recurrent.LSTM, GRU: recurrent.GRU, **dropouts}
+        return {
+            Embedding: recurrent.Embedding,
+            LSTM: recurrent.LSTM,
+            GRU: recurrent.GRU,
+            **dropouts,
+        }
 
 
 def variable_dtype(dtype: str) -> str:
