@@ -28,7 +28,7 @@ from workers.modeling.keras_patches import patch_layers
 from workers.modeling.model_config import InputConfig, ModelConfig
 from workers.modeling.tensors import Tensor, on_host
 
-Substitutes = Mapping[type[Layer], Any]
+Substitutes = Mapping[type[Component], Any]
 """Classes to create in place of Keras's own. They have the same arguments and weights."""
 _Function = Callable[[Tensor], Tensor]
 
@@ -59,8 +59,7 @@ def instantiate(
         for name, value in component.arguments().items()
     }
     keras_class = getattr(getattr(keras, component.module), component.type)
-    if substitutes and isinstance(component, Layer):
-        keras_class = substitutes.get(type(component), keras_class)
+    keras_class = (substitutes or {}).get(type(component), keras_class)
     return keras_class(**arguments | overrides)
 
 

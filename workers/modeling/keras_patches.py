@@ -11,7 +11,7 @@ state. The same spec would then train differently on a CPU and on a TPU.
 
 import inspect
 from collections.abc import Callable
-from functools import partial, reduce, wraps
+from functools import cache, partial, reduce, wraps
 from typing import Any
 
 import keras
@@ -43,6 +43,8 @@ _TARGETS = {
     "layers.Normalization.call": ["invert"],
     "layers.TimeDistributed.call": ["inputs"],
     "layers.EinsumDense.call": ["kernel", "bias", "activation"],
+    "src.saving.saving_lib.get_attr_skipset": ["obj_type"],
+    "src.saving.saving_lib._walk_saveable": ["get_attr_skipset"],
     # `backbones` relies on these.
     "layers.Dense.call": ["activation"],
     "layers.Conv2D.call": ["activation"],
@@ -116,6 +118,15 @@ def _use_plain_loop(kernel: str, *, when: Callable[[dict[str, Any]], bool]) -> N
         return fused(*args, **kwargs)
 
     setattr(keras.src.backend.rnn, kernel, patched)
+
+
+def _cache_saving_attributes() -> None:
+    """Keras looks up the attributes that saving skips under another key than it stores them.
+
+    It therefore builds a new layer or optimizer for each object that it saves, to list them again.
+    """
+    saving = keras.src.saving.saving_lib
+    saving.get_attr_skipset = cache(saving.get_attr_skipset)
 
 
 def patch_optimizer(optimizer: keras.Optimizer) -> None:
@@ -215,3 +226,4 @@ def _global_moments(layer: keras.Layer, inputs: Tensor, mask: Tensor) -> tuple[T
 
 check_targets()
 _disable_unsafe_kernels()
+_cache_saving_attributes()

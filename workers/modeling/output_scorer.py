@@ -53,13 +53,17 @@ class OutputScorer:
             if self._output.unscaling and not is_crossentropy:
                 loss_sum = ops.sum(_weighted_rows(self._loss(*inputs["numbers"]), batch))
         for spec, metric in self._metrics:
-            zeros = [ops.zeros(variable.shape, variable.dtype) for variable in metric.variables]
             y_true, y_pred = inputs[spec.reads]
             targets_per_row = y_true.shape[0] // mask.shape[0]
             weights = mask if targets_per_row == 1 else ops.repeat(mask, targets_per_row)
+            if spec.type == "Accuracy":  # Keras's metric would be a fifth of a small step's graph.
+                is_right = ops.equal(ops.argmax(y_pred, axis=-1), y_true)
+                state += [ops.sum(ops.where(is_right, weights, 0.0)), ops.sum(weights)]
+                continue
             # These metrics take a weight for each element, and the others one for each row.
             if isinstance(spec, metrics.AUC | metrics.Precision | metrics.TruePositives):
                 weights = weights[:, None]
+            zeros = [ops.zeros(variable.shape, variable.dtype) for variable in metric.variables]
             state += metric.stateless_update_state(zeros, y_true, y_pred, sample_weight=weights)
         return loss_sum, state
 

@@ -40,7 +40,7 @@ class TrainStep:
             self.weights = {p: w for p, w in weights.items() if p not in self.frozen}
             self.optimizer_variables = {}
             if config.optimizer:
-                self._optimizer = instantiate(config.optimizer)
+                self._optimizer = instantiate(config.optimizer, substitutes)
                 patch_optimizer(self._optimizer)
                 self.optimizer_variables = build_optimizer(self._optimizer, self.weights)
             self._initial_optimizer_state = read_values(self.optimizer_variables)

@@ -12,10 +12,11 @@ from fitd.protocol import Device
 from fitd.spec.job import Accelerator
 from fitd.spec.layers.core import Dropout, Embedding
 from fitd.spec.layers.recurrent import GRU, LSTM
+from fitd.spec.optimizers import Adam, AdamW
 from workers.data.dataset import Array
 from workers.engines.compile_config import CompileConfig
 from workers.engines.devices import hardware
-from workers.engines.tensorflow import dropout, recurrent
+from workers.engines.tensorflow import adam, dropout, recurrent
 from workers.engines.tensorflow.modes import choose_mode
 from workers.engines.tensorflow.program import (
     TensorFlowProgram,
@@ -118,17 +119,17 @@ class TensorFlowBackend:
         return aborted or isinstance(error, lost)
 
     def _substitutes(self, config: CompileConfig) -> Substitutes:
-        """Return faster layers for one CPU. Several logical CPUs run what a TPU's cores would."""
+        """Return faster classes for one CPU. Several logical CPUs run what a TPU's cores would."""
         is_single_cpu = self.device.accelerator == "cpu" and self.device.replicas == 1
         if not is_single_cpu or config.model.precision != "float32":
             return {}
-        dropouts: Substitutes = {Dropout: dropout.Dropout} if config.mode == "xla" else {}
-        return {
+        layers: Substitutes = {
             Embedding: recurrent.Embedding,
             LSTM: recurrent.LSTM,
             GRU: recurrent.GRU,
-            **dropouts,
         }
+        dropouts: Substitutes = {Dropout: dropout.Dropout} if config.mode == "xla" else {}
+        return {**layers, **dropouts, Adam: adam.Adam, AdamW: adam.AdamW}
 
 
 def variable_dtype(dtype: str) -> str:

@@ -8,6 +8,7 @@ needs no iterator, which is slow to create. On a single device, all data is plai
 
 import threading
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from workers.engines.compile_config import CompileConfig
 from workers.engines.feeding import Block, pad_steps
 from workers.engines.gather import gather_batch
 from workers.engines.interface import Hyperparameters, StepRange
+from workers.engines.tensorflow.calls import TraceCache, without_grappler
 from workers.modeling.builder import Substitutes
 from workers.modeling.chat_step import create_train_step
 from workers.modeling.loss_and_metrics import ROW_COUNT, MetricState, Outputs
@@ -64,6 +66,9 @@ class TensorFlowProgram:
         # A short job on a CPU would spend longer on tracing a loop than on a call for each batch.
         evaluate = self._evaluate_batch if config.mode == "one_thread" else self._evaluate_loop
         self.evaluate_function = tf.function(evaluate, autograph=False)
+        if not self._is_distributed:
+            self.train_function = TraceCache(self.train_function)
+            self.evaluate_function = TraceCache(self.evaluate_function)
 
     def set_state(self, state: Mapping[str, Array]) -> None:
         for path, value in self.train_step.complete_state(state).items():
@@ -98,13 +103,13 @@ class TensorFlowProgram:
         length: int | None,
     ) -> MetricState:
         """Run `_train_loop`, compiled. It calls `train_on_replica` on each replica in each step."""
-        with tf.experimental.function_executor_type(self._executor):
+        with self._call_options():
             return np.asarray(self.train_function(block, steps, hyperparameters, total, length))
 
     def evaluate(
         self, block: DeviceBlock, steps: StepRange, length: int | None, *, outputs: bool
     ) -> tuple[Array, dict[str, Array]]:
-        with tf.experimental.function_executor_type(self._executor):
+        with self._call_options():
             if self._config.mode == "one_thread":
                 indices = steps.block_index + np.arange(steps.num_steps, dtype=np.int32)
                 results = [self.evaluate_function(block, np.array(i), length) for i in indices]
@@ -284,11 +289,11 @@ class TensorFlowProgram:
 
         return iter(self._strategy.distribute_datasets_from_function(pipeline))
 
-    @property
-    def _executor(self) -> str:
+    def _call_options(self) -> AbstractContextManager[None]:
         """The single-threaded executor records no operations, so it is not used in a profile."""
-        single_threaded = self._config.mode == "one_thread" and not profiling.is_set()
-        return "SINGLE_THREADED_EXECUTOR" if single_threaded else ""
+        if self._config.mode != "one_thread":
+            return nullcontext()
+        return without_grappler("" if profiling.is_set() else "SINGLE_THREADED_EXECUTOR")
 
 
 def _zeros_on_each_replica(like: Any) -> tf.Variable:
