@@ -1,8 +1,9 @@
-"""Measures claims per second as many workers drain a queue, and checks that no job runs twice.
+"""Measures claims per second, with a long queue and with many idle workers.
 
     python -m benchmarks.claims [--workers 200] [--jobs 10000] [--processes 2] [DATABASE ...]
 
-The workers train nothing: each claims a job and reports that it has succeeded. Both databases sync
+The workers train nothing. First they drain a queue, which checks that no job runs twice. Then they
+hand a single job back and forth, so that all but one of them are always idle. Both databases sync
 every commit to the disk. --processes is the number of service processes, on PostgreSQL only.
 """
 
@@ -14,11 +15,12 @@ import json
 import re
 import secrets
 import time
-from typing import Any
+from typing import Any, Self
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 
-from benchmarks.figures import row
+from benchmarks.figures import format_spread, ratios, row
 from benchmarks.serving import DEVICE, SPEC
 from fitd import protocol
 from service.db import tables
@@ -29,7 +31,9 @@ from tests.support.cluster import free_port, temporary
 from tests.support.servers import Postgres
 
 RESULT = protocol.Result(epoch=1, stop_reason="epochs", timing={}, rows={}, scores={})
-ENDING = protocol.Report(number=1, messages=[protocol.Succeeded(result=RESULT, epochs=1)])
+SUCCEEDED = protocol.Succeeded(result=RESULT, epochs=1)
+ROUNDS, SETTLING_SECONDS, WATCHED_SECONDS = 5, 2, 10
+"""Each idle worker renews its long poll once while it is watched."""
 
 
 def copy_job(tx: Transaction, count: int) -> None:
@@ -45,34 +49,74 @@ def copy_job(tx: Transaction, count: int) -> None:
         tx.run(sa.text("ANALYZE"))  # Autovacuum would do this while a real queue filled.
 
 
+class SimulatedWorker:
+    """It speaks HTTP on a raw socket, so that hundreds of them cost the machine little."""
+
+    def __init__(self, number: int, streams: tuple[Any, Any]) -> None:
+        self._id, (self._reader, self.writer) = f"wrk_{number}", streams
+
+    @classmethod
+    async def connect(cls, number: int, ports: list[int]) -> Self:
+        return cls(number, await asyncio.open_connection("127.0.0.1", ports[number % len(ports)]))
+
+    async def run_job(self, ending: protocol.Ending) -> str | None:
+        """Claim a job, report that it has ended in this way, and return its id."""
+        request = protocol.ClaimRequest(lease=secrets.token_hex(16), device=DEVICE)
+        if not (claim := await self._post(f"/workers/{self._id}/claim", "", request)):
+            return None
+        job, report = json.loads(claim)["job"], protocol.Report(number=1, messages=[ending])
+        await self._post(f"/jobs/{job}/reports", request.lease, report)
+        return job
+
+    async def _post(self, path: str, lease: str, message: BaseModel) -> bytes:
+        body = message.model_dump_json()
+        self.writer.write(
+            f"POST /internal{path} HTTP/1.1\r\nHost: localhost\r\n"
+            f"{protocol.VERSION_HEADER}: {protocol.VERSION}\r\n"
+            f"{protocol.LEASE_HEADER}: {lease}\r\nContent-Type: application/json\r\n"
+            f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
+        )
+        head = await self._reader.readuntil(b"\r\n\r\n")
+        length = re.search(rb"content-length: (\d+)", head)
+        return await self._reader.readexactly(int(length[1])) if length else b""
+
+
 async def drain(ports: list[int], workers: int, jobs: int) -> tuple[list[str], float]:
-    """Return the ids of all claimed jobs, and the seconds taken. Raw sockets keep clients cheap."""
+    """Return the ids of all claimed jobs, and the seconds taken."""
     claimed, tickets = [], iter(range(jobs))
 
     async def work(number: int) -> None:
-        reader, writer = await asyncio.open_connection("127.0.0.1", ports[number % len(ports)])
-
-        async def post(path: str, lease: str, body: str) -> bytes:
-            writer.write(
-                f"POST /internal{path} HTTP/1.1\r\nHost: localhost\r\n"
-                f"{protocol.VERSION_HEADER}: {protocol.VERSION}\r\n"
-                f"{protocol.LEASE_HEADER}: {lease}\r\nContent-Type: application/json\r\n"
-                f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
-            )
-            head = await reader.readuntil(b"\r\n\r\n")
-            length = re.search(rb"content-length: (\d+)", head)
-            return await reader.readexactly(int(length[1])) if length else b""
-
+        worker = await SimulatedWorker.connect(number, ports)
         for _ in tickets:
-            request = protocol.ClaimRequest(lease=secrets.token_hex(16), device=DEVICE)
-            if claim := await post(f"/workers/wrk_{number}/claim", "", request.model_dump_json()):
-                claimed.append(job := json.loads(claim)["job"])
-                await post(f"/jobs/{job}/reports", request.lease, ENDING.model_dump_json())
-        writer.close()
+            claimed.extend(filter(None, [await worker.run_job(SUCCEEDED)]))
+        worker.writer.close()
 
     started = time.perf_counter()
     await asyncio.gather(*map(work, range(workers)))
     return claimed, time.perf_counter() - started
+
+
+async def circulate(ports: list[int], workers: int) -> float:
+    """Return the claims per second while the workers hand the only queued job back and forth."""
+    claims = 0
+
+    async def work(number: int) -> None:
+        nonlocal claims
+        worker = await SimulatedWorker.connect(number, ports)
+        with contextlib.closing(worker.writer):
+            while not stopping.is_set():
+                was_claimed = await worker.run_job(protocol.HandedBack())
+                claims += bool(was_claimed)
+
+    stopping = asyncio.Event()
+    tasks = [asyncio.create_task(work(number)) for number in range(workers)]
+    await asyncio.sleep(SETTLING_SECONDS)
+    before, started = claims, time.perf_counter()
+    await asyncio.sleep(WATCHED_SECONDS)
+    rate = (claims - before) / (time.perf_counter() - started)
+    stopping.set()  # Each worker leaves once it has had the job, so none leaves with its lease.
+    await asyncio.gather(*tasks)
+    return rate
 
 
 def run(database: str, workers: int, jobs: int, processes: int) -> dict[str, Any]:
@@ -97,6 +141,9 @@ def run(database: str, workers: int, jobs: int, processes: int) -> dict[str, Any
             once = tx.count(
                 tables.jobs, tables.jobs.c.status == "succeeded", tables.jobs.c.events == 3
             )
+        cluster.api.submit(SPEC)
+        rounds = [[asyncio.run(circulate(ports, n)) for n in (2, workers)] for _ in range(ROUNDS)]
+    few, many = zip(*rounds, strict=True)
     return {
         "database": database,
         "processes": len(ports),
@@ -105,6 +152,9 @@ def run(database: str, workers: int, jobs: int, processes: int) -> dict[str, Any
         "claimed twice": sum(count > 1 for count in collections.Counter(claimed).values()),
         "seconds": round(seconds, 1),
         "claims a second": round(len(claimed) / seconds),
+        "with one job and 2 workers": format_spread(few, ".0f"),
+        f"and {workers}": format_spread(many, ".0f"),
+        "ratio": format_spread(ratios(many, few)),
     }
 
 

@@ -2,13 +2,13 @@
 
 A topic is a string, such as a job's id. A transaction adds the topics that it affects to
 `tx.topics`, and their subscribers are woken after the commit. A waiting subscriber holds no thread
-and no database connection.
+and no database connection. Of subscribers that compete for the same work, only one is woken.
 """
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -18,7 +18,8 @@ class Notifier:
     """The subscribers of this process, by topic."""
 
     def __init__(self) -> None:
-        self._subscribers: dict[str, set[asyncio.Event]] = {}
+        self._subscribers: dict[str, dict[asyncio.Event, Hashable]] = {}
+        """For each topic, its subscribers' events and their groups, the newest last."""
         self._loop: asyncio.AbstractEventLoop | None = None
         self.closing = False
 
@@ -37,17 +38,18 @@ class Notifier:
         self.notify_all()
 
     @contextlib.contextmanager
-    def subscribe(self, topic: str) -> Iterator[asyncio.Event]:
+    def subscribe(self, topic: str, group: Hashable = None) -> Iterator[asyncio.Event]:
         """Yield an event that is set whenever the topic is notified.
 
-        Subscribe before reading the database, or a write between the two will be missed.
+        Subscribe before reading the database, or a write between the two will be missed. Of the
+        subscribers in one `group`, only the newest is woken.
         """
         self._loop, changed = asyncio.get_running_loop(), asyncio.Event()
-        self._subscribers.setdefault(topic, set()).add(changed)
+        self._subscribers.setdefault(topic, {})[changed] = changed if group is None else group
         try:
             yield changed
         finally:
-            self._subscribers[topic].discard(changed)
+            del self._subscribers[topic][changed]
             if not self._subscribers[topic]:
                 del self._subscribers[topic]
 
@@ -58,16 +60,42 @@ class Notifier:
 
         Return that value, or None if `seconds` pass first or the server is stopping.
         """
-        deadline = time.monotonic() + seconds
         with self.subscribe(topic) as changed:
-            while (result := await check()) is None and not self.closing:
-                if not await wait_for_event(changed, deadline - time.monotonic()):
-                    break
+            return await self._check_until(changed, check, seconds)
+
+    async def wait_to_claim(
+        self, topic: str, group: Hashable, claim: Callable[[], Awaitable[T | None]], seconds: float
+    ) -> T | None:
+        """Do `wait_until` as one of a `group`, any of whom can take the same work.
+
+        A notification wakes one of them, and may stand for several pieces of work. So each wakes
+        the next when it leaves, unless it has found that there is nothing to claim.
+        """
+        found_nothing = False
+        try:
+            with self.subscribe(topic, group) as changed:
+                work = await self._check_until(changed, claim, seconds)
+                found_nothing = work is None and not (changed.is_set() or self.closing)
+                return work
+        finally:
+            if not found_nothing and (successor := self._newest_by_group(topic).get(group)):
+                successor.set()
+
+    async def _check_until(
+        self, changed: asyncio.Event, check: Callable[[], Awaitable[T | None]], seconds: float
+    ) -> T | None:
+        deadline = time.monotonic() + seconds
+        while (result := await check()) is None and not self.closing:
+            if not await wait_for_event(changed, deadline - time.monotonic()):
+                break
         return result
 
     def _wake(self, topic: str) -> None:
-        for changed in self._subscribers.get(topic, ()):
+        for changed in self._newest_by_group(topic).values():
             changed.set()
+
+    def _newest_by_group(self, topic: str) -> dict[Hashable, asyncio.Event]:
+        return {group: changed for changed, group in self._subscribers.get(topic, {}).items()}
 
 
 async def wait_for_event(changed: asyncio.Event, seconds: float) -> bool:

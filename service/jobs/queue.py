@@ -8,7 +8,7 @@ and never before the turn that is being served. The whole order is therefore one
 """
 
 import functools
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 import sqlalchemy as sa
 from pydantic import BaseModel
@@ -36,6 +36,20 @@ _ADVANCE_TURN = (
 )
 
 
+class Ability(NamedTuple):
+    """All that decides which jobs a worker can run."""
+
+    accelerator: str
+    plugins: frozenset[str]
+    pretrained: bool
+    grouped_convolutions: bool
+
+    @classmethod
+    def of(cls, device: Device) -> Self:
+        grouped = _supports_grouped_convolutions(device.accelerator, device.backend)
+        return cls(device.accelerator, frozenset(device.plugins), device.pretrained, grouped)
+
+
 def next_turn(tx: Transaction, owner: str | None, priority: int) -> int:
     """Return the turn of a job that is being submitted."""
     serving = tx.scalar(sa.select(turns.c.turn).where(turns.c.priority == priority))
@@ -59,15 +73,14 @@ def claim(
     """
     job = tx.first(_LOCK_BY_LEASE, {"lease": request.lease})
     expires_at = tx.now + settings.lease_seconds
-    if job is None and fleet.is_alive(tx, worker_id):
-        job = tx.first(_next_job_query(request.device))
+    job = job or tx.first(_next_job_query(Ability.of(request.device)))
     if job is None:
         return None
     try:
         spec, plan = load_spec(job), load_plan(tx, job.id)
     except stored.UnreadableJobError as error:
         states.transition(tx, job, "failed", error=error.failure.model_dump())
-        tx.topics.add(states.QUEUE_TOPIC)  # This makes the worker's long poll try the next job.
+        tx.topics.add(states.QUEUE_TOPIC)  # This makes a worker's long poll try the next job.
         return None
     if job.status == "running":
         states.update(tx, job, lease_expires_at=expires_at)
@@ -88,14 +101,14 @@ def claim(
 
 
 @functools.lru_cache(64)
-def _next_job_query(device: Device) -> sa.Executable:
-    """Return the query that locks the first queued job for a device. It is `_can_run` in SQL."""
-    accelerators = [jobs.c.accelerator == kind for kind in ("any", device.accelerator)]
-    plugins = [jobs.c.plugin == plugin for plugin in (None, *device.plugins)]
+def _next_job_query(worker: Ability) -> sa.Executable:
+    """Return the query that locks the first queued job for a worker. It is `_can_run` in SQL."""
+    accelerators = [jobs.c.accelerator == kind for kind in ("any", worker.accelerator)]
+    plugins = [jobs.c.plugin == plugin for plugin in (None, *worker.plugins)]
     query = _QUEUE.where(sa.or_(*accelerators), sa.or_(*plugins)).limit(1)
-    if not _supports_grouped_convolutions(device.accelerator, device.backend):
+    if not worker.grouped_convolutions:
         query = query.where(~jobs.c.grouped_convolution)
-    if not device.pretrained:
+    if not worker.pretrained:
         query = query.where(~jobs.c.pretrained)
     return query.with_for_update(skip_locked=True)
 

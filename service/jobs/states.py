@@ -38,7 +38,7 @@ ACTIVE = list(TRANSITIONS)
 """The states of a job that has not ended."""
 
 QUEUE_TOPIC = "queue"
-"""Notified when a job enters the queue, which wakes the workers that are waiting for one."""
+"""Notified when a job enters the queue, which wakes one waiting worker of each kind."""
 
 _UPDATE_JOB = jobs.update().where(jobs.c.id == sa.bindparam("job")).returning(jobs)
 _INSERT_EVENTS = tables.events.insert()
@@ -83,7 +83,7 @@ def transition(tx: Transaction, job: Row, status: Status, **values: Any) -> Row:
 
 
 def publish_created(tx: Transaction, job: Row) -> Row:
-    """Write a new job's first status event, and wake the workers that are waiting for a job."""
+    """Write a new job's first status event, and wake a worker that is waiting for one."""
     return _publish_status(tx, None, update(tx, job, events=job.events + 1))
 
 

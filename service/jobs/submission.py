@@ -79,8 +79,8 @@ def enqueue(
 ) -> Row:
     """Insert a queued job with its data plan, metadata and webhook, and return its row.
 
-    `submitted` is the spec before it was resolved. When the transaction commits, the workers that
-    are waiting for a job are woken.
+    `submitted` is the spec before it was resolved. When the transaction commits, a waiting worker
+    is woken.
     """
     spec, plan, warnings, _ = resolved
     if tx.count(jobs, jobs.c.status == "queued") >= limits.queued_jobs:

@@ -6,7 +6,7 @@ checkpoints and at last the model, and reports what has happened. Inferences wor
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from itertools import filterfalse
 from typing import Annotated, Any, TypeVar
@@ -54,6 +54,10 @@ WorkerId = Annotated[str, Path(max_length=100)]
 Sha256 = Annotated[str, Path(pattern="^[0-9a-f]{64}$")]
 
 
+class _WorkerGoneError(Exception):
+    """A worker has signed off during its long poll, which must make way for another's."""
+
+
 @router.post("/workers/{worker_id}/claim")
 async def claim_job(
     worker_id: WorkerId,
@@ -71,10 +75,18 @@ async def claim_job(
         if not checked_in:  # Checking in within the first try saves a commit.
             fleet.check_in(tx, worker_id, caller.owner, body.device, settings.lease_seconds)
             checked_in = True
+        elif not fleet.is_alive(tx, worker_id):
+            raise _WorkerGoneError
         return queue.claim(tx, worker_id, body, settings)
 
-    try_claim = partial(db.write_concurrently, claim, worker_id)
-    response = await _long_poll(request, service, states.QUEUE_TOPIC, try_claim)
+    try_claim, group = (
+        partial(db.write_concurrently, claim, worker_id),
+        queue.Ability.of(body.device),
+    )
+    try:
+        response = await _long_poll(request, service, states.QUEUE_TOPIC, group, try_claim)
+    except _WorkerGoneError:
+        return Response(status_code=204)
     if await request.is_disconnected():
         await db.write_concurrently(fleet.mark_seen, worker_id, 0)
     return response
@@ -139,7 +151,8 @@ async def claim_inference(
     body: protocol.InferenceRequest, request: Request, service: ServiceDep
 ) -> Response:
     try_claim = partial(service.db.write, requests.claim, body, service.settings)
-    return await _long_poll(request, service, requests.TOPIC, try_claim)
+    software = frozenset(body.plugins), body.pretrained
+    return await _long_poll(request, service, requests.TOPIC, software, try_claim)
 
 
 @router.post("/inferences/{inference_id}/heartbeat")
@@ -186,15 +199,20 @@ async def fail_inference(
 
 
 async def _long_poll(
-    request: Request, service: Service, topic: str, claim: Callable[[], Awaitable[Model | None]]
+    request: Request,
+    service: Service,
+    topic: str,
+    group: Hashable,
+    claim: Callable[[], Awaitable[Model | None]],
 ) -> Response:
     """Try `claim` whenever `topic` is notified, until it returns some work or the time is up.
 
-    The poll stops if the worker disconnects, so that a dead worker is given no work.
+    Workers of one `group` can take the same work, so only one of them tries at a time. The poll
+    stops if the worker disconnects, so that a dead worker is given no work.
     """
     disconnect = asyncio.ensure_future(request.receive())
     seconds = service.settings.poll_seconds
-    poll = asyncio.ensure_future(service.notifier.wait_until(topic, claim, seconds))
+    poll = asyncio.ensure_future(service.notifier.wait_to_claim(topic, group, claim, seconds))
     try:
         await asyncio.wait([poll, disconnect], return_when=asyncio.FIRST_COMPLETED)
     finally:
