@@ -7,11 +7,11 @@ from fastapi import Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
 from fitd.errors import FitdError, NotFoundError
-from fitd.protocol import StoredFile
+from fitd.protocol import Artifact, StoredFile, extents_of
 from service import pretrained
 from service.context import Service
 from service.errors import DamagedFileError
-from service.files.stores import FolderStore
+from service.files.stores import FolderStore, read_extents
 
 _MEDIA_TYPES = {"json": "application/json", "csv": "text/csv", "zip": "application/zip"}
 _CHUNK_BYTES = 2**21
@@ -27,29 +27,30 @@ class _FailedDependencyError(FitdError):
 
 
 async def download(
-    request: Request, file: StoredFile, name: str, *, attachment: bool = True, by_size: bool = False
+    request: Request, file: Artifact, name: str, *, attachment: bool = True, by_size: bool = False
 ) -> Response:
-    """Return the response for a stored file.
+    """Return the response for a stored file, or for one that is made of extents.
 
     `name` decides the media type. If the file is an `attachment`, browsers save it under that name.
     With `by_size` its hash is not checked, which suits a worker, since that checks the hash itself.
     """
     service: Service = request.app.state.service
-    store, size = service.files.store, file.bytes
-    if await service.files.find_damaged([file], by_size=by_size):
-        damage = DamagedFileError(file)
+    store, size, extents = service.files.store, file.bytes, extents_of(file)
+    stored = {extent.file for extent in extents}
+    if damaged := await service.files.find_damaged(stored, by_size=by_size):
+        damage = DamagedFileError(damaged)
         raise NotFoundError(damage.detail, code=damage.code)  # Workers rely on this being a 404.
     response = FileResponse(
-        service.files.path(file.key),
+        service.files.path(extents[0].file.key),
         filename=name if attachment else None,
         media_type=_MEDIA_TYPES.get(name.rpartition(".")[2], "application/octet-stream"),
         headers={"ETag": f'"{file.sha256}"', "X-Content-Type-Options": "nosniff"},
     )
-    if isinstance(store, FolderStore):
+    if isinstance(store, FolderStore) and isinstance(file, StoredFile):
         response.chunk_size = _CHUNK_BYTES
         return response
 
-    # FileResponse cannot read from a bucket, so only its headers are used.
+    # FileResponse reads only one whole file on the local disk, so only its headers are used.
     headers, status = dict(response.headers), 200
     span = _parse_range(request, headers["etag"], size)
     if span is None:
@@ -59,7 +60,7 @@ async def download(
     else:
         return Response(status_code=416, headers={"Content-Range": f"bytes */{size}"})
     headers["Content-Length"] = str(len(span))
-    return StreamingResponse(store.read(file.key, span), status, headers)
+    return StreamingResponse(read_extents(store, extents, span), status, headers)
 
 
 async def download_model_file(service: Service, file: StoredFile) -> Response:

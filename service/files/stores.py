@@ -5,9 +5,11 @@ import math
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
+
+from fitd.protocol import Extent
 
 PART_BYTES = 8 * 2**20
 """The most that is read or transferred at once."""
@@ -36,6 +38,16 @@ class Store(Protocol):
 def download(store: Store, key: str, path: Path) -> None:
     with path.open("wb") as out:
         out.writelines(store.read(key))
+
+
+def read_extents(store: Store, extents: Iterable[Extent], span: range) -> Iterator[bytes]:
+    """Yield the bytes in `span` of the file that the extents make up."""
+    position = 0
+    for extent in extents:
+        own = range(extent.start, extent.stop)
+        if wanted := own[max(span.start - position, 0) : max(span.stop - position, 0)]:
+            yield from store.read(extent.file.key, wanted)
+        position += len(own)
 
 
 class FolderStore:

@@ -27,7 +27,7 @@ def find_job_model(tx: Transaction, job_id: str) -> ServedModel:
     """Every prediction calls this, so it reads only what it needs."""
     job = tx.first(_SELECT_JOB, {"id": job_id})
     if not (job and "bundle.zip" in job.artifacts):
-        records.artifact(tx, job_id, "bundle.zip")  # It raises an error that says why.
+        records.bundle(tx, job_id)  # It raises an error that says why.
     assert job
     bundle = job.artifacts["bundle.zip"]
     return ServedModel(id=job_id, bundle=bundle, plugin=job.plugin, pretrained=job.pretrained)

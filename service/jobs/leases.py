@@ -136,7 +136,7 @@ def _end_attempt(tx: Transaction, job: Row, ending: protocol.Ending, settings: S
     """Move the job on from `running`. On success, its artifacts become available for download."""
     match ending:
         case protocol.Succeeded(result=result):
-            for file in ending.artifacts.values():
+            for file in records.files_behind(ending.artifacts.values()):
                 _check_file_key(job, file)
             # An earlier attempt may have gone further than the one that finished.
             tx.run(_DELETE_LATER_EPOCHS, {"job": job.id, "after": ending.epochs})

@@ -1,15 +1,15 @@
 """Jobs as the API shows them, and their epochs, events, logs and files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 from fitd.errors import ConflictError, NotFoundError, suggest
 from fitd.notice import Notice
-from fitd.protocol import Failure, Log, Result, Scores, StoredFile
+from fitd.protocol import Artifact, Failure, Log, Result, Scores, StoredFile, extents_of
 from fitd.spec.job import Accelerator, Precision
 from service.access import Caller
 from service.db.database import Row, Transaction
@@ -23,6 +23,7 @@ _SELECT_JOB = sa.select(jobs).where(jobs.c.id == sa.bindparam("id"))
 _SELECT_SUBMITTED = sa.select(submitted_specs.c.spec).where(
     submitted_specs.c.job_id == sa.bindparam("id")
 )
+_ARTIFACTS = TypeAdapter(dict[str, Artifact])
 
 WEIGHTS_FILE = "model.weights.h5"
 
@@ -183,11 +184,23 @@ def append_log(tx: Transaction, job_id: str, line: str) -> None:
     tx.run(logs.insert().values(job_id=job_id, text=Log.at(tx.now, line).text))
 
 
-def artifact_files(job: Row) -> dict[str, StoredFile]:
-    return {name: StoredFile.model_validate(file) for name, file in (job.artifacts or {}).items()}
+def artifact_files(job: Row) -> dict[str, Artifact]:
+    return _ARTIFACTS.validate_python(job.artifacts or {})
 
 
-def artifact(tx: Transaction, job_id: str, name: str) -> StoredFile:
+def files_behind(artifacts: Iterable[Artifact]) -> list[StoredFile]:
+    """Return the stored files that hold these artifacts, each once."""
+    return list(dict.fromkeys(e.file for artifact in artifacts for e in extents_of(artifact)))
+
+
+def bundle(tx: Transaction, job_id: str) -> StoredFile:
+    """Return a job's bundle, or raise as `artifact` does."""
+    file = artifact(tx, job_id, "bundle.zip")
+    assert isinstance(file, StoredFile)
+    return file
+
+
+def artifact(tx: Transaction, job_id: str, name: str) -> Artifact:
     """Return one artifact of a job that has succeeded, or raise an error that says what to do."""
     job = find(tx, job_id)
     if job.status != "succeeded":
@@ -205,7 +218,7 @@ def artifact(tx: Transaction, job_id: str, name: str) -> StoredFile:
     return artifact_files(job)[name]
 
 
-def find_weights(tx: Transaction, job_id: str) -> tuple[StoredFile, str, int]:
+def find_weights(tx: Transaction, job_id: str) -> tuple[Artifact, str, int]:
     """Return the file of an ended job's weights, a name for it, and the weights' epoch.
 
     They are the final weights if the job succeeded, and otherwise the best that its worker saved.
@@ -233,9 +246,9 @@ def checkpoint_file(job: Row) -> StoredFile | None:
 
 
 def stored_files(job: Row) -> list[StoredFile]:
-    """Return the job's artifacts, its checkpoint and its best weights."""
+    """Return the files of the job's artifacts, its checkpoint and its best weights."""
     saved = [one["file"] for one in (job.checkpoint, job.best_weights) if one]
-    return [*artifact_files(job).values(), *map(StoredFile.model_validate, saved)]
+    return [*files_behind(artifact_files(job).values()), *map(StoredFile.model_validate, saved)]
 
 
 def update_bytes(tx: Transaction, job: Row) -> None:

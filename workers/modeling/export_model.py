@@ -4,7 +4,6 @@ Building one takes much of a short job's time, so recent ones are cached.
 """
 
 import shutil
-import tempfile
 import time
 import zipfile
 from dataclasses import dataclass
@@ -69,15 +68,14 @@ def get_unassigned_model(config: ModelConfig, folds: int | None) -> keras.Model:
 def save_export_model(model: keras.Model, model_path: Path, weights_path: Path) -> None:
     """Write a `.keras` file and a `.weights.h5` file.
 
-    The second is copied out of the first, since Keras is slow to walk a model twice.
+    The second is copied out of the first, since Keras is slow to walk a model twice. Its tensors
+    stay at the same offsets, so the service stores them only once.
     """
     model.save(model_path)
-    with tempfile.TemporaryFile(dir=model_path.parent) as extracted:
-        with zipfile.ZipFile(model_path) as archive, archive.open("model.weights.h5") as member:
-            shutil.copyfileobj(member, extracted)
-        with h5py.File(extracted) as source, h5py.File(weights_path, "w") as target:
-            for group in _WEIGHT_GROUPS:
-                source.copy(group, target)
+    with zipfile.ZipFile(model_path) as archive, weights_path.open("wb") as out:
+        shutil.copyfileobj(archive.open("model.weights.h5"), out)
+    with h5py.File(weights_path, "r+") as file:
+        _remove_optimizer(file)
 
 
 def save_weights(model: keras.Model, path: Path, epoch: int) -> None:
@@ -88,9 +86,14 @@ def save_weights(model: keras.Model, path: Path, epoch: int) -> None:
     """
     model.save_weights(path)
     with h5py.File(path, "r+") as file:
-        for group in file.keys() - set(_WEIGHT_GROUPS):  # A model loads them with any optimizer.
-            del file[group]
+        _remove_optimizer(file)
         file.attrs.update(epoch=epoch, saved_at=time.time())
+
+
+def _remove_optimizer(file: h5py.File) -> None:
+    """Keep only the weights, so that a model loads them whatever its optimizer."""
+    for group in file.keys() - set(_WEIGHT_GROUPS):
+        del file[group]
 
 
 def _compile(model: keras.Model, config: ModelConfig) -> None:

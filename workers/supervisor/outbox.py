@@ -29,6 +29,7 @@ from workers import failures
 from workers.failures import LeaseLostError
 from workers.messages import Finished, Saved, SavedWeights
 from workers.supervisor.api_client import Lease
+from workers.supervisor.artifact_upload import upload_artifacts
 from workers.threads import in_background, log_failure
 
 log = logging.getLogger(__name__)
@@ -86,10 +87,7 @@ class Outbox:
         self._uploads.shutdown()
         try:
             if ending.kind == "succeeded":
-                names = [path.name for path in finished.artifacts]
-                with ThreadPoolExecutor(4) as pool:  # Uploads mostly wait for the service's disk.
-                    stored = pool.map(self._lease.upload, finished.artifacts)
-                    ending.artifacts = dict(zip(names, stored, strict=True))
+                ending.artifacts = upload_artifacts(finished.artifacts, self._lease.upload)
         except LeaseLostError:
             ending = protocol.HandedBack()
         except Exception as error:

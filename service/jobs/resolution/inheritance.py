@@ -36,7 +36,7 @@ class ParentJob:
 def find_parent(tx: Transaction, job_id: str) -> ParentJob:
     """Return the job, or refuse `init_from` if there is no such job or it has no trained model."""
     try:
-        bundle = records.artifact(tx, job_id, "bundle.zip")
+        bundle = records.bundle(tx, job_id)
     except (NotFoundError, ConflictError) as error:
         raise InvalidInputError(error.detail, code=error.code, pointer="/init_from") from None
     spec = ResolvedSpec.model_validate(records.find(tx, job_id).spec)
