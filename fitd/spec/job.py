@@ -104,6 +104,9 @@ class JobSpec(Section):
     max_seconds: Positive | None = Field(None, description="Stop training after this much time.")
     exports: Annotated[list[Export], Field(max_length=2)] = []
     profile: bool = Field(False, description="Save a profiler trace as `profile.zip`.")
+    expected_runs: Annotated[int, Field(ge=1, le=10**6)] = Field(
+        1, description="How many jobs will train this model. Many repay a longer compilation."
+    )
     webhook: Webhook | None = Field(
         None, exclude=True, description="Called at the job's end. It is write-only."
     )

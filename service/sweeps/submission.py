@@ -23,6 +23,9 @@ from service.sweeps.records import SweepView, apply_parameters
 
 _DEFAULT_TRIALS = 20
 _DATASET_FIELDS = {"dataset", "validation_dataset", "test_dataset"}
+_STEP_INPUTS = (
+    "optimizer.learning_rate.", "schedule.", "class_weight.", "seed.", "epochs.", "early_stopping.",
+)  # fmt: skip
 
 
 async def submit(service: Service, caller: Caller, key: str | None, document: Any) -> SweepView:
@@ -73,9 +76,10 @@ async def _resolve(service: Service, caller: Caller, spec: SweepSpec) -> tuple[S
             datasets |= trial.spec.data.datasets
         if (field := path.removeprefix("data.")) in _DATASET_FIELDS:
             parameters[path] = Parameter(values=[getattr(data, field) for data in tried])
+    job = await service.compute(_pin_choices, spec.job, base.spec, parameters)
     filled_in = {
         "parameters": parameters,
-        "job": await service.compute(_pin_choices, spec.job, base.spec, parameters),
+        "job": {"expected_runs": _count_trials_per_program(parameters, trials), **job},
         "trials": trials,
         "objective": objective,
         "direction": spec.direction or ("maximize" if higher_is_better else "minimize"),
@@ -145,6 +149,16 @@ def _count_trials(spec: SweepSpec) -> int:
             pointer="/parameters",
         )
     return min(spec.trials or size, size)
+
+
+def _count_trials_per_program(parameters: Mapping[str, Parameter], trials: int) -> int:
+    """Return about how many trials differ only in what a compiled step takes as its inputs."""
+    programs = math.prod(
+        len(param.values) if param.values else trials
+        for path, param in parameters.items()
+        if not f"{path}.".startswith(_STEP_INPUTS)
+    )
+    return max(trials // programs, 1)
 
 
 def _check_objective(objective: str, trial: Resolved) -> bool:

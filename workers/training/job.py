@@ -68,8 +68,8 @@ class TrainingJob(Job):
             else:
                 plain_model = get_export_model(member, spec.seed)
             steps_per_pass = -(-len(datasets["train"]) // claim.rows_per_step)
-            steps_per_epoch = spec.steps_per_epoch or steps_per_pass
-            runner = self._get_runner(self._config, feeds, spec.epochs * steps_per_epoch)
+            steps = spec.epochs * (spec.steps_per_epoch or steps_per_pass)
+            runner = self._get_runner(self._config, feeds, steps * spec.expected_runs)
         self._log_setup(plain_model, runner)
 
         initial_weights = partial(self._initial_weights, plain_model, datasets["train"])

@@ -228,9 +228,7 @@ def look_up_gpu_kernels(engine, config, data):
     feed = gpus.load(config, {"train": data})["train"]
     runner, graphs = gpus.runner(config, feed.layout, 16, 1), []
 
-    def instead_of_running(compiled):
-        function = getattr(compiled, "function", compiled)  # On one device it is in a TraceCache.
-
+    def instead_of_running(function):
         def trace(*inputs):
             graphs.append(function.get_concrete_function(*inputs).graph.as_graph_def())
             if function._jit_compile:

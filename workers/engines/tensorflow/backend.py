@@ -64,7 +64,10 @@ class TensorFlowBackend:
         return choose_mode(self.device, model, batch_size, steps)
 
     def build_program(self, config: CompileConfig) -> TensorFlowProgram:
-        return TensorFlowProgram(self._strategy, config, self._substitutes(config))
+        on_one_cpu = self.device.accelerator == "cpu" and not is_distributed(self._strategy)
+        is_float32 = config.model.precision == "float32"
+        substitutes = _cpu_substitutes(config) if on_one_cpu and is_float32 else {}
+        return TensorFlowProgram(self._strategy, config, substitutes, on_one_cpu=on_one_cpu)
 
     def device_put(self, array: Array) -> Tensor:
         if self.device.accelerator == "cpu" and not is_distributed(self._strategy):
@@ -118,18 +121,18 @@ class TensorFlowBackend:
         aborted = isinstance(error, tf.errors.OpError) and "Collective ops is aborted" in str(error)
         return aborted or isinstance(error, lost)
 
-    def _substitutes(self, config: CompileConfig) -> Substitutes:
-        """Return faster classes for one CPU. Several logical CPUs run what a TPU's cores would."""
-        is_single_cpu = self.device.accelerator == "cpu" and self.device.replicas == 1
-        if not is_single_cpu or config.model.precision != "float32":
-            return {}
-        layers: Substitutes = {
-            Embedding: recurrent.Embedding,
-            LSTM: recurrent.LSTM,
-            GRU: recurrent.GRU,
-        }
-        dropouts: Substitutes = {Dropout: dropout.Dropout} if config.mode == "xla" else {}
-        return {**layers, **dropouts, Adam: adam.Adam, AdamW: adam.AdamW}
+
+def _cpu_substitutes(config: CompileConfig) -> Substitutes:
+    """Return faster classes for one CPU. Several logical CPUs run what a TPU's cores would."""
+    dropouts: Substitutes = {Dropout: dropout.Dropout} if config.mode == "xla" else {}
+    return {
+        **dropouts,
+        Embedding: recurrent.Embedding,
+        LSTM: recurrent.LSTM,
+        GRU: recurrent.GRU,
+        Adam: adam.Adam,
+        AdamW: adam.AdamW,
+    }
 
 
 def variable_dtype(dtype: str) -> str:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager.context import context
 
@@ -17,18 +18,18 @@ class TraceCache:
     """
 
     def __init__(self, function: Any) -> None:
-        self.function = function
+        self._function = function
         self._traces: dict[tuple[Any, ...], Any] = {}
 
     def __call__(self, *inputs: Any) -> Any:
         leaves = [
-            leaf if _is_constant(leaf) else tf.convert_to_tensor(leaf)
+            tf.constant(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf
             for leaf in tf.nest.flatten(inputs)
         ]
         key = tuple(leaf if _is_constant(leaf) else (leaf.dtype, *leaf.shape) for leaf in leaves)
         if (trace := self._traces.get(key)) is None:
             arguments = tf.nest.pack_sequence_as(inputs, leaves)
-            trace = self._traces[key] = self.function.get_concrete_function(*arguments)
+            trace = self._traces[key] = self._function.get_concrete_function(*arguments)
         tensors = [leaf for leaf in leaves if not _is_constant(leaf)]
         return trace._call_flat(tensors, trace.captured_inputs)
 

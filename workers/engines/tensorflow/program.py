@@ -45,7 +45,12 @@ class TensorFlowProgram:
     """TensorFlow's implementation of `Program`."""
 
     def __init__(
-        self, strategy: tf.distribute.Strategy, config: CompileConfig, substitutes: Substitutes
+        self,
+        strategy: tf.distribute.Strategy,
+        config: CompileConfig,
+        substitutes: Substitutes,
+        *,
+        on_one_cpu: bool = False,
     ) -> None:
         self._strategy, self._config = strategy, config
         self.train_step = create_train_step(config.model, substitutes, strategy.scope())
@@ -66,7 +71,7 @@ class TensorFlowProgram:
         # A short job on a CPU would spend longer on tracing a loop than on a call for each batch.
         evaluate = self._evaluate_batch if config.mode == "one_thread" else self._evaluate_loop
         self.evaluate_function = tf.function(evaluate, autograph=False)
-        if not self._is_distributed:
+        if on_one_cpu:  # Anywhere else, the inputs may hold variables or iterators.
             self.train_function = TraceCache(self.train_function)
             self.evaluate_function = TraceCache(self.evaluate_function)
 
