@@ -45,6 +45,22 @@ def test_a_grid_tries_every_point_on_the_same_data_and_seed(api, spec, worker):
     assert refusal(api.post(f"/v1/sweeps/{sweep}/cancel"), 409)[0] == "ended"
 
 
+@pytest.mark.parametrize(
+    ("parameters", "given", "expected_runs"),
+    [
+        ({RATE: {"low": 0.1, "high": 0.2}, "seed": {"values": [1, 2]}}, {}, 12),
+        ({RATE: {"low": 0.1, "high": 0.2}, "batch_size": {"values": [4, 8, 16]}}, {}, 4),
+        ({"optimizer.weight_decay": {"low": 0.1, "high": 0.2}}, {}, 1),
+        ({RATE: {"low": 0.1, "high": 0.2}}, {"expected_runs": 2}, 2),
+    ],
+)
+def test_a_trial_knows_how_many_share_its_compiled_step(
+    api, spec, worker, parameters, given, expected_runs
+):
+    start_sweep(api, spec | given, parameters, trials=12)
+    assert worker.claim()["spec"]["expected_runs"] == expected_runs
+
+
 def test_tpe_gets_closer_to_the_optimum_than_random_search(api, spec, worker):
     def late_median_loss(method):
         def loss_of(spec):

@@ -28,6 +28,13 @@ CONVOLUTIONAL = [
     {"type": "Flatten"},
     HEAD,
 ]
+POOLED = [
+    {"type": "Conv2D", "filters": 4, "kernel_size": 2, "activation": "elu"},
+    {"type": "MaxPooling2D", "padding": "same"},
+    {"type": "SeparableConv2D", "filters": 4, "kernel_size": 2, "activation": "tanh"},
+    {"type": "GlobalMaxPooling2D"},
+    HEAD,
+]
 PENALIZED = [
     dense(
         8,
@@ -51,9 +58,10 @@ RECURRENT = [
         (PENALIZED, (5,), {"type": "AdamW"}, {0: 3, 1: 1, 2: 0.5}),
         (NORMALIZED, (5,), {"type": "SGD", "momentum": 0.9, "global_clipnorm": 0.1}, None),
         (CONVOLUTIONAL, (6, 6, 2), {"type": "SGD", "clipnorm": 0.1}, None),
+        (POOLED, (6, 6, 2), {"type": "Adam", "amsgrad": True}, None),
         (RECURRENT, (4, 3), {"type": "RMSprop", "clipvalue": 0.05}, None),
     ],
-    ids=["mlp", "weighted", "normalized", "convolutional", "recurrent"],
+    ids=["mlp", "weighted", "normalized", "convolutional", "pooled", "recurrent"],
 )
 def test_the_loop_gives_what_fit_gives(
     keras, one, export_model, layers, shape, optimizer, class_weight
@@ -74,7 +82,7 @@ def test_the_loop_gives_what_fit_gives(
         run = train(
             one, config, make_dataset(x, y), start, 16, 3, class_weight=class_weights, steps=length
         )
-        compiled = length == LONG and layers is not CONVOLUTIONAL
+        compiled = length == LONG and layers not in (CONVOLUTIONAL, POOLED)
         assert run.runner.description.startswith("XLA") == (compiled or one.device.backend == "jax")
         assert_close(run.weights(), model.get_weights(), 1e-5)
         assert run.runner.loss_and_metrics.result(run.metric_state) == pytest.approx(

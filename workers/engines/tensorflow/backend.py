@@ -18,6 +18,7 @@ from workers.engines.compile_config import CompileConfig
 from workers.engines.devices import hardware
 from workers.engines.tensorflow import adam, dropout, recurrent
 from workers.engines.tensorflow.modes import choose_mode
+from workers.engines.tensorflow.pooling_first import pool_before_activating
 from workers.engines.tensorflow.program import (
     TensorFlowProgram,
     is_distributed,
@@ -67,7 +68,10 @@ class TensorFlowBackend:
         on_one_cpu = self.device.accelerator == "cpu" and not is_distributed(self._strategy)
         is_float32 = config.model.precision == "float32"
         substitutes = _cpu_substitutes(config) if on_one_cpu and is_float32 else {}
-        return TensorFlowProgram(self._strategy, config, substitutes, on_one_cpu=on_one_cpu)
+        program = TensorFlowProgram(self._strategy, config, substitutes, on_one_cpu=on_one_cpu)
+        if on_one_cpu and config.mode == "graph" and not config.model.chat:
+            pool_before_activating(program.train_step.model, config.model)
+        return program
 
     def device_put(self, array: Array) -> Tensor:
         if self.device.accelerator == "cpu" and not is_distributed(self._strategy):
