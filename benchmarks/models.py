@@ -71,7 +71,7 @@ MODELS = {
         (28, 28, 1),
         [*_conv_block(64), *_conv_block(128), *_conv_block(256), {"type": "Flatten"}, *_CNN_HEAD],
         512,
-        512,
+        2048,
         3 * (25 * (28**2 * 64 + 14**2 * 64 * 128 + 7**2 * 128 * 256) + 2304 * 256),
     ),
     "lstm": Model(
@@ -84,7 +84,8 @@ MODELS = {
         ],
         128,
         512,
-        3 * 500 * (128 + 32) * 4 * 32,
+        # fitd projects the Embedding's table once for a batch, and not each token's vector.
+        3 * (500 * 32 + 10_000 * 128 / 128) * 4 * 32,
     ),
     "gru": Model(
         "GRU 512, 168 steps",

@@ -105,7 +105,7 @@ class JobSpec(Section):
     exports: Annotated[list[Export], Field(max_length=2)] = []
     profile: bool = Field(False, description="Save a profiler trace as `profile.zip`.")
     expected_runs: Annotated[int, Field(ge=1, le=10**6)] = Field(
-        1, description="How many jobs will train this model. Many repay a longer compilation."
+        1, description="How many jobs will train this model. With many, more compiling pays off."
     )
     webhook: Webhook | None = Field(
         None, exclude=True, description="Called at the job's end. It is write-only."

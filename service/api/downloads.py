@@ -40,13 +40,15 @@ async def download(
     if damaged := await service.files.find_damaged(stored, by_size=by_size):
         damage = DamagedFileError(damaged)
         raise NotFoundError(damage.detail, code=damage.code)  # Workers rely on this being a 404.
+    path, is_local = service.files.path(extents[0].file.key), isinstance(store, FolderStore)
     response = FileResponse(
-        service.files.path(extents[0].file.key),
+        path,
+        stat_result=path.stat() if is_local else None,
         filename=name if attachment else None,
         media_type=_MEDIA_TYPES.get(name.rpartition(".")[2], "application/octet-stream"),
         headers={"ETag": f'"{file.sha256}"', "X-Content-Type-Options": "nosniff"},
     )
-    if isinstance(store, FolderStore) and isinstance(file, StoredFile):
+    if is_local and isinstance(file, StoredFile):
         response.chunk_size = _CHUNK_BYTES
         return response
 
@@ -59,7 +61,7 @@ async def download(
         headers["Content-Range"], status = f"bytes {span.start}-{span.stop - 1}/{size}", 206
     else:
         return Response(status_code=416, headers={"Content-Range": f"bytes */{size}"})
-    headers["Content-Length"] = str(len(span))
+    headers["content-length"] = str(len(span))
     return StreamingResponse(read_extents(store, extents, span), status, headers)
 
 

@@ -1,6 +1,7 @@
 """Submitting a sweep, after checking that each of its parameters gives a job that can run."""
 
 import math
+import re
 import secrets
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -23,9 +24,10 @@ from service.sweeps.records import SweepView, apply_parameters
 
 _DEFAULT_TRIALS = 20
 _DATASET_FIELDS = {"dataset", "validation_dataset", "test_dataset"}
-_STEP_INPUTS = (
-    "optimizer.learning_rate.", "schedule.", "class_weight.", "seed.", "epochs.", "early_stopping.",
-)  # fmt: skip
+_STEP_INPUTS = re.compile(
+    r"(optimizer\.learning_rate|schedule|class_weight|seed|epochs|early_stopping)(\..+)?"
+)
+"""The paths of the fields that a worker can change without compiling again."""
 
 
 async def submit(service: Service, caller: Caller, key: str | None, document: Any) -> SweepView:
@@ -156,7 +158,7 @@ def _count_trials_per_program(parameters: Mapping[str, Parameter], trials: int) 
     programs = math.prod(
         len(param.values) if param.values else trials
         for path, param in parameters.items()
-        if not f"{path}.".startswith(_STEP_INPUTS)
+        if not _STEP_INPUTS.fullmatch(path)
     )
     return max(trials // programs, 1)
 

@@ -126,10 +126,10 @@ class Engine:
         }
 
     def runner(
-        self, model: ModelConfig, data: DataLayout, batch_size: int, steps: int
+        self, model: ModelConfig, data: DataLayout, batch_size: int, steps: int, runs: int = 1
     ) -> StepRunner:
-        """Return a runner for about `steps` steps, on feeds that have the layout `data`."""
-        mode, reason = self.backend.choose_mode(model, batch_size, steps)
+        """Return a runner for `runs` jobs of about `steps` steps, on feeds laid out as `data`."""
+        mode, reason = self.backend.choose_mode(model, batch_size, steps, runs)
         config = CompileConfig(
             model=model, mode=mode, data=data, batch_size=batch_size, replicas=self.device.replicas
         )

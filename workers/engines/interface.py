@@ -97,9 +97,12 @@ class Backend(Protocol):
     programs_capture_data: bool
     """Whether a program keeps a reference to the resident data that it first ran on."""
 
-    def choose_mode(self, model: ModelConfig, batch_size: int, steps: int) -> tuple[str, str]:
+    def choose_mode(
+        self, model: ModelConfig, batch_size: int, steps: int, runs: int
+    ) -> tuple[str, str]:
         """Return how to run a job of about `steps` steps, and a sentence that says why.
 
+        `runs` is the spec's `expected_runs`, which may change nothing but the rounding.
         The choice must depend on nothing else, so that a repeated job rounds in the same way.
         """
 

@@ -69,7 +69,7 @@ class TrainingJob(Job):
                 plain_model = get_export_model(member, spec.seed)
             steps_per_pass = -(-len(datasets["train"]) // claim.rows_per_step)
             steps = spec.epochs * (spec.steps_per_epoch or steps_per_pass)
-            runner = self._get_runner(self._config, feeds, steps * spec.expected_runs)
+            runner = self._get_runner(self._config, feeds, steps, spec.expected_runs)
         self._log_setup(plain_model, runner)
 
         initial_weights = partial(self._initial_weights, plain_model, datasets["train"])
@@ -91,12 +91,12 @@ class TrainingJob(Job):
         images = tuple(map(input_key, augmented_inputs(inputs)))
         return AugmentConfig(augmentations=spec.data.augment or [], seed=spec.seed, fields=images)
 
-    def _get_runner(self, config: ModelConfig, feeds: Feeds, steps: int) -> Runner:
+    def _get_runner(self, config: ModelConfig, feeds: Feeds, steps: int, runs: int = 1) -> Runner:
         folds, layout = self._claim.spec.folds, feeds["train"].layout
         if not folds:
-            return self._engine.runner(config, layout, self._claim.batch_size, steps)
+            return self._engine.runner(config, layout, self._claim.batch_size, steps, runs)
         turns = folds // config.members
-        runner = self._engine.runner(config, layout, self._claim.batch_size, steps * turns)
+        runner = self._engine.runner(config, layout, self._claim.batch_size, steps * turns, runs)
         assignment = FoldAssignment(folds, feeds["validation"].dataset.rows, self._data.folds())
         return FoldRunner(runner, assignment, self._reporter.after_evaluation_call)
 

@@ -115,7 +115,8 @@ def test_jobs_retries_and_trials_keep_the_submitted_spec_without_the_webhook(ser
     body = {"job": spec | {"webhook": webhook}, "parameters": {"epochs": {"values": [7]}}}
     sweep = api.json("POST", "/v1/sweeps", json=body)["id"]
     (trial,) = until(lambda: api.json("GET", f"/v1/jobs?sweep={sweep}")["data"])
-    assert trial["submitted_spec"] == spec | {"epochs": 7, "seed": trial["spec"]["seed"]}
+    pinned = {"seed": trial["spec"]["seed"], "expected_runs": 20}
+    assert trial["submitted_spec"] == spec | {"epochs": 7, **pinned}
     assert "hidden" not in api.get("/v1/jobs").text
 
 

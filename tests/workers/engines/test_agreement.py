@@ -274,3 +274,14 @@ def test_bfloat16_keeps_weights_and_outputs_in_float32(one, export_model):
     assert mixed.outputs().dtype == np.float32
     assert moved(exact_run.weights(), mixed.weights())[0]
     assert_close(mixed.weights(), exact_run.weights(), 1e-2)
+
+
+def test_adam_trains_a_plugins_float64_weights(keras, one, export_model, monkeypatch):
+    def build(shape, _outputs):
+        return keras.Sequential([keras.Input(shape), keras.layers.Dense(3, dtype="float64")])
+
+    monkeypatch.setattr("fitd.plugins.load", lambda _name: build)
+    plugin = {"type": "Plugin", "plugin": "wide", "output_shape": [3]}
+    config = make_config([plugin, {"type": "Softmax"}], (4,))
+    start = export_model(config).get_weights()
+    assert all(moved(start, train(one, config, make_dataset(*blobs(8)), start, 8).weights()))

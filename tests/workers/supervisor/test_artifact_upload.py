@@ -69,6 +69,14 @@ def test_any_range_of_a_composite_artifact_can_be_downloaded(api, job, artifacts
         assert (response.status_code, response.content) == (206, content[first : last + 1])
 
 
+def test_a_composite_artifact_has_the_headers_of_a_whole_one(api, job):
+    composite, whole = (
+        api.get(f"/v1/jobs/{job}/artifacts/{name}").headers
+        for name in ("model.keras", "bundle.zip")
+    )
+    assert set(composite) == set(whole)
+
+
 def test_damage_to_the_bundle_is_reported_for_the_artifacts_inside_it(api, job, artifacts):
     sha256 = hashlib.sha256(artifacts["bundle.zip"].read_bytes()).hexdigest()
     api.service.files.remove(f"jobs/{job}/{sha256}")

@@ -6,6 +6,7 @@ import pytest
 
 from fitd.protocol import Log, StoredFile
 from tests.support.local_jobs import LocalJob
+from tests.support.training import dense
 from workers.supervisor.artifact_upload import upload_artifacts
 
 pytestmark = pytest.mark.engine
@@ -27,10 +28,20 @@ def test_the_three_files_of_a_model_take_the_space_of_one(api, spec, worker, tmp
     assert 2**20 < weights.bytes < sum(uploaded) < 1.1 * weights.bytes
 
 
-@pytest.mark.parametrize(("expected_runs", "is_compiled"), [(1, False), (5000, True)])
-def test_many_expected_runs_repay_compiling(
-    api, spec, worker, tmp_path, one, expected_runs, is_compiled
+@pytest.mark.parametrize(
+    ("noise", "is_compiled"),
+    [({"type": "Dropout", "rate": 0.5}, True), ({"type": "GaussianNoise", "stddev": 1}, False)],
+)
+def test_expected_runs_change_only_the_rounding(
+    api, spec, worker, tmp_path, one, noise, is_compiled
 ):
-    fields = {"model": {"preset": "mlp", "units": [4]}, "epochs": 1, "expected_runs": expected_runs}
-    log = LocalJob(api, worker, spec | fields, tmp_path).run(one).of_type(Log)
-    assert any(". XLA" in line.text for line in log) == (is_compiled or one.device.backend == "jax")
+    model = {"layers": [dense(8), noise, dense(3, "softmax")]}
+    spec = {**spec, "model": model, "epochs": 2, "seed": 0, "optimizer": "sgd"}
+    job = LocalJob(api, worker, spec, tmp_path)
+    alone = job.run(one)
+    shared = job.claim.spec.model_copy(update={"expected_runs": 5000})
+    job.claim = job.claim.model_copy(update={"spec": shared})
+    among_many = job.run(one)
+    assert among_many.history[2] == pytest.approx(alone.history[2], abs=1e-5)
+    compiled = [any(". XLA" in log.text for log in job.of_type(Log)) for job in (alone, among_many)]
+    assert compiled == ([True, True] if one.device.backend == "jax" else [False, is_compiled])

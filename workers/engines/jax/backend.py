@@ -49,7 +49,9 @@ class JaxBackend:
         )
         self.numerics: dict[str, str] = {}
 
-    def choose_mode(self, model: ModelConfig, batch_size: int, steps: int) -> tuple[str, str]:
+    def choose_mode(
+        self, model: ModelConfig, batch_size: int, steps: int, runs: int
+    ) -> tuple[str, str]:
         if model.chat:
             return "stepwise", "XLA a step at a time, since each is long."
         if self.device.accelerator == "cpu" and model.may_have_convolution:

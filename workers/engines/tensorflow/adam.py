@@ -24,7 +24,7 @@ class _SharedScalars:
     def _backend_update_step(
         self, gradients: list[Tensor], weights: list[keras.Variable], learning_rate: Tensor
     ) -> None:
-        if self.amsgrad:
+        if self.amsgrad or any(weight.dtype != "float32" for weight in weights):
             super()._backend_update_step(gradients, weights, learning_rate)  # type: ignore[misc]
             return
         step = tf.cast(self.iterations.value + 1, tf.float32)

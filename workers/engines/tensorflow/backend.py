@@ -61,8 +61,10 @@ class TensorFlowBackend:
         else:
             self.max_data_bytes = hardware.tensorflow_resident_bytes(accelerator, replicas)
 
-    def choose_mode(self, model: ModelConfig, batch_size: int, steps: int) -> tuple[str, str]:
-        return choose_mode(self.device, model, batch_size, steps)
+    def choose_mode(
+        self, model: ModelConfig, batch_size: int, steps: int, runs: int
+    ) -> tuple[str, str]:
+        return choose_mode(self.device, model, batch_size, steps, runs)
 
     def build_program(self, config: CompileConfig) -> TensorFlowProgram:
         on_one_cpu = self.device.accelerator == "cpu" and not is_distributed(self._strategy)
@@ -128,7 +130,9 @@ class TensorFlowBackend:
 
 def _cpu_substitutes(config: CompileConfig) -> Substitutes:
     """Return faster classes for one CPU. Several logical CPUs run what a TPU's cores would."""
-    dropouts: Substitutes = {Dropout: dropout.Dropout} if config.mode == "xla" else {}
+    # A model whose mode depends on the job's length must draw the same masks in every mode.
+    never_xla = config.mode == "graph" and config.model.may_have_convolution
+    dropouts: Substitutes = {} if never_xla else {Dropout: dropout.Dropout}
     return {
         **dropouts,
         Embedding: recurrent.Embedding,

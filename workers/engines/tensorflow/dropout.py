@@ -1,4 +1,7 @@
-"""A faster dropout for XLA on a CPU, where Philox random numbers cost more than a small layer."""
+"""A faster dropout for XLA on a CPU, where Philox random numbers cost more than a small layer.
+
+Unlike TensorFlow's random operations, it also draws the same masks with XLA and without.
+"""
 
 import math
 

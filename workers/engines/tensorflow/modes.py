@@ -8,6 +8,8 @@ import math
 from typing import Literal
 
 from fitd.protocol import Device
+from fitd.spec.layers.core import Dropout, GaussianNoise
+from fitd.spec.layers.recurrent import Bidirectional
 from workers.modeling.model_config import ModelConfig
 
 Mode = Literal["xla", "graph", "one_thread"]
@@ -20,9 +22,9 @@ _SMALL_STEP_MULTIPLICATIONS = 2_000_000
 
 
 def choose_mode(
-    device: Device, model: ModelConfig, batch_size: int, steps: int
+    device: Device, model: ModelConfig, batch_size: int, steps: int, runs: int
 ) -> tuple[Mode, str]:
-    """Return the mode for about `steps` steps, and a sentence for the job's log."""
+    """Return the mode for `runs` jobs of about `steps` steps, and a sentence for the job's log."""
     if device.accelerator == "tpu":
         return "graph", "TPUStrategy compiles each step."
     if device.replicas > 1:
@@ -33,7 +35,18 @@ def choose_mode(
         if model.has_plugin:
             return "graph", "Graph mode, since a plugin may use cuDNN, which XLA cannot compile."
         return "xla", "XLA, which fuses a step into few GPU kernels."
-    return _choose_for_one_cpu(model, batch_size, steps)
+    return _choose_for_one_cpu(model, batch_size, steps * (runs if _draws_alike(model) else 1))
+
+
+def _draws_alike(model: ModelConfig) -> bool:
+    """Whether it draws the same random numbers in every mode. Only fitd's own Dropout does."""
+    for node in model.leaf_nodes():
+        layer = node.layer.layer if isinstance(node.layer, Bidirectional) else node.layer
+        is_replaced = type(layer) is Dropout and model.precision == "float32"
+        has_dropout = getattr(layer, "dropout", 0) or getattr(layer, "recurrent_dropout", 0)
+        if has_dropout or (isinstance(layer, Dropout | GaussianNoise) and not is_replaced):
+            return False
+    return True
 
 
 def _choose_for_one_cpu(model: ModelConfig, batch_size: int, steps: int) -> tuple[Mode, str]:
