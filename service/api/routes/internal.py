@@ -79,10 +79,8 @@ async def claim_job(
             raise _WorkerGoneError
         return queue.claim(tx, worker_id, body, settings)
 
-    try_claim, group = (
-        partial(db.write_concurrently, claim, worker_id),
-        queue.Ability.of(body.device),
-    )
+    try_claim = partial(db.write_concurrently, claim, worker_id)
+    group = queue.Ability.of(body.device)
     try:
         response = await _long_poll(request, service, states.QUEUE_TOPIC, group, try_claim)
     except _WorkerGoneError:
