@@ -238,7 +238,8 @@ def measure_predictions(harness: Harness, classes: int = 2000, rows: int = 30_00
     data = {"dataset": upload(api, table), "target": "label", "task": "classification"}
     job = api.train({"data": data, "model": {"preset": "mlp", "units": [16]}, "epochs": 1})["id"]
     harness.worker = cap_memory(worker)
-    api.act(job, "predict", json={"rows": features(1).to_dicts()})  # Starts the process.
+    # This starts the inference process. A small request would start only the online one.
+    api.act(job, "predict", json={"rows": features(rows).to_dicts()}, params={"top_k": 1})
 
     def predict_request(count: int, **query: int) -> Send:
         body = json.dumps({"rows": features(count).to_dicts()}).encode()
