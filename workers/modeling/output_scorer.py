@@ -56,7 +56,7 @@ class OutputScorer:
             y_true, y_pred = inputs[spec.reads]
             targets_per_row = y_true.shape[0] // mask.shape[0]
             weights = mask if targets_per_row == 1 else ops.repeat(mask, targets_per_row)
-            if spec.type == "Accuracy":  # Keras's metric would be a fifth of a small step's graph.
+            if spec.type == "Accuracy":  # Keras's metric has many more operations to trace.
                 is_right = ops.equal(ops.argmax(y_pred, axis=-1), y_true)
                 state += [ops.sum(ops.where(is_right, weights, 0.0)), ops.sum(weights)]
                 continue

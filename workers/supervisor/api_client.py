@@ -211,8 +211,7 @@ class Lease(FileSource):
 
     def upload(self, path: Path) -> StoredFile:
         """Store a file on the service, under its hash."""
-        with path.open("rb") as file:
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        sha256 = sha256_of(path)
         max_sent = 0  # Sending the same chunks again in a retry does not count as progress.
 
         def read_chunks() -> Iterator[bytes]:
@@ -229,6 +228,11 @@ class Lease(FileSource):
             return _check_status(http.put(url, content=read_chunks(), headers=headers, timeout=300))
 
         return StoredFile.model_validate_json(self._client.call_with_retries(put).content)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _save(response: httpx.Response, path: Path) -> str:

@@ -5,7 +5,6 @@ described as extents of the bundle. What is left of them is joined with the othe
 into one file, the *pack*, since a durable upload costs about the same up to a megabyte.
 """
 
-import hashlib
 import struct
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from fitd.protocol import Artifact, CompositeFile, Extent, StoredFile
+from workers.supervisor.api_client import sha256_of
 
 _BUNDLE, _MODEL, _PACK = "bundle.zip", "model.keras", ".pack"
 _BLOCK_BYTES = 2**12
@@ -52,12 +52,10 @@ def upload_artifacts(
         stored = dict(zip(whole, pool.map(upload, whole.values()), strict=True))
 
     def describe(path: Path) -> CompositeFile:
-        with path.open("rb") as file:
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         extents = [
             Extent(file=stored[n], start=start, stop=stop) for n, start, stop in runs[path.name]
         ]
-        return CompositeFile(sha256=sha256, bytes=path.stat().st_size, extents=extents)
+        return CompositeFile(sha256=sha256_of(path), bytes=path.stat().st_size, extents=extents)
 
     return {name: stored.get(name) or describe(path) for name, path in files.items()}
 
