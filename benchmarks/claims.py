@@ -23,6 +23,7 @@ from pydantic import BaseModel
 from benchmarks.figures import format_spread, ratios, row
 from benchmarks.serving import DEVICE, SPEC
 from fitd import protocol
+from fitd.protocol.training import ClaimRequest, Ending, HandedBack, Report, Result, Succeeded
 from service.db import tables
 from service.db.database import Database, Transaction
 from service.db.tables import new_id
@@ -30,8 +31,8 @@ from service.settings import Settings
 from tests.support.cluster import free_port, temporary
 from tests.support.servers import Postgres
 
-RESULT = protocol.Result(epoch=1, stop_reason="epochs", timing={}, rows={}, scores={})
-SUCCEEDED = protocol.Succeeded(result=RESULT, epochs=1)
+RESULT = Result(epoch=1, stop_reason="epochs", timing={}, rows={}, scores={})
+SUCCEEDED = Succeeded(result=RESULT, epochs=1)
 ROUNDS, SETTLING_SECONDS, WATCHED_SECONDS = 5, 2, 10
 """Each idle worker renews its long poll once while it is watched."""
 
@@ -59,12 +60,12 @@ class SimulatedWorker:
     async def connect(cls, number: int, ports: list[int]) -> Self:
         return cls(number, await asyncio.open_connection("127.0.0.1", ports[number % len(ports)]))
 
-    async def run_job(self, ending: protocol.Ending) -> str | None:
+    async def run_job(self, ending: Ending) -> str | None:
         """Claim a job, report that it has ended in this way, and return its id."""
-        request = protocol.ClaimRequest(lease=secrets.token_hex(16), device=DEVICE)
+        request = ClaimRequest(lease=secrets.token_hex(16), device=DEVICE)
         if not (claim := await self._post(f"/workers/{self._id}/claim", "", request)):
             return None
-        job, report = json.loads(claim)["job"], protocol.Report(number=1, messages=[ending])
+        job, report = json.loads(claim)["job"], Report(number=1, messages=[ending])
         await self._post(f"/jobs/{job}/reports", request.lease, report)
         return job
 
@@ -105,7 +106,7 @@ async def circulate(ports: list[int], workers: int) -> float:
         worker = await SimulatedWorker.connect(number, ports)
         with contextlib.closing(worker.writer):
             while not stopping.is_set():
-                was_claimed = await worker.run_job(protocol.HandedBack())
+                was_claimed = await worker.run_job(HandedBack())
                 claims += bool(was_claimed)
 
     stopping = asyncio.Event()

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.figures import format_spread, ratios, row, time_call
-from fitd.protocol import Device, Epoch, Failed, Failure, Report
+from fitd.protocol.training import Device, Epoch, Failed, Failure, Report
 from tests.support.cluster import Cluster, free_port, temporary, until
 from workers.supervisor.api_client import ApiClient
 from workers.supervisor.outbox import Outbox

@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from fitd.errors import FitdError, InvalidInputError, TooLargeError, UnavailableError
-from fitd.protocol import AnswerOptions, Failure
+from fitd.protocol.inference import AnswerOptions
+from fitd.protocol.training import Failure
 
 VERSION_HEADER = "Fitd-Model-Version"
 _MAX_HEADER_WARNINGS, _MAX_HEADER_MESSAGE_LENGTH = 5, 300

@@ -16,7 +16,7 @@ from typing import Self
 
 from fitd import memory
 from fitd.chat import weights
-from fitd.protocol import ChatModel
+from fitd.protocol.plan import ChatModel
 from fitd.spec.pretrained import Lora
 
 MODEL_FOLDER, ADAPTER_FOLDER = "model", "adapter"

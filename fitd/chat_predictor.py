@@ -23,7 +23,7 @@ from fitd.predictor import Choices, Record
 from fitd.preprocessing.samples import names_in
 from fitd.preprocessing.subwords import TOKENIZER_FILE
 from fitd.pretrained import extra
-from fitd.protocol import ChatModel
+from fitd.protocol.plan import ChatModel
 from fitd.spec.parsing import parse
 
 _FIELDS = ("messages", *Sampling.model_fields)

@@ -12,7 +12,7 @@ import anyio
 import sqlalchemy as sa
 
 from fitd.errors import ConflictError, DiskFullError
-from fitd.protocol import Backbone, ChatModel
+from fitd.protocol.plan import Backbone, ChatModel
 from service.access import Authenticator
 from service.concurrency import SingleFlight, SubprocessRunner
 from service.db import tables

@@ -6,7 +6,7 @@ import time
 from typing import ClassVar
 
 from fitd.errors import ConflictError, DiskFullError, UnavailableError
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from fitd.errors import ForbiddenError
-from fitd.protocol import Device
+from fitd.protocol.training import Device
 from fitd.spec.job import Accelerator
 from service.db.database import Row, Transaction
 from service.db.tables import jobs, workers

@@ -14,11 +14,12 @@ from dataclasses import dataclass, field
 
 import anyio
 
-from fitd import online
 from fitd.answers import to_error, unless_disconnected
 from fitd.errors import UnavailableError
-from fitd.online import Answer, Cancel, Offer, Piece, Question, ServedModel
-from fitd.protocol import AnswerOptions, Failure
+from fitd.protocol import online
+from fitd.protocol.inference import AnswerOptions
+from fitd.protocol.online import Answer, Cancel, Offer, Piece, Question, ServedModel
+from fitd.protocol.training import Failure
 
 _WARM_COPIES = 3
 """How many workers hold each model that has an alias."""

@@ -7,7 +7,7 @@ import signal
 
 from fitd.errors import DiskFullError, FitdError, TooLargeError
 from fitd.memory import OUT_OF_MEMORY
-from fitd.protocol import Claim, Failed, Failure
+from fitd.protocol.training import Claim, Failed, Failure
 
 log = logging.getLogger(__name__)
 

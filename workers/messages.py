@@ -2,23 +2,16 @@
 
 The supervisor sends `Train`, `Stop`, `Infer`, `Downloaded`, `Load`, `Predict`, `Abandon` and
 `Unload`, and the children send the rest. The training process also sends messages of
-`fitd.protocol`, which the supervisor relays to the service.
+`fitd.protocol.training`, which the supervisor relays to the service.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fitd.protocol import (
-    AnswerOptions,
-    Claim,
-    Device,
-    Ending,
-    Failed,
-    Failure,
-    Inference,
-    StoredFile,
-)
+from fitd.protocol.files import StoredFile
+from fitd.protocol.inference import AnswerOptions, Inference
+from fitd.protocol.training import Claim, Device, Ending, Failed, Failure
 from workers.cached_files import CacheFolder
 
 

@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
 from fitd.errors import FitdError, NotFoundError
-from fitd.protocol import Artifact, StoredFile, extents_of
+from fitd.protocol.files import Artifact, StoredFile, extents_of
 from service import pretrained
 from service.context import Service
 from service.errors import DamagedFileError

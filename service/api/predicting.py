@@ -11,13 +11,15 @@ from fastapi import Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from fitd import online
 from fitd.answers import PredictionQuery, to_response, warning_headers
 from fitd.chat.messages import Message
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
-from fitd.online import ServedModel
-from fitd.protocol import AnswerOptions, Part, StoredFile
+from fitd.protocol import online
+from fitd.protocol.files import StoredFile
+from fitd.protocol.inference import AnswerOptions
+from fitd.protocol.online import ServedModel
+from fitd.protocol.plan import Part
 from fitd.spec.base import Section
 from fitd.spec.parsing import parse
 from service.api import uploads

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 import sqlalchemy as sa
 
 from fitd import __version__
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.context import Service
 from service.db.database import Row, Transaction
 

@@ -38,7 +38,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fitd.notice import Notice
 from fitd.preprocessing.cells import ColumnType, Spelling
-from fitd.protocol import Part as Part
+from fitd.protocol.plan import Part as Part
 
 
 @dataclass(frozen=True)

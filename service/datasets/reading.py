@@ -15,7 +15,7 @@ from typing import Any
 import anyio
 
 from fitd.errors import FitdError
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.context import Service
 from service.datasets import builtin, readers, records
 from service.datasets.importing import steps

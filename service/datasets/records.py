@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from fitd.errors import ConflictError, NotFoundError, suggest
 from fitd.notice import Notice
 from fitd.preprocessing.cells import ColumnType
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.access import Caller
 from service.datasets.builtin import BUILTINS
 from service.datasets.profile import Dialect, Part, ReadOptions

@@ -16,7 +16,8 @@ from pydantic import BaseModel
 from fitd.chat.stored import CONVERSATIONS
 from fitd.errors import InvalidInputError
 from fitd.preprocessing.stored import StoredTable
-from fitd.protocol import Part, Shard, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.plan import Part, Shard
 from service.datasets.profile import Profile, StoredArray
 
 _VALUES_PER_CHUNK = 2**22

@@ -12,7 +12,7 @@ from collections.abc import Collection
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.errors import DamagedFileError
 from service.files.hashes import matches
 from service.files.stores import Store

@@ -19,7 +19,7 @@ import anyio
 from filelock import BaseFileLock, FileLock, Timeout
 
 from fitd.errors import InvalidInputError, UnavailableError
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.errors import DamagedFileError, OutageError
 from service.files.cache import LocalCache
 from service.files.hashes import matches, sha256_of, too_large_to_hash

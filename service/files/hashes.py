@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 
 HASHED_BYTES = 256 * 2**20
 """More than this is checked by size alone, since hashing it would keep a request waiting."""

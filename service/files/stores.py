@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
-from fitd.protocol import Extent
+from fitd.protocol.files import Extent
 
 PART_BYTES = 8 * 2**20
 """The most that is read or transferred at once."""

@@ -7,12 +7,12 @@ from contextlib import aclosing
 import anyio
 import pydantic_core
 
-from fitd import online
 from fitd.chat.messages import Message
 from fitd.chat.sampling import Delta, Finish, Sampling
 from fitd.errors import InvalidInputError
-from fitd.online import ServedModel
-from fitd.protocol import AnswerOptions
+from fitd.protocol import online
+from fitd.protocol.inference import AnswerOptions
+from fitd.protocol.online import ServedModel
 from service.context import Service
 from service.datasets.profile import ReadOptions
 from service.inference.requests import open_inference

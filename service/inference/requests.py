@@ -18,19 +18,19 @@ import sqlalchemy as sa
 from fitd.answers import to_error
 from fitd.errors import UnavailableError
 from fitd.notice import Notice
-from fitd.online import ServedModel
 from fitd.preprocessing.document import Preprocessing
-from fitd.protocol import (
+from fitd.protocol.files import StoredFile
+from fitd.protocol.inference import (
     AnswerOptions,
     DatasetPrediction,
     Evaluation,
-    Failure,
     Inference,
     InferenceRequest,
-    Part,
     Prediction,
-    StoredFile,
 )
+from fitd.protocol.online import ServedModel
+from fitd.protocol.plan import Part
+from fitd.protocol.training import Failure
 from service import fleet, preparation
 from service.context import Service
 from service.datasets import intake

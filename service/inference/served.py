@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
-from fitd.online import ServedModel
 from fitd.preprocessing.document import Preprocessing
+from fitd.protocol.online import ServedModel
 from service import pretrained
 from service.context import Service
 from service.db.database import Transaction

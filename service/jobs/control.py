@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from fitd.errors import ConflictError
 from fitd.notice import Notice
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service import pretrained
 from service.access import Caller
 from service.context import Service

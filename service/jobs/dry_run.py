@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field
 
 from fitd.notice import Notice
 from fitd.preprocessing.inputs import Arrays
-from fitd.protocol import ChatModel, DataPlan, Part, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.plan import ChatModel, DataPlan, Part
 from fitd.spec.base import INPUT
 from fitd.spec.pretrained import Lora
 from fitd.spec.summary import LayerSummary, Summary

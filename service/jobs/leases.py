@@ -11,9 +11,24 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from fitd import protocol
 from fitd.errors import ConflictError, InvalidInputError
-from fitd.protocol import DataPlan, Directive, Failure, Report, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.plan import DataPlan
+from fitd.protocol.training import (
+    BestWeights,
+    Checkpointed,
+    Directive,
+    Ending,
+    Epoch,
+    Failed,
+    Failure,
+    Log,
+    Message,
+    Progress,
+    Report,
+    Succeeded,
+    Warned,
+)
 from service import fleet
 from service.db.database import Row, Transaction
 from service.db.tables import epochs, jobs, logs
@@ -89,7 +104,7 @@ def apply_report(
     for message in report.messages:
         _check_epoch(message)
         _apply_message(job, message, changes)
-        if isinstance(message, protocol.Checkpointed | protocol.BestWeights):
+        if isinstance(message, Checkpointed | BestWeights):
             saved_keys.append(message.file.key)
 
     # An attempt that resumed from a checkpoint repeats epochs, and its rows replace the old ones.
@@ -99,43 +114,43 @@ def apply_report(
     if changes.log_lines:
         tx.run(logs.insert().values(job_id=job.id, text="".join(changes.log_lines)))
     job = states.add_events(tx, job, changes.events, **changes.values)
-    if report.messages and isinstance(ending := report.messages[-1], protocol.Ending):
+    if report.messages and isinstance(ending := report.messages[-1], Ending):
         job = _end_attempt(tx, job, ending, settings)
     records.update_bytes(tx, job)
     current_keys = {file.key for file in records.stored_files(job)}
     return [key for key in saved_keys if key not in current_keys]
 
 
-def _apply_message(job: Row, message: protocol.Message, changes: _Changes) -> None:
+def _apply_message(job: Row, message: Message, changes: _Changes) -> None:
     """Add the effect of one message to `changes`."""
     values = changes.values
     match message:
-        case protocol.Epoch():
+        case Epoch():
             row = {"attempt": job.attempt, **message.model_dump(exclude={"kind"})}
             changes.events.append(("epoch", row))
             values["metrics"] = message.metrics
-        case protocol.Progress():
+        case Progress():
             position = message.model_dump(exclude={"kind", "trained_seconds"})
             values["progress"] = (job.progress or {}) | position
             values["trained_seconds"] = message.trained_seconds
-        case protocol.Log():
+        case Log():
             changes.log_lines.append(message.text)
-        case protocol.Warned():
+        case Warned():
             if (notice := message.notice.model_dump(mode="json")) not in values["warnings"]:
                 values["warnings"].append(notice)
                 changes.events.append(("warning", notice))
-        case protocol.Checkpointed():
+        case Checkpointed():
             _check_file_key(job, message.file)
             values["checkpoint"] = message.model_dump(exclude={"kind"})
-        case protocol.BestWeights():
+        case BestWeights():
             _check_file_key(job, message.file)
             values["best_weights"] = message.model_dump(exclude={"kind"})
 
 
-def _end_attempt(tx: Transaction, job: Row, ending: protocol.Ending, settings: Settings) -> Row:
+def _end_attempt(tx: Transaction, job: Row, ending: Ending, settings: Settings) -> Row:
     """Move the job on from `running`. On success, its artifacts become available for download."""
     match ending:
-        case protocol.Succeeded(result=result):
+        case Succeeded(result=result):
             for file in records.files_behind(ending.artifacts.values()):
                 _check_file_key(job, file)
             # An earlier attempt may have gone further than the one that finished.
@@ -145,9 +160,9 @@ def _end_attempt(tx: Transaction, job: Row, ending: protocol.Ending, settings: S
             listing.record_scores(tx, job, result)
             outcome |= {"checkpoint": None, "best_weights": None}
             return states.transition(tx, job, "succeeded", **outcome)
-        case protocol.Failed(retry=True):
+        case Failed(retry=True):
             return _retry_or_fail(tx, job, ending.failure, settings)
-        case protocol.Failed():
+        case Failed():
             return states.transition(tx, job, "failed", error=ending.failure.model_dump())
         case _:
             return _release(tx, job)
@@ -189,7 +204,7 @@ def _release(tx: Transaction, job: Row, **values: Any) -> Row:
     return states.transition(tx, job, "paused" if job.request == "pause" else "queued", **values)
 
 
-def _check_epoch(message: protocol.Message) -> None:
+def _check_epoch(message: Message) -> None:
     """Refuse an epoch that does not fit the database's 32-bit integers."""
     epoch = getattr(message, "epochs", getattr(message, "epoch", 0))
     if not 0 <= epoch < 2**31:

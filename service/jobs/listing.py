@@ -12,7 +12,8 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 
 from fitd.errors import InvalidInputError
-from fitd.protocol import Part, Result
+from fitd.protocol.plan import Part
+from fitd.protocol.training import Result
 from service.db.database import Row, Transaction
 from service.db.pages import Page, find_number
 from service.db.tables import datasets, job_datasets, job_metadata, job_scores, job_search, jobs

@@ -13,7 +13,9 @@ from typing import Literal, NamedTuple, Self
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from fitd.protocol import Claim, ClaimRequest, DataPlan, Device, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.plan import DataPlan
+from fitd.protocol.training import Claim, ClaimRequest, Device
 from fitd.spec.job import ResolvedSpec
 from service import fleet
 from service.db.database import Row, Transaction

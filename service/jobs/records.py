@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from fitd.errors import ConflictError, NotFoundError, suggest
 from fitd.notice import Notice
-from fitd.protocol import Artifact, Failure, Log, Result, Scores, StoredFile, extents_of
+from fitd.protocol.files import Artifact, StoredFile, extents_of
+from fitd.protocol.training import Failure, Log, Result, Scores
 from fitd.spec.job import Accelerator, Precision
 from service.access import Caller
 from service.db.database import Row, Transaction

@@ -13,7 +13,7 @@ import anyio
 import sqlalchemy as sa
 
 from fitd.errors import ConflictError, FitdError, InvalidInputError
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.context import Service
 from service.datasets.builtin import BUILTINS
 from service.db.database import Transaction

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fitd.errors import ConflictError
-from fitd.protocol import Failure
+from fitd.protocol.training import Failure
 from service.db.database import Row
 
 

@@ -9,8 +9,8 @@ import anyio
 import sqlalchemy as sa
 
 from fitd.errors import ConflictError, InvalidInputError, NotFoundError
-from fitd.online import ServedModel
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.online import ServedModel
 from service.access import Caller
 from service.context import Service
 from service.db.database import Row, Transaction

@@ -6,8 +6,10 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from fitd.errors import NotFoundError, suggest
-from fitd.online import ServedModel
-from fitd.protocol import Part, Scores, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.online import ServedModel
+from fitd.protocol.plan import Part
+from fitd.protocol.training import Scores
 from service.db.database import Row, Transaction
 from service.db.pages import Page, paginate
 from service.db.tables import model_aliases, model_versions, models

@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fitd.errors import ConflictError, InvalidInputError
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.context import STORE_ID_KEY, bind_store
 from service.db.database import Database
 from service.files.files import open_store

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from fitd.errors import ConflictError, InvalidInputError, NotFoundError
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.context import bind_store
 from service.datasets.builtin import BUILTINS
 from service.db import tables

@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 
 from fitd.errors import ConflictError, NotFoundError
-from fitd.protocol import DataPlan, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.plan import DataPlan
 from service.datasets.records import stored_files as dataset_files
 from service.db.database import Database, Row, Transaction
 from service.db.tables import (

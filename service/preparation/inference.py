@@ -19,7 +19,7 @@ from fitd.preprocessing.features import Vector
 from fitd.preprocessing.inputs import Arrays, ImageColumn, Input, Table
 from fitd.preprocessing.outputs import Classes, MultiLabel, Output
 from fitd.preprocessing.samples import join_arrays, names_to_keep
-from fitd.protocol import Part, Selection
+from fitd.protocol.plan import Part, Selection
 from service.datasets import readers
 from service.datasets.profile import Column, Profile, ReadOptions, Upload
 from service.datasets.stored import StoredDataset, Subset
@@ -67,7 +67,7 @@ def prepare_evaluation(
 
 
 class StoredRows(NamedTuple):
-    """Consecutive rows of a stored dataset, as `protocol.DatasetPrediction` describes them."""
+    """Consecutive rows of a stored dataset, as `DatasetPrediction` describes them."""
 
     data: Selection
     start: int
@@ -125,7 +125,7 @@ def _check_samples(
 
 
 class PredictionInput(NamedTuple):
-    """A file of samples for a worker, in the form that `protocol.Prediction.samples` describes."""
+    """A file of samples for a worker, in the form that `Prediction.samples` describes."""
 
     form: Literal["table", "arrays", "images", "chat"]
     path: Path

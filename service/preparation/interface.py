@@ -14,7 +14,8 @@ from fitd.chat.template import ChatTemplate
 from fitd.notice import Notice
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.outputs import Classes, Numbers, same_targets
-from fitd.protocol import ChatModel, DataPlan, Part, Selection, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.plan import ChatModel, DataPlan, Part, Selection
 from fitd.spec.base import MAX_STEPS
 from fitd.spec.data import Data
 from service.datasets.stored import StoredDataset

@@ -13,7 +13,7 @@ from fitd.preprocessing import cells
 from fitd.preprocessing.cells import positions
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.outputs import Classes, MultiLabel, Numbers
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from fitd.spec.data import Data
 from service.datasets.stored import Factorized, Subset
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing.columns import Source
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from service.datasets.stored import Subset
 
 _POINTER = "/data/sample_weight"

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fitd.notice import Notice
 from fitd.preprocessing.document import Preprocessing
-from fitd.protocol import Selection
+from fitd.protocol.plan import Selection
 from fitd.spec.job import ResolvedSpec
 from service.datasets.stored import Subset
 from service.preparation.interface import PreparedData

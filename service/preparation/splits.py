@@ -17,7 +17,7 @@ from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing import cells
 from fitd.preprocessing.document import Preprocessing
-from fitd.protocol import Part, Selection, Shard
+from fitd.protocol.plan import Part, Selection, Shard
 from service.datasets.stored import Subset
 from service.preparation.folds import Folds
 from service.preparation.interface import PreparationRequest

@@ -23,7 +23,7 @@ from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing import row_checks
 from fitd.preprocessing.document import Preprocessing
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from fitd.spec.data import Data
 from service.datasets.stored import StoredDataset
 from service.preparation import splits, upload_warnings

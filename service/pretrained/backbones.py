@@ -13,7 +13,8 @@ from typing import TypeVar
 
 from fitd.errors import FitdError, InvalidInputError, UnavailableError, suggest
 from fitd.pretrained import extra
-from fitd.protocol import Backbone, ChatModel, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.plan import Backbone, ChatModel
 from service.context import Service
 from service.pretrained import folders, hub, hub_errors, names
 from service.pretrained.repository import NAME_POINTER, REVISION_POINTER, FileKey, describe

@@ -7,7 +7,7 @@ from typing import Any
 import anyio
 
 from fitd.chat_bundle import MODEL_FOLDER
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.context import Service
 from service.errors import DamagedFileError
 from service.files.stores import Store

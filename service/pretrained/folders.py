@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fitd.errors import InvalidInputError
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.files.hashes import memoized_sha256
 from service.pretrained import repository
 from service.pretrained.repository import CONFIG, NAME_POINTER, FileKey

@@ -16,7 +16,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from fitd.errors import FitdError, InvalidInputError
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from fitd.spec.pretrained import ModelName
 from service.files.hashes import memoized_sha256
 from service.pretrained import hub_errors, repository

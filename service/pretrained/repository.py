@@ -10,7 +10,8 @@ import yaml
 from fitd.chat.config import is_decoder, read_decoder
 from fitd.errors import InvalidInputError
 from fitd.pretrained.architectures import CONFIG_FILES, read_architecture
-from fitd.protocol import Backbone, ChatModel, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.plan import Backbone, ChatModel
 from service.limits import MIB, Limits
 from service.pretrained import chat_files
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import anyio
 
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.access import Caller
 from service.context import Service
 from service.datasets.implicit import fingerprint, reuse

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from fitd.errors import ConflictError, NotFoundError
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.access import Caller
 from service.db.database import Row, Transaction
 from service.db.pages import Page, paginate

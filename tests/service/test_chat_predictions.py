@@ -11,10 +11,11 @@ from http.client import HTTPConnection
 import pytest
 
 import fitd
-from fitd import chat_bundle, memory, online
+from fitd import chat_bundle, memory
 from fitd.chat.messages import Message
 from fitd.chat.sampling import Delta, Finish, Sampling
 from fitd.errors import InvalidInputError, UnavailableError
+from fitd.protocol import online
 from service.inference.chat import generate
 from service.inference.served import find_job_model
 from tests.support import chat_jobs, chat_worker, tiny_decoders

@@ -9,7 +9,7 @@ from fitd.chat.template import ChatTemplate
 from fitd.chat.weights import write_adapters
 from fitd.preprocessing.chat import Chat
 from fitd.preprocessing.document import Preprocessing
-from fitd.protocol import ChatModel
+from fitd.protocol.plan import ChatModel
 from fitd.spec.pretrained import Lora
 from tests.support import tiny_decoders
 

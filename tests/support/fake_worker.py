@@ -5,7 +5,9 @@ import secrets
 
 from websockets.sync.client import connect
 
-from fitd import online, protocol
+from fitd import protocol
+from fitd.protocol import online
+from fitd.protocol.training import Failure
 
 
 class FakeWorker:
@@ -97,7 +99,7 @@ class FakeOnlineWorker:
         return online.unpack(self.socket.recv(timeout=20))
 
     def answer(self, question, body=b"", code=None):
-        failure = code and protocol.Failure(code=code, message="It broke.", hint="")
+        failure = code and Failure(code=code, message="It broke.", hint="")
         self.socket.send(online.pack(online.Answer(number=question.number, failure=failure), body))
 
 

@@ -5,7 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from fitd.protocol import Claim, Epoch, Failed, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.training import Claim, Epoch, Failed
 from tests.support.samples import as_cached
 from workers.cached_files import CacheFolder
 from workers.data.files import Downloads

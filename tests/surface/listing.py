@@ -19,7 +19,7 @@ import fitd.cli
 import fitd.errors
 import service.__main__
 import workers.__main__
-from fitd.protocol import DataPlan
+from fitd.protocol.plan import DataPlan
 from service.api.app import create_app
 from service.context import Service
 from service.limits import Limits

@@ -18,7 +18,7 @@ from fitd.preprocessing.inputs import Arrays, ImageColumn, Input, Series, Table
 from fitd.preprocessing.outputs import Classes, Numbers, to_labels
 from fitd.preprocessing.panel import Panel
 from fitd.preprocessing.stored import StoredTable
-from fitd.protocol import Shard
+from fitd.protocol.plan import Shard
 from fitd.spec.base import OUTPUT
 from workers.data.array_cache import cached_array, memory_map
 from workers.data.dataset import SAMPLE_WEIGHT, Array, Field, Rows, input_key, target_key

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from fitd.protocol import Failed, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.training import Failed
 from workers.cached_files import CacheFolder
 from workers.messages import Download, Downloaded
 

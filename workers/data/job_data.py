@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from fitd.protocol import DataPlan, Part, Selection, Shard
+from fitd.protocol.plan import DataPlan, Part, Selection, Shard
 from workers.data.dataset import Array, ArrayDataset, Dataset, Rows
 from workers.data.encoding import ShardEncoder
 from workers.data.files import JobFiles

@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fitd.chat.tokens import Conversations
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from workers.data.dataset import PADDING, ArrayDataset, Field, Rows
 
 NONE, SHARED = -1, 0

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from fitd import plugins
 from fitd.preprocessing.subwords import padded_lengths
 from fitd.pretrained import extra
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from fitd.spec.augment import AnyAugmentation
 from workers.data.dataset import Array, ArrayDataset, Dataset
 from workers.engines.compile_config import CompileConfig, DataLayout, FieldLayout, TextLayout

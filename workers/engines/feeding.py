@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from workers.data.dataset import PADDING, Array, Dataset, Field, Rows
 from workers.engines.compile_config import DataLayout, FieldLayout, round_up
 

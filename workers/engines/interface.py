@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
-    from fitd.protocol import Device
+    from fitd.protocol.training import Device
     from workers.data.dataset import Array
     from workers.engines.compile_config import CompileConfig
     from workers.engines.feeding import Block

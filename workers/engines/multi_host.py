@@ -28,7 +28,7 @@ from typing import IO, TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from workers.data.dataset import PADDING, Array, ArrayDataset, Batch, Field, Rows
 from workers.engines.compile_config import CompileConfig, DataLayout
 from workers.engines.engine import AugmentConfig, Datasets, Engine

@@ -16,7 +16,7 @@ from fitd.notice import Notice
 from fitd.predictor import Choices, Predictor, Record
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.samples import as_records, names_in, names_to_keep
-from fitd.protocol import AnswerOptions, Prediction
+from fitd.protocol.inference import AnswerOptions, Prediction
 
 _CHAT_ROW = '{"messages": [...]}'
 

@@ -12,7 +12,7 @@ from fitd.errors import TooLargeError
 from fitd.notice import Notice
 from fitd.predictor import Record
 from fitd.preprocessing.samples import names_in, names_to_keep
-from fitd.protocol import AnswerOptions, DatasetPrediction, Prediction
+from fitd.protocol.inference import AnswerOptions, DatasetPrediction, Prediction
 from workers.data.files import JobFiles
 from workers.inference import bodies
 

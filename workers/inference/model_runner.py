@@ -13,7 +13,9 @@ from fitd import bundle, chat_bundle
 from fitd.chat_predictor import ChatPredictor
 from fitd.predictor import Predictor
 from fitd.preprocessing.document import Preprocessing
-from fitd.protocol import Backbone, DatasetPrediction, Evaluation, Prediction, Scores
+from fitd.protocol.inference import DatasetPrediction, Evaluation, Prediction
+from fitd.protocol.plan import Backbone
+from fitd.protocol.training import Scores
 from fitd.spec.job import ResolvedSpec
 from workers.data.encoding import ShardEncoder
 from workers.data.files import Downloads, JobFiles

@@ -11,7 +11,8 @@ from fitd.predictor import Record
 from fitd.preprocessing.cells import as_strings
 from fitd.preprocessing.inputs import Arrays
 from fitd.preprocessing.samples import join_arrays, names_to_keep
-from fitd.protocol import DatasetPrediction, Shard
+from fitd.protocol.inference import DatasetPrediction
+from fitd.protocol.plan import Shard
 from workers.data.encoding import ShardEncoder
 from workers.data.job_data import shard_starts
 from workers.inference.bodies import check_can_keep

@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from fitd.chat.decoder import DecoderMath
-from fitd.protocol import Scores
+from fitd.protocol.training import Scores
 from workers.data.dataset import Batch
 from workers.data.packing import TARGET_FIELDS, TOKEN_FIELDS
 from workers.modeling.adapter_stacks import AdapterStacks

@@ -14,7 +14,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from fitd.protocol import Scores
+from fitd.protocol.training import Scores
 from fitd.spec.metrics import score_key
 from workers.data.dataset import Batch
 from workers.modeling.forecast_scorer import ForecastScorer

@@ -12,7 +12,7 @@ from fitd.preprocessing.horizon import Horizon
 from fitd.preprocessing.inputs import Scaling
 from fitd.preprocessing.outputs import Classes, Output
 from fitd.pretrained.architectures import Architecture
-from fitd.protocol import Backbone
+from fitd.protocol.plan import Backbone
 from fitd.spec import losses
 from fitd.spec.base import Shape, for_name
 from fitd.spec.job import Precision, ResolvedSpec

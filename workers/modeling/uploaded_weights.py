@@ -9,7 +9,7 @@ import keras
 
 from fitd import tensor_file
 from fitd.errors import InvalidInputError
-from fitd.protocol import UploadedWeights
+from fitd.protocol.plan import UploadedWeights
 from fitd.spec.base import Shape
 from fitd.spec.layers.external import Application
 from workers.data.dataset import Array

@@ -5,7 +5,7 @@ from typing import Any
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.inputs import augmented_inputs
 from fitd.preprocessing.outputs import MultiLabel
-from fitd.protocol import Backbone
+from fitd.protocol.plan import Backbone
 from fitd.spec.job import ResolvedSpec
 from workers.data.dataset import SAMPLE_WEIGHT, input_key, target_key
 from workers.data.encoding import row_offsets

@@ -4,7 +4,7 @@ import gc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from fitd.protocol import Failure
+from fitd.protocol.training import Failure
 from workers import failures
 from workers.child import Parent
 from workers.engines.devices.options import EngineOptions

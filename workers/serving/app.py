@@ -17,7 +17,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from fitd import __version__, online
+from fitd import __version__
 from fitd.answers import VERSION_HEADER, PredictionQuery, to_error, to_response, unless_disconnected
 from fitd.errors import (
     FitdError,
@@ -27,7 +27,8 @@ from fitd.errors import (
     UnavailableError,
     suggest,
 )
-from fitd.protocol import Failure
+from fitd.protocol import online
+from fitd.protocol.training import Failure
 from fitd.spec.parsing import parse
 from workers.serving import batching
 from workers.serving.loading import AnyPredictor, Scheduler, start_scheduler

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from fitd.notice import Notice
 from fitd.predictor import Encoded, Predictor, Record
-from fitd.protocol import AnswerOptions, Failure
+from fitd.protocol.inference import AnswerOptions
+from fitd.protocol.training import Failure
 from workers import failures
 from workers.inference import bodies
 

@@ -7,7 +7,7 @@ from collections.abc import Generator
 
 from fitd.chat.sampling import Delta
 from fitd.chat_predictor import ChatPredictor, to_prediction
-from fitd.protocol import Failure
+from fitd.protocol.training import Failure
 from workers import failures
 from workers.inference import bodies, chat_rows
 from workers.serving.batching import Request

@@ -18,9 +18,12 @@ import tenacity
 from pydantic import BaseModel
 from websockets.asyncio.client import connect
 
-from fitd import online, protocol
+from fitd import protocol
 from fitd.errors import DiskFullError
-from fitd.protocol import Claim, Device, Directive, Failure, Inference, Report, StoredFile
+from fitd.protocol import online
+from fitd.protocol.files import StoredFile
+from fitd.protocol.inference import Inference, InferenceRequest
+from fitd.protocol.training import Claim, ClaimRequest, Device, Directive, Failure, Report
 from workers.failures import (
     DamagedFileError,
     LeaseLostError,
@@ -70,7 +73,7 @@ class ApiClient:
 
     def claim_job(self, device: Device) -> "tuple[Claim, Lease] | None":
         """Long-poll for a job that `device` can run. Return None if there is none yet."""
-        request = protocol.ClaimRequest(lease=secrets.token_hex(16), device=device)
+        request = ClaimRequest(lease=secrets.token_hex(16), device=device)
         if not (content := self._claim(f"{self._worker_path}/claim", request)):
             return None
         claim = Claim.model_validate_json(content)
@@ -80,7 +83,7 @@ class ApiClient:
         self, plugins: tuple[str, ...], pretrained: bool
     ) -> "tuple[Inference, Lease] | None":
         """Long-poll for a prediction or an evaluation. Return None if there is none yet."""
-        request = protocol.InferenceRequest(
+        request = InferenceRequest(
             lease=secrets.token_hex(16), plugins=plugins, pretrained=pretrained
         )
         if not (content := self._claim("/inferences/claim", request)):

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from fitd.protocol import Artifact, CompositeFile, Extent, StoredFile
+from fitd.protocol.files import Artifact, CompositeFile, Extent, StoredFile
 from workers.supervisor.api_client import sha256_of
 
 _BUNDLE, _MODEL, _PACK = "bundle.zip", "model.keras", ".pack"

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 
 from fitd.errors import UnavailableError
 from fitd.notice import Notice
-from fitd.protocol import Claim, Directive, Failed, HandedBack, Log, Message, Warned
+from fitd.protocol.training import Claim, Directive, Failed, HandedBack, Log, Message, Warned
 from workers import failures
 from workers.child import Child, ChildDiedError
 from workers.failures import DamagedFileError, LeaseLostError

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from workers.cached_files import CacheFolder
 from workers.supervisor.api_client import FileSource
 

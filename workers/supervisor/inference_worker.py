@@ -11,7 +11,8 @@ from typing import Any
 
 from fitd import plugins
 from fitd.pretrained import extra
-from fitd.protocol import Failure, Inference
+from fitd.protocol.inference import Inference
+from fitd.protocol.training import Failure
 from workers import failures
 from workers.child import Child, ChildDiedError
 from workers.engines.devices import hardware

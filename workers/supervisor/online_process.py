@@ -13,8 +13,10 @@ from functools import partial
 from pathlib import Path
 
 from fitd import chat_bundle, memory
-from fitd.online import ServedModel
-from fitd.protocol import AnswerOptions, Failure, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.inference import AnswerOptions
+from fitd.protocol.online import ServedModel
+from fitd.protocol.training import Failure
 from workers import failures
 from workers.child import Child, ChildDiedError
 from workers.engines.devices import hardware

@@ -8,10 +8,12 @@ from functools import partial
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from fitd import online, plugins
-from fitd.online import Answer, Cancel, Offer, Piece, Question, Status
+from fitd import plugins
 from fitd.pretrained import extra
-from fitd.protocol import AnswerOptions, Failure
+from fitd.protocol import online
+from fitd.protocol.inference import AnswerOptions
+from fitd.protocol.online import Answer, Cancel, Offer, Piece, Question, Status
+from fitd.protocol.training import Failure
 from workers.supervisor.api_client import ApiClient
 from workers.supervisor.online_process import OnlineProcess
 

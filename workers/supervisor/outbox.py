@@ -12,13 +12,13 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from fitd import protocol
 from fitd.notice import Notice
-from fitd.protocol import (
+from fitd.protocol.training import (
     BestWeights,
     Checkpointed,
     Ending,
     Failed,
+    HandedBack,
     Log,
     Message,
     Progress,
@@ -89,7 +89,7 @@ class Outbox:
             if ending.kind == "succeeded":
                 ending.artifacts = upload_artifacts(finished.artifacts, self._lease.upload)
         except LeaseLostError:
-            ending = protocol.HandedBack()
+            ending = HandedBack()
         except Exception as error:
             ending = failures.from_supervisor_error(error)
         with self._changed:

@@ -11,7 +11,7 @@ from pathlib import Path
 import tenacity
 
 from fitd.errors import UnavailableError
-from fitd.protocol import Device
+from fitd.protocol.training import Device
 from workers.child import Child, ChildDiedError
 from workers.engines.device_choice import TPU_FAILED
 from workers.engines.devices import installs

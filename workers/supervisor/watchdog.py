@@ -4,7 +4,7 @@ import contextlib
 import time
 from pathlib import Path
 
-from fitd.protocol import Progress
+from fitd.protocol.training import Progress
 from workers.messages import Stop, Stopping
 
 STOP_GRACE_SECONDS = 3

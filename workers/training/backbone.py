@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import keras
 import numpy as np
 
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from workers.cached_files import CacheFolder
 from workers.data.array_cache import cached_array
 from workers.data.dataset import Array, ArrayDataset, Dataset, Field, input_key

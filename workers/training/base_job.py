@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import fitd
-from fitd.protocol import Part, Result, Succeeded
+from fitd.protocol.plan import Part
+from fitd.protocol.training import Result, Succeeded
 from workers.data.dataset import Array
 from workers.engines.engine import Engine
 from workers.engines.feeding import Feed

@@ -23,7 +23,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
-from fitd.protocol import Scores
+from fitd.protocol.training import Scores
 from workers.data.dataset import Array
 from workers.training.schedules import BestScore, PlateauState
 

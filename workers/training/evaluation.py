@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.preprocessing.outputs import Classes, Numbers
-from fitd.protocol import Scores
+from fitd.protocol.training import Scores
 from workers.data.dataset import Array, Dataset, Rows, target_key
 from workers.engines.feeding import Feed
 from workers.engines.step_runner import AfterCall, StepRunner

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from fitd.protocol import Claim, Epoch, Part, Progress, Scores
+from fitd.protocol.plan import Part
+from fitd.protocol.training import Claim, Epoch, Progress, Scores
 from fitd.spec.schedule import Plateau, Watch
 from workers.data.dataset import Array
 from workers.data.job_data import shard_starts

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from fitd.protocol import Fold, Folds, Scores
+from fitd.protocol.training import Fold, Folds, Scores
 from workers.data.dataset import PADDING, Array, Dataset, Rows, input_key
 from workers.data.sampling import BatchSampler
 from workers.engines.feeding import Feed

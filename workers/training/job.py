@@ -10,7 +10,8 @@ import numpy as np
 
 from fitd.preprocessing.inputs import augmented_inputs
 from fitd.preprocessing.panel import Panel
-from fitd.protocol import Backbone, Claim, Result
+from fitd.protocol.plan import Backbone
+from fitd.protocol.training import Claim, Result
 from workers.data.dataset import Array, Dataset, Rows, input_key
 from workers.data.job_data import JobData
 from workers.engines.compile_config import round_up

@@ -15,7 +15,8 @@ import numpy as np
 
 from fitd import bundle
 from fitd.pretrained.head import feature_normalizations, head_recipe
-from fitd.protocol import Part, Result
+from fitd.protocol.plan import Part
+from fitd.protocol.training import Result
 from workers.data.dataset import Array, Dataset, input_key
 from workers.data.job_data import JobData
 from workers.data.sampling import BatchSampler

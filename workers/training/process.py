@@ -8,7 +8,7 @@ import queue
 import traceback
 
 from fitd.errors import FitdError
-from fitd.protocol import Failed, Failure, HandedBack
+from fitd.protocol.training import Failed, Failure, HandedBack
 from workers import failures
 from workers.child import Parent
 from workers.data.files import DownloadError, Downloads, JobFiles

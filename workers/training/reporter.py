@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from fitd.notice import Notice
-from fitd.protocol import Failure, Log, Warned
+from fitd.protocol.training import Failure, Log, Warned
 from workers.engines.step_runner import CallResult
 from workers.failures import summarize
 from workers.messages import Ping, Saved, SavedWeights, Stop, Stopping

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from fitd.protocol import Scores
+from fitd.protocol.training import Scores
 from fitd.spec.job import ResolvedSpec
 from fitd.spec.schedule import Cosine, Exponential, Plateau, Watch
 

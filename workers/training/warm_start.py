@@ -8,7 +8,8 @@ from pathlib import Path
 import keras
 
 from fitd import bundle
-from fitd.protocol import Inheritance, StoredFile, UploadedWeights
+from fitd.protocol.files import StoredFile
+from fitd.protocol.plan import Inheritance, UploadedWeights
 from fitd.spec.layers.external import Application
 from workers.data.dataset import Array
 from workers.engines.members import member_seed

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from fitd.protocol import Scores
+from fitd.protocol.training import Scores
 from service.db.database import Row, Transaction
 from service.jobs import queue, records
 

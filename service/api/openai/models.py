@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from fitd.errors import InvalidInputError, NotFoundError
 from fitd.model_reference import ModelReference
-from fitd.online import ServedModel
+from fitd.protocol.online import ServedModel
 from service.api.openai import chat_jobs
 from service.api.openai.conventions import DEFAULT_OWNER, OpenAIList, openai_router
 from service.api.parameters import ServiceDep, UserDep

@@ -17,7 +17,9 @@ from pydantic import BaseModel, BeforeValidator
 
 from fitd import protocol
 from fitd.errors import InvalidInputError, NotFoundError
-from fitd.protocol import Claim, ClaimRequest, Directive, Failure, Report, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.inference import InferenceRequest
+from fitd.protocol.training import Claim, ClaimRequest, Directive, Failure, Report
 from service import fleet, pretrained
 from service.api.bodies import stream_body
 from service.api.downloads import download, download_model_file
@@ -146,7 +148,7 @@ async def sign_off(worker_id: str, service: ServiceDep, caller: CallerDep) -> No
 
 @router.post("/inferences/claim")
 async def claim_inference(
-    body: protocol.InferenceRequest, request: Request, service: ServiceDep
+    body: InferenceRequest, request: Request, service: ServiceDep
 ) -> Response:
     try_claim = partial(service.db.write, requests.claim, body, service.settings)
     software = frozenset(body.plugins), body.pretrained

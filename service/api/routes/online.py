@@ -1,13 +1,13 @@
-"""The routes that workers call for online predictions. `fitd/online.py` has the messages."""
+"""The routes that workers call for online predictions. `fitd.protocol.online` has the messages."""
 
 import asyncio
 from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
 
-from fitd import online
 from fitd.errors import FitdError, NotFoundError
-from fitd.online import Answer, Offer, Piece, ServedModel, Status
+from fitd.protocol import online
+from fitd.protocol.online import Answer, Offer, Piece, ServedModel, Status
 from service.api.downloads import download
 from service.api.middleware.auth import read_bearer_token
 from service.api.parameters import ServiceDep

@@ -3,7 +3,7 @@
 from fastapi import Request, Response
 from pydantic import BaseModel
 
-from fitd.protocol import Scores
+from fitd.protocol.training import Scores
 from fitd.spec.base import Section
 from fitd.spec.parsing import parse
 from service.api import predicting

@@ -9,8 +9,8 @@ from fastapi import Header, Query, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
 from pydantic import BaseModel
 
-from fitd import protocol
 from fitd.errors import BusyError, FitdError
+from fitd.protocol.files import Artifact as ArtifactFile
 from service.api.downloads import download
 from service.api.middleware.auth import read_credentials
 from service.api.parameters import Format, ServiceDep, public_router
@@ -100,7 +100,7 @@ async def get_artifact(job_id: str, name: str, request: Request, service: Servic
     return await _download_if_changed(request, file, name)
 
 
-async def _download_if_changed(request: Request, file: protocol.Artifact, name: str) -> Response:
+async def _download_if_changed(request: Request, file: ArtifactFile, name: str) -> Response:
     if f'"{file.sha256}"' in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers={"ETag": f'"{file.sha256}"'})
     return await download(request, file, name)

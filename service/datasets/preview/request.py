@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 
 from fitd.errors import ConflictError
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.context import Service
 from service.datasets import intake, records
 from service.datasets.builtin import BUILTINS

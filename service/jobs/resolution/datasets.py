@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from fitd.spec.data import Data
 from service.context import Service
 from service.datasets import intake

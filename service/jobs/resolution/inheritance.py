@@ -7,7 +7,8 @@ from typing import Any
 from fitd.errors import ConflictError, InvalidInputError, NotFoundError, pointer_to
 from fitd.notice import Notice
 from fitd.preprocessing.document import Preprocessing
-from fitd.protocol import Backbone, ChatModel, Inheritance, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.plan import Backbone, ChatModel, Inheritance
 from fitd.spec.data import Data
 from fitd.spec.job import JobSpec, ResolvedSpec
 from fitd.spec.layers import graph

@@ -7,7 +7,7 @@ import anyio
 from pydantic import BaseModel, Field, ValidationError
 
 from fitd import __version__
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from service.context import Service
 from service.datasets import intake
 from service.files.files import Files

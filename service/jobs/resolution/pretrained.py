@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from fitd.errors import InvalidInputError
 from fitd.preprocessing.inputs import Arrays, augmented_inputs
 from fitd.pretrained.architectures import ImageEncoder, TextEncoder
-from fitd.protocol import Backbone, PretrainedModel
+from fitd.protocol.plan import Backbone, PretrainedModel
 from fitd.spec.data import Text
 from fitd.spec.job import JobSpec
 from fitd.spec.model import FromPretrained, Stack

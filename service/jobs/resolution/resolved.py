@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fitd.notice import Notice
-from fitd.protocol import DataPlan
+from fitd.protocol.plan import DataPlan
 from fitd.spec.job import ResolvedSpec
 
 

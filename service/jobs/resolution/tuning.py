@@ -8,7 +8,7 @@ from fitd.notice import Notice
 from fitd.pretrained.architectures import Architecture, TextEncoder
 from fitd.pretrained.encoders import ResNet
 from fitd.pretrained.head import head_recipe
-from fitd.protocol import Backbone
+from fitd.protocol.plan import Backbone
 from fitd.spec.job import JobSpec
 from fitd.spec.optimizers import AdamW
 from fitd.spec.pretrained import Lora, Tune

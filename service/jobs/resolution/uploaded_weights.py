@@ -19,7 +19,8 @@ from fitd.preprocessing.features import Number, Vector
 from fitd.preprocessing.inputs import Series, Table
 from fitd.preprocessing.outputs import Classes
 from fitd.preprocessing.panel import Panel
-from fitd.protocol import StoredFile, UploadedWeights
+from fitd.protocol.files import StoredFile
+from fitd.protocol.plan import UploadedWeights
 from fitd.spec.job import JobSpec
 from fitd.spec.layers import graph
 from fitd.spec.layers.base import Node

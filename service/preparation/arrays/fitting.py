@@ -9,7 +9,7 @@ from fitd.preprocessing.columns import Source
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.inputs import Arrays, Input
 from fitd.preprocessing.outputs import Classes, Numbers, Output
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from fitd.spec.augment import ColorAugmentation
 from service.datasets.stored import Subset
 from service.preparation import labels, splits

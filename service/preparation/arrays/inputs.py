@@ -12,7 +12,7 @@ from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing import pixels
 from fitd.preprocessing.inputs import Arrays, Input, Scaling, augmented_inputs
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from fitd.spec.augment import Augmentation, ColorAugmentation
 from fitd.spec.data import Data, Scale
 from service.datasets.stored import Subset

@@ -15,7 +15,7 @@ from fitd.notice import Notice
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.inputs import Arrays, Scaling
 from fitd.preprocessing.outputs import Classes, Numbers, to_labels
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from fitd.spec.data import Data
 from service.datasets.stored import Factorized, Subset
 from service.preparation import labels

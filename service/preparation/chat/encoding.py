@@ -11,7 +11,7 @@ from fitd.chat.stored import CONVERSATIONS, read_conversations
 from fitd.chat.tokenizer import ChatTokenizer
 from fitd.chat.tokens import Conversations
 from fitd.errors import InvalidInputError
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from service.datasets.faults import Faults
 from service.datasets.stored import Subset
 from service.preparation.interface import ChatRequirements

@@ -14,7 +14,7 @@ from fitd.chat.tokens import Conversations
 from fitd.notice import Notice
 from fitd.preprocessing.chat import Chat, TokenCounts
 from fitd.preprocessing.document import Preprocessing
-from fitd.protocol import Part, Selection
+from fitd.protocol.plan import Part, Selection
 from service.datasets.stored import StoredDataset, Subset
 from service.preparation import splits, upload_warnings
 from service.preparation.chat.encoding import encode_parts

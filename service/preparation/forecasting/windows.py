@@ -19,7 +19,7 @@ from fitd.preprocessing.horizon import Horizon
 from fitd.preprocessing.inputs import Series
 from fitd.preprocessing.outputs import Numbers
 from fitd.preprocessing.panel import Panel
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from service.datasets.stored import Subset
 from service.preparation.forecasting.repeats import require_distinct_series
 from service.preparation.tables.columns import locate_cell_errors

@@ -14,7 +14,7 @@ from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Number, Time, Vector
 from fitd.preprocessing.inputs import ImageColumn, Input, Table
 from fitd.preprocessing.outputs import Classes, Numbers
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from fitd.spec.data import Data
 from service.datasets.profile import Column
 from service.datasets.stored import Subset

@@ -11,7 +11,7 @@ from fitd.notice import Notice
 from fitd.preprocessing.columns import Source
 from fitd.preprocessing.inputs import Scaling
 from fitd.preprocessing.outputs import Classes, MultiLabel, Numbers
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from service.datasets.stored import Subset
 from service.preparation import labels, upload_warnings
 from service.preparation.interface import PreparationRequest

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fitd.errors import InvalidInputError
 from fitd.notice import Notice
 from fitd.preprocessing.outputs import Classes
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from service.datasets.stored import Subset
 from service.preparation import labels
 from service.preparation.tables.columns import JobColumns, locate_cell_errors

@@ -7,7 +7,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from fitd import online
+from fitd.protocol import online
 from tests.support import samples
 from tests.support.conversations import as_lines, sums, turns
 from tests.support.fake_worker import FakeOnlineWorker

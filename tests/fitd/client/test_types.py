@@ -3,8 +3,8 @@ import inspect
 import pytest
 
 import fitd
-from fitd import protocol
 from fitd.client import types
+from fitd.protocol.training import Failure, Result
 from service.datasets.profile import ReadOptions
 from service.datasets.records import DatasetView
 from service.fleet import WorkerView
@@ -28,10 +28,10 @@ from service.weights.records import TensorView, WeightsView
         (types.StorageItem, StorageItem),
         (types.Device, DeviceView),
         (types.Epoch, EpochView),
-        (types.Failure, protocol.Failure),
+        (types.Failure, Failure),
         (types.Progress, ProgressView),
         (types.ReadOptions, ReadOptions),
-        (types.Result, protocol.Result),
+        (types.Result, Result),
         (types.Tensor, TensorView),
         (types.Trial, TrialView),
         (types.Worker, WorkerView),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fitd.chat.tokens import Conversations
-from fitd.protocol import Claim
+from fitd.protocol.training import Claim
 from service.jobs.resolution.chat.defaults import AUTOMATIC_MODELS
 from service.operations.backup import backup, restore
 from tests.support import chat_jobs, tiny_decoders, tiny_models

@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from hypothesis.stateful import run_state_machine_as_test as run
 
 from fitd.errors import ConflictError
-from fitd.protocol import Claim, ClaimRequest, Device, Report
+from fitd.protocol.training import Claim, ClaimRequest, Device, Report
 from service import fleet
 from service.access import ANONYMOUS_ADMIN
 from service.db import tables

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fitd.protocol import Device, HandedBack
+from fitd.protocol.training import Device, HandedBack
 from service.operations.backup import backup, restore
 from tests.support import tiny_models
 from tests.support.cluster import until

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fitd.protocol import Claim
+from fitd.protocol.training import Claim
 from fitd.spec.base import INPUT, OUTPUT
 from tests.support.samples import (
     as_cached,

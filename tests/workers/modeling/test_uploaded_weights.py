@@ -5,7 +5,7 @@ import pytest
 
 from fitd import plugins
 from fitd.errors import InvalidInputError
-from fitd.protocol import StoredFile
+from fitd.protocol.files import StoredFile
 from fitd.spec.job import JobSpec
 from service.jobs.resolution.uploaded_weights import Upload, match_layers
 from service.limits import Limits

@@ -10,7 +10,7 @@ from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.features import Number
 from fitd.preprocessing.inputs import Table
 from fitd.preprocessing.outputs import Numbers
-from fitd.protocol import AnswerOptions
+from fitd.protocol.inference import AnswerOptions
 from tests.support.stand_in_models import stand_in_predictor
 from workers.serving.batching import Batcher, Request, answer_all
 

@@ -11,7 +11,8 @@ from threading import Event
 import pytest
 
 import fitd
-from fitd.protocol import AnswerOptions, Inference, Prediction, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.inference import AnswerOptions, Inference, Prediction
 from tests.support import chat_jobs, tiny_decoders
 from tests.support.cluster import Api, until
 from tests.support.threaded_server import serve_in_thread

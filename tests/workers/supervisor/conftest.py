@@ -1,6 +1,6 @@
 import pytest
 
-from fitd.protocol import Device
+from fitd.protocol.training import Device
 
 
 @pytest.fixture

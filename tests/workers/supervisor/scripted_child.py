@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from fitd.protocol import HandedBack
+from fitd.protocol.training import HandedBack
 from workers.child import Parent
 from workers.messages import Finished, Loaded, Saved, Started, Stopping
 

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from fitd import bundle
-from fitd.protocol import Report, Succeeded
+from fitd.protocol.training import Report, Succeeded
 from tests.support.fake_worker import success
 from tests.support.samples import upload_arrays
 from workers.supervisor.api_client import ApiClient

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from fitd.protocol import Epoch, Succeeded
+from fitd.protocol.training import Epoch, Succeeded
 from service.jobs import leases
 from tests.support.cluster import until
 from tests.support.fake_worker import epoch, success

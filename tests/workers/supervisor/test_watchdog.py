@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from fitd.protocol import Progress
+from fitd.protocol.training import Progress
 from tests.support.fake_worker import progress
 from workers.messages import Stop, Stopping
 from workers.supervisor import watchdog

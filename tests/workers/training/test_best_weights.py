@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fitd.protocol import Log
+from fitd.protocol.training import Log
 from workers.messages import SavedWeights
 
 WEIGHTS = {"kernel": np.ones(3)}

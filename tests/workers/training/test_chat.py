@@ -10,7 +10,7 @@ from fitd.chat.messages import Message
 from fitd.chat.tokenizer import ChatTokenizer
 from fitd.chat.weights import read_adapters, read_tensors
 from fitd.chat_bundle import UnpackedBundle
-from fitd.protocol import HandedBack, Warned
+from fitd.protocol.training import HandedBack, Warned
 from tests.support import decoder_cases, tiny_decoders
 from tests.support.fake_worker import FakeWorker
 from tests.support.local_jobs import LocalJob

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from fitd import bundle
-from fitd.protocol import HandedBack, Log
+from fitd.protocol.training import HandedBack, Log
 from tests.support.local_jobs import LocalJob
 from tests.support.numeric import assert_allclose
 from tests.support.samples import assert_finite, blobs, upload_arrays

@@ -8,7 +8,7 @@ import pytest
 
 import fitd
 from fitd.predictor import Choices
-from fitd.protocol import HandedBack, Log, Warned
+from fitd.protocol.training import HandedBack, Log, Warned
 from tests.support.fake_worker import FakeWorker
 from tests.support.local_jobs import LocalJob
 from tests.support.numeric import assert_allclose

@@ -1,6 +1,6 @@
 """What a running job tells the supervisor."""
 
-from fitd.protocol import Warned
+from fitd.protocol.training import Warned
 from workers.training.reporter import Reporter
 
 

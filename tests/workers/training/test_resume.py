@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fitd.protocol import HandedBack, Succeeded
+from fitd.protocol.training import HandedBack, Succeeded
 from tests.support.local_jobs import LocalJob
 from tests.support.samples import assert_finite
 

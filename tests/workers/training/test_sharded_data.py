@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fitd.protocol import Epoch, HandedBack, Log, StoredFile, Warned
+from fitd.protocol.files import StoredFile
+from fitd.protocol.training import Epoch, HandedBack, Log, Warned
 from tests.support.fake_worker import FakeWorker
 from tests.support.local_jobs import LocalJob
 from tests.support.samples import as_csv, assert_finite, blobs, upload, upload_arrays

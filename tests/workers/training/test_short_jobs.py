@@ -4,7 +4,8 @@ import hashlib
 
 import pytest
 
-from fitd.protocol import Log, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.training import Log
 from tests.support.local_jobs import LocalJob
 from tests.support.training import dense
 from workers.supervisor.artifact_upload import upload_artifacts

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from fitd.protocol import Device
+from fitd.protocol.training import Device
 from fitd.spec.job import Accelerator
 from workers.data.dataset import Array
 from workers.engines.compile_config import CompileConfig

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from fitd.protocol import Device
+from fitd.protocol.training import Device
 from fitd.spec.job import Accelerator
 from fitd.spec.layers.core import Dropout, Embedding
 from fitd.spec.layers.recurrent import GRU, LSTM

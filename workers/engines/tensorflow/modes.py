@@ -7,7 +7,7 @@ repeated or resumed job therefore rounds exactly as the first run did.
 import math
 from typing import Literal
 
-from fitd.protocol import Device
+from fitd.protocol.training import Device
 from fitd.spec.layers.core import Dropout, GaussianNoise
 from fitd.spec.layers.recurrent import Bidirectional
 from workers.modeling.model_config import ModelConfig

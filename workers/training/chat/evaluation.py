@@ -5,7 +5,8 @@ from pathlib import Path
 
 from fitd.bundle import read_description
 from fitd.chat_bundle import UnpackedBundle, require_memory
-from fitd.protocol import DataPlan, Scores
+from fitd.protocol.plan import DataPlan
+from fitd.protocol.training import Scores
 from fitd.spec.job import ResolvedSpec
 from workers.engines.engine import Engine
 from workers.modeling.adapter_stacks import AdapterStacks

@@ -16,7 +16,8 @@ from fitd import bundle
 from fitd.chat import weights
 from fitd.chat_bundle import ADAPTER_FOLDER, MODEL_FOLDER, UnpackedBundle
 from fitd.preprocessing.subwords import TOKENIZER_FILE
-from fitd.protocol import ChatModel, Claim
+from fitd.protocol.plan import ChatModel
+from fitd.protocol.training import Claim
 from workers.data.dataset import Array
 from workers.messages import Train
 

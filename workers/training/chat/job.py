@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fitd.chat.weights import merge_adapters
-from fitd.protocol import Part, Result
+from fitd.protocol.plan import Part
+from fitd.protocol.training import Result
 from workers.data.dataset import Array
 from workers.data.packing import NONE, Steps
 from workers.engines.engine import Engine

@@ -8,7 +8,7 @@ import numpy as np
 from fitd.chat.architecture import Decoder
 from fitd.chat.tokens import Conversations
 from fitd.chat.weights import Tensors
-from fitd.protocol import DataPlan, Part
+from fitd.protocol.plan import DataPlan, Part
 from fitd.spec.job import Precision, ResolvedSpec
 from fitd.spec.pretrained import Lora
 from workers.data.dataset import Array

@@ -15,7 +15,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from fitd import bundle, spreadsheet
 from fitd.preprocessing.subwords import TOKENIZER_FILE
-from fitd.protocol import Claim
+from fitd.protocol.training import Claim
 from workers.data.dataset import Array
 from workers.modeling.backbone_inputs import of_head
 from workers.modeling.ensemble import set_member_weights

@@ -7,7 +7,7 @@ import polars as pl
 
 from fitd.preprocessing.cells import as_strings
 from fitd.preprocessing.outputs import Classes, MultiLabel, Numbers
-from fitd.protocol import Part
+from fitd.protocol.plan import Part
 from fitd.spec.base import OUTPUT
 from fitd.spec.metrics import score_key
 from workers.data.dataset import Rows

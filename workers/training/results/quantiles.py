@@ -6,7 +6,7 @@ import numpy as np
 
 from fitd.preprocessing.horizon import Horizon
 from fitd.preprocessing.outputs import Numbers
-from fitd.protocol import Claim
+from fitd.protocol.training import Claim
 from fitd.spec.base import OUTPUT
 from workers.data.dataset import Array
 from workers.engines.feeding import Feed

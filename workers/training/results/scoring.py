@@ -6,7 +6,8 @@ from typing import Any
 import polars as pl
 
 from fitd.preprocessing.outputs import Classes
-from fitd.protocol import Claim, Part, Scores
+from fitd.protocol.plan import Part
+from fitd.protocol.training import Claim, Scores
 from fitd.spec.base import for_name
 from workers.data.dataset import SAMPLE_WEIGHT, Batch, target_key
 from workers.data.job_data import JobData

@@ -9,7 +9,7 @@
 import anyio
 
 from fitd.errors import InvalidInputError
-from fitd.protocol import ChatModel, Inheritance
+from fitd.protocol.plan import ChatModel, Inheritance
 from fitd.spec.data import Text
 from fitd.spec.job import JobSpec, ResolvedSpec
 from fitd.spec.model import FromPretrained, Stack

@@ -2,7 +2,7 @@
 
 from fitd.chat.architecture import Decoder
 from fitd.errors import InvalidInputError
-from fitd.protocol import ChatModel
+from fitd.protocol.plan import ChatModel
 from fitd.spec.model import FromPretrained, Stack
 from fitd.spec.pretrained import Lora
 from service.jobs.resolution.inheritance import ParentJob

@@ -8,7 +8,7 @@ import openai
 import pytest
 from openai import BadRequestError, NotFoundError
 
-from fitd import online
+from fitd.protocol import online
 from tests.support.fake_worker import FakeOnlineWorker
 from tests.support.openai_sdk import refused
 

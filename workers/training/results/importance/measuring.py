@@ -9,7 +9,8 @@ import keras
 import numpy as np
 
 from fitd.model_call import one_or_list
-from fitd.protocol import Claim, Part, Selection
+from fitd.protocol.plan import Part, Selection
+from fitd.protocol.training import Claim
 from workers.data.dataset import Array, Dataset, Rows
 from workers.data.job_data import shard_starts
 from workers.modeling.model_config import ModelConfig

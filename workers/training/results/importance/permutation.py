@@ -13,7 +13,7 @@ import numpy as np
 from fitd.preprocessing.document import Preprocessing
 from fitd.preprocessing.inputs import ImageColumn, Table
 from fitd.preprocessing.outputs import Classes, Numbers
-from fitd.protocol import Backbone
+from fitd.protocol.plan import Backbone
 from workers.data.dataset import Array, Dataset, Rows, input_key, target_key
 from workers.training.results.importance.budget import Budget
 

@@ -10,7 +10,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from fitd.protocol import AnswerOptions, Failure, StoredFile
+from fitd.protocol.files import StoredFile
+from fitd.protocol.inference import AnswerOptions
+from fitd.protocol.training import Failure
 
 PATH = "/internal/online"
 MAX_BODY_BYTES = 2**18
