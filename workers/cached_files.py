@@ -92,7 +92,7 @@ def evict(folder: Path, max_bytes: int) -> None:
             excess -= stat.st_size
 
 
-def sha256_of(path: Path, *, without_last: int = 0) -> bytes:
+def memoized_digest(path: Path, *, without_last: int = 0) -> bytes:
     """Return the file's digest, leaving out its last `without_last` bytes.
 
     The result is memoized, so a process reads an unchanged file only once.
@@ -112,7 +112,7 @@ def _sha256(path: Path, size: int, _inode: int, _modified: int) -> bytes:
 
 
 def _hash_matches_name(path: Path) -> bool:
-    return sha256_of(path).hex() == path.name
+    return memoized_digest(path).hex() == path.name
 
 
 def _open_if_intact(path: Path, is_intact: Callable[[Path], bool]) -> BinaryIO | None:

@@ -1,7 +1,6 @@
 """Streams files to and from the service, and reports the progress."""
 
 import contextlib
-import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from fitd.client.connection import Connection, Retry, without_none
 from fitd.client.files import valid_text
 from fitd.client.types import Artifact, Json, ProgressCallback
 from fitd.errors import FitdError
+from fitd.hashing import sha256_of
 
 _WEIGHTS_NAME = re.compile(r'filename="([\w-]+(?:\.\w+)+)"')
 
@@ -117,7 +117,4 @@ def _download_rest(
 
 def _is_complete(path: Path, artifact: Artifact) -> bool:
     """Return whether a file has the artifact's size and hash."""
-    if path.stat().st_size != artifact["bytes"]:
-        return False
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == artifact["sha256"]
+    return path.stat().st_size == artifact["bytes"] and sha256_of(path) == artifact["sha256"]

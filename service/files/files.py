@@ -19,10 +19,11 @@ import anyio
 from filelock import BaseFileLock, FileLock, Timeout
 
 from fitd.errors import InvalidInputError, UnavailableError
+from fitd.hashing import sha256_of
 from fitd.protocol.files import StoredFile
 from service.errors import DamagedFileError, OutageError
 from service.files.cache import LocalCache
-from service.files.hashes import matches, sha256_of, too_large_to_hash
+from service.files.hashes import matches, too_large_to_hash
 from service.files.stores import FolderStore, Store, download
 
 TOP_FOLDERS = ("datasets", "weights", "jobs", "model_versions", "inferences")

@@ -5,15 +5,11 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from fitd.hashing import sha256_of
 from fitd.protocol.files import StoredFile
 
 HASHED_BYTES = 256 * 2**20
 """More than this is checked by size alone, since hashing it would keep a request waiting."""
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def combine_hashes(hashes: list[str]) -> str:

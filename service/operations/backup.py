@@ -12,11 +12,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fitd.errors import ConflictError, InvalidInputError
+from fitd.hashing import sha256_of
 from fitd.protocol.files import StoredFile
 from service.context import STORE_ID_KEY, bind_store
 from service.db.database import Database
 from service.files.files import open_store
-from service.files.hashes import sha256_of
 from service.files.stores import FolderStore, Store, download, fsync
 from service.operations import snapshots
 from service.settings import DATABASE_FILE, FILES_FOLDER, Settings

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from fitd.errors import ConflictError
+from fitd.hashing import sha256_of
 from service import access
 from service.db import columns
-from service.files.hashes import sha256_of
 from service.operations.move import move
 from service.settings import Settings
 from tests.support.fake_worker import epoch, success

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 import fitd
-from workers.cached_files import CacheFolder, open_cached, sha256_of
+from workers.cached_files import CacheFolder, memoized_digest, open_cached
 from workers.data.dataset import Array
 
 _ENCODING_VERSION = 2
@@ -49,10 +49,10 @@ def _write(chunks: Iterable[Array], path: Path) -> None:
             out.seek(0, os.SEEK_END)
             out.write(np.ascontiguousarray(chunk).data)
         out.flush()
-        out.write(sha256_of(path))
+        out.write(memoized_digest(path))
 
 
 def _has_valid_digest(path: Path) -> bool:
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - _DIGEST_BYTES, 0))
-        return file.read() == sha256_of(path, without_last=_DIGEST_BYTES)
+        return file.read() == memoized_digest(path, without_last=_DIGEST_BYTES)

@@ -20,6 +20,7 @@ from websockets.asyncio.client import connect
 
 from fitd import protocol
 from fitd.errors import DiskFullError
+from fitd.hashing import sha256_of
 from fitd.protocol import online
 from fitd.protocol.files import StoredFile
 from fitd.protocol.inference import Inference, InferenceRequest
@@ -231,11 +232,6 @@ class Lease(FileSource):
             return _check_status(http.put(url, content=read_chunks(), headers=headers, timeout=300))
 
         return StoredFile.model_validate_json(self._client.call_with_retries(put).content)
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _save(response: httpx.Response, path: Path) -> str:

@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from fitd.hashing import sha256_of
 from fitd.protocol.files import Artifact, CompositeFile, Extent, StoredFile
-from workers.supervisor.api_client import sha256_of
 
 _BUNDLE, _MODEL, _PACK = "bundle.zip", "model.keras", ".pack"
 _BLOCK_BYTES = 2**12

@@ -1,6 +1,5 @@
 """Gets files from Keras's cache or the network, and returns only those whose hash matches."""
 
-import hashlib
 import os
 import shutil
 from contextlib import suppress
@@ -11,6 +10,7 @@ from uuid import uuid4
 import httpx
 
 from fitd.errors import UnavailableError
+from fitd.hashing import sha256_of
 
 TIMEOUT = httpx.Timeout(30, connect=10)
 
@@ -38,7 +38,7 @@ def fetch_file(pinned: PinnedFile, scratch: Path) -> Path:
     stale = ""
     for path in cached:
         with suppress(OSError):
-            if _sha256(path) in pinned.sha256:
+            if sha256_of(path) in pinned.sha256:
                 return path
             stale = f" The cached {path.name} was not used, because it has the wrong hash."
 
@@ -80,7 +80,7 @@ def _download(url: str, path: Path, pinned: PinnedFile) -> str | None:
                     return f"the server sent more than {pinned.max_bytes:,} bytes"
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         return f"{type(error).__name__}: {error}".rstrip(".: ")
-    if (digest := _sha256(path)) not in pinned.sha256:
+    if (digest := sha256_of(path)) not in pinned.sha256:
         return f"its SHA-256 is {digest}, not the pinned {pinned.sha256[0]}"
     return None
 
@@ -95,8 +95,3 @@ def _add_to_cache(download: Path, cached: Path) -> None:
             partial.replace(cached)
         finally:
             partial.unlink(missing_ok=True)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

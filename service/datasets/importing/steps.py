@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fitd.errors import InvalidInputError
+from fitd.hashing import sha256_of
 from service.datasets import readers
 from service.datasets.importing.folders import Folders, choose_in_place
 from service.datasets.importing.patterns import Pattern, split_glob
@@ -20,7 +21,7 @@ from service.datasets.importing.sources import SourceFile
 from service.datasets.profile import Profile, ReadOptions, Upload
 from service.datasets.readers.messages import limit_error, quote_names, skip_warnings
 from service.errors import disk_full
-from service.files.hashes import combine_hashes, sha256_of
+from service.files.hashes import combine_hashes
 from service.files.locations import ImportRoots, Location
 from service.limits import Limits
 
