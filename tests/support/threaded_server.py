@@ -44,7 +44,7 @@ class _Server(uvicorn.Server):
 @contextlib.contextmanager
 def serve_in_thread(app):
     """Serve on a free port for the length of the block. Yield the URL and the server's `call`."""
-    server = _Server(uvicorn.Config(app, port=0, log_level="warning"))
+    server = _Server(uvicorn.Config(app, port=0, log_level="warning", ws="websockets-sansio"))
     thread = threading.Thread(target=server.run)
     thread.start()
     try:
