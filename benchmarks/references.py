@@ -12,6 +12,8 @@ import csv
 import gzip
 import io
 import json
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -62,6 +64,9 @@ def train_with_fitd(api: Api, spec: dict[str, Any]) -> list[str]:
     else:
         temperature = test["targets"]["TEMP"]["steps"][-1]
         score = "TEMP MAE at {step} h {mae:.3f}, baseline {baseline_mae:.3f}".format(**temperature)
+    if spec.get("name") == "fashion-cnn":
+        model, (x, y) = _load_model(api, job["id"]), _read_fashion("t10k")
+        score += f", or {_score_with_batch_statistics(model, x, y):.4f} with batch statistics"
     last_epoch = api.epochs(job["id"])[-1]
     return [
         score,
@@ -72,10 +77,7 @@ def train_with_fitd(api: Api, spec: dict[str, Any]) -> list[str]:
 
 
 def train_with_keras(api: Api, spec: dict[str, Any]) -> list[str]:
-    """Train the same model in plain Keras, and return the cells of its row in the table.
-
-    It is also scored with each batch's own statistics in place of the moving averages.
-    """
+    """Train the same model in plain Keras, and return the cells of its row in the table."""
     import keras
 
     # One step of a tiny model is enough to learn which rows fitd holds out.
@@ -85,29 +87,46 @@ def train_with_keras(api: Api, spec: dict[str, Any]) -> list[str]:
     held_out = [int(line["row"]) - 1 for line in lines if line["split"] == "validation"]
     x, y = (np.delete(array, held_out, axis=0) for array in _read_fashion("train"))
     x_test, y_test = _read_fashion("t10k")
+    x, x_test = x / 255, x_test / 255
 
     keras.utils.set_random_seed(spec["seed"])
     model = keras_model((28, 28, 1), spec["model"]["layers"], spec["optimizer"]["learning_rate"])
     losses = model.fit(x, y, spec["batch_size"], spec["epochs"], verbose=0).history["loss"]
     _, accuracy = model.evaluate(x_test, y_test, spec["batch_size"], verbose=0)
 
-    for layer in model.layers:
-        if isinstance(layer, keras.layers.Dropout):
-            layer.rate = 0
-    outputs = [model(batch, training=True) for batch in np.split(x_test, 20)]
-    with_batch_statistics = np.mean(np.concatenate(outputs).argmax(axis=1) == y_test)
+    with_batch_statistics = _score_with_batch_statistics(model, x_test, y_test)
     return [
         f"accuracy {accuracy:.4f}, or {with_batch_statistics:.4f} with batch statistics",
         f"{len(losses)} epochs on {len(x):,} rows, the last with loss {losses[-1]:.4f}",
     ]
 
 
+def _load_model(api: Api, job_id: str) -> Any:
+    import keras
+
+    with tempfile.NamedTemporaryFile(suffix=".keras") as file:
+        Path(file.name).write_bytes(api.artifact(job_id, "model.keras"))
+        return keras.saving.load_model(file.name)
+
+
+def _score_with_batch_statistics(model: Any, x: np.ndarray, y: np.ndarray) -> float:
+    """Return the accuracy with each batch's own statistics in place of the moving averages."""
+    import keras
+
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.Dropout):
+            layer.rate = 0
+    outputs = [model(batch, training=True) for batch in np.split(x, 20)]
+    return float(np.mean(np.concatenate(outputs).argmax(axis=1) == y))
+
+
 def _read_fashion(part: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the images, with pixels from 0 to 255, and their labels."""
     images, labels = (
         np.frombuffer(gzip.decompress((FASHION_MNIST / name).read_bytes()), np.uint8)
         for name in (f"{part}-images-idx3-ubyte.gz", f"{part}-labels-idx1-ubyte.gz")
     )
-    return images[16:].reshape(-1, 28, 28, 1) / np.float32(255), labels[8:]
+    return images[16:].reshape(-1, 28, 28, 1).astype(np.float32), labels[8:]
 
 
 def main(names: list[str], backend: str, replicas: int, seed: int) -> None:
