@@ -95,7 +95,8 @@ def evict(folder: Path, max_bytes: int) -> None:
 def memoized_digest(path: Path, *, without_last: int = 0) -> bytes:
     """Return the file's digest, leaving out its last `without_last` bytes.
 
-    The result is memoized, so a process reads an unchanged file only once.
+    The result is memoized, so a process reads an unchanged file only once. A change is told by the
+    file's mtime, since `_mark_used` alters its ctime at every use.
     """
     stat = path.stat()
     return _sha256(path, stat.st_size - without_last, stat.st_ino, stat.st_mtime_ns)
